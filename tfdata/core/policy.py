@@ -1,0 +1,70 @@
+"""The one error policy: raise, or skip and keep count."""
+
+import traceback
+from collections.abc import Callable
+
+from tfdata.core.errors import TFDataError, UsageError, check_count
+
+MAX_LISTED_ERRORS = 1_000
+
+
+class Skip:
+    """Skip bad records instead of raising.
+
+    `limit` is the most that one reader or one run may skip; `None` allows any number. `count` says how
+    many were skipped, and `errors` lists the first 1,000. `on_skip` is called with every one.
+    """
+
+    def __init__(
+        self, limit: int | None = None, *, on_skip: Callable[[TFDataError], object] | None = None
+    ) -> None:
+        self.limit = None if limit is None else check_count("limit", limit, minimum=0)
+        self.on_skip = on_skip
+        self.count = 0
+        self.errors: list[TFDataError] = []
+
+    def __repr__(self) -> str:
+        return f"Skip(limit={self.limit})"
+
+
+class SkipLimitError(TFDataError):
+    """More records were bad than `Skip` allows."""
+
+    skippable = False
+
+
+class ErrorTally:
+    """Applies an `on_error` argument for one reader or run."""
+
+    def __init__(self, on_error: Skip | None, count: int = 0) -> None:
+        if on_error is not None and not isinstance(on_error, Skip):
+            raise UsageError(f"on_error must be None (raise) or Skip(...), not {on_error!r}")
+        self.policy = on_error
+        self.count = count
+        self.errors: list[TFDataError] = []
+
+    def handle(self, error: TFDataError) -> None:
+        """Raise `error`, or count it as skipped."""
+        policy = self.policy
+        if policy is None or not error.skippable:
+            raise error
+        if policy.limit is not None and self.count >= policy.limit:
+            place = error.to_json()
+            reason = f"{place.pop('reason')} (over the limit of {policy.limit} skipped records)"
+            raise SkipLimitError(reason, **place) from error
+        _release_frames(error)
+        self.count += 1
+        policy.count += 1
+        for errors in (self.errors, policy.errors):
+            if len(errors) < MAX_LISTED_ERRORS:
+                errors.append(error)
+        if policy.on_skip is not None:
+            policy.on_skip(error)
+
+
+def _release_frames(error: BaseException | None) -> None:
+    """A listed error must not keep its record's bytes alive through a traceback."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,81 @@
+"""The record that most stages work on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from tfdata.core.errors import MissingEntryError
+from tfdata.core.fields import Field
+from tfdata.core.origin import Origin
+
+KEY = "__key__"
+
+
+@dataclass(frozen=True)
+class EntryInfo:
+    """What is known of an entry beyond its value."""
+
+    field: Field | None = None
+    """The type that `to_examples` uses unless another is declared."""
+    layout: str | None = None
+    """One letter per axis, such as "HWC"."""
+    sample_rate: float | None = None
+    ragged_axis: int | None = None
+    """The axis that `batch` pads, giving the true lengths in `<key>__length`."""
+    annotation: Any = None
+    """The declaration of boxes, masks or keypoints that follow an image."""
+
+
+NO_INFO = EntryInfo()
+
+
+class Sample(dict[str, Any]):
+    """A dict of entries that knows its origin. The entry `__key__` holds its name.
+
+    `info` maps entry names to `EntryInfo`. Many samples share one such mapping, so it is replaced,
+    never changed in place.
+    """
+
+    __slots__ = ("info", "origin")
+    origin: Origin
+    info: Mapping[str, EntryInfo]
+
+    def __getattr__(self, name: str) -> Any:
+        # Defaults live here so that dict's own constructor, which is several times faster, can stay.
+        if name == "origin":
+            return Origin()
+        if name == "info":
+            return {}
+        raise AttributeError(f"'Sample' object has no attribute {name!r}")
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise MissingEntryError.among(name, self)
+
+    @property
+    def key(self) -> str | None:
+        key = self.get(KEY)
+        return None if key is None else str(key)
+
+    def copy(self) -> "Sample":
+        return self.with_entries(self)
+
+    def with_entries(self, entries: Mapping[str, Any]) -> "Sample":
+        """A new sample of `entries`, with this one's origin and info."""
+        return make_sample(entries, self.origin, self.info)
+
+    def info_of(self, name: str) -> EntryInfo:
+        return self.info.get(name, NO_INFO)
+
+    def set_info(self, name: str, info: EntryInfo) -> None:
+        self.info = {**self.info, name: info}
+
+    def describe(self, name: str, **known: Any) -> None:
+        """Add to what is known of an entry, as in `sample.describe("audio", sample_rate=16_000)`."""
+        self.set_info(name, replace(self.info_of(name), **known))
+
+
+def make_sample(entries: Any, origin: Origin, info: Mapping[str, EntryInfo]) -> Sample:
+    sample = Sample(entries)
+    sample.origin = origin
+    sample.info = info
+    return sample

@@ -1,0 +1,1 @@
+"""Readers around readers: ordering, batching, parallel work and saved positions."""
