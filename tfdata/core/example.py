@@ -24,12 +24,13 @@ class TFExample:
     or, for the single-value forms, does not hold exactly one value. Iterating gives the sorted names.
     """
 
-    __slots__ = ("_message", "_pieces", "origin")
+    __slots__ = ("_message", "_names", "_pieces", "origin")
 
     def __init__(self) -> None:
         self._message: Any = None
         # Until someone looks inside, a converted sample stays in the pieces that a writer wants.
         self._pieces: Sequence[bytes] | None = None
+        self._names: tuple[str, ...] = ()
         self.origin = _NO_ORIGIN
 
     @classmethod
@@ -48,10 +49,11 @@ class TFExample:
         return example
 
     @classmethod
-    def _of_pieces(cls, pieces: Sequence[bytes], origin: Origin) -> Self:
+    def _of_pieces(cls, pieces: Sequence[bytes], origin: Origin, names: tuple[str, ...]) -> Self:
         example = cls.__new__(cls)
         example._message = None
         example._pieces = pieces
+        example._names = names
         example.origin = origin
         return example
 
@@ -81,6 +83,9 @@ class TFExample:
             return self._pieces
         entries = _map_entries(self.features)
         return [wire.features_opening(sum(map(len, entries))), *entries]
+
+    def _sorted_names(self) -> tuple[str, ...]:
+        return tuple(sorted(self.features)) if self._pieces is None else self._names
 
     def copy(self) -> Self:
         duplicate = type(self)()
@@ -192,7 +197,7 @@ class TFExample:
         return error.at(self.origin if self.origin.path else None, key=self.key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self.features))
+        return iter(self._sorted_names())
 
     def __len__(self) -> int:
         return len(self.features)
@@ -213,7 +218,7 @@ class TFExample:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Classes from a private descriptor pool cannot be pickled.
-        return type(self)._of_pieces, ([self.serialize()], self.origin)
+        return type(self)._of_pieces, ([self.serialize()], self.origin, self._sorted_names())
 
 
 class TFSequenceExample(TFExample):

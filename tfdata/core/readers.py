@@ -147,9 +147,8 @@ def with_origin(record: Any, origin: Origin, info: Any = None) -> Any:
         example = as_example(record)
     except TFDataError:
         return TFDataError(f"a record must be a dict or a TFExample, not {type(record).__name__}").at(origin)
-    if example.origin != origin:
-        example = example.copy()
-        example.origin = origin
+    example = example.copy()
+    example.origin = origin
     return example
 
 

@@ -54,6 +54,10 @@ class Sample(dict[str, Any]):
     @property
     def key(self) -> str | None:
         key = self.get(KEY)
+        if isinstance(key, list) and len(key) == 1:
+            key = key[0]
+        if isinstance(key, bytes):
+            return key.decode(errors="replace")
         return None if key is None else str(key)
 
     def copy(self) -> "Sample":

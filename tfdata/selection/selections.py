@@ -1,0 +1,115 @@
+"""The selections. Each returns the keys that it picks from a record."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfdata.core.errors import UsageError
+from tfdata.core.example import TFExample, feature_values
+from tfdata.core.sample import Sample
+
+
+class SampleSelection(Protocol):
+    def select_sample(self, sample: Sample) -> list[str]: ...
+
+
+class TFExampleSelection(Protocol):
+    def select_example(self, example: TFExample) -> list[str]: ...
+
+
+class _ByName(ABC):
+    @abstractmethod
+    def _matches(self, name: str) -> bool: ...
+
+    def select_sample(self, sample: Mapping[str, Any]) -> list[str]:
+        return [name for name in sample if self._matches(name)]
+
+    def select_example(self, example: TFExample) -> list[str]:
+        return [name for name in example if self._matches(name)]
+
+
+@dataclass(frozen=True)
+class ByKey(_ByName):
+    key: str
+
+    def _matches(self, name: str) -> bool:
+        return name == self.key
+
+
+@dataclass(frozen=True)
+class ByPrefix(_ByName):
+    prefix: str
+
+    def _matches(self, name: str) -> bool:
+        return name.startswith(self.prefix)
+
+
+@dataclass(frozen=True)
+class BySuffix(_ByName):
+    suffix: str
+
+    def _matches(self, name: str) -> bool:
+        return name.endswith(self.suffix)
+
+
+@dataclass(frozen=True)
+class BySubstring(_ByName):
+    substring: str
+
+    def _matches(self, name: str) -> bool:
+        return self.substring in name
+
+
+@dataclass(frozen=True)
+class ByKeyValue:
+    """Selects `key` where it holds `value`. Text equals its UTF-8, and one value equals a list of it."""
+
+    key: str
+    value: Any
+
+    def select_sample(self, sample: Mapping[str, Any]) -> list[str]:
+        return [self.key] if self.key in sample and _plain(sample[self.key]) == _plain(self.value) else []
+
+    def select_example(self, example: TFExample) -> list[str]:
+        if self.key not in example:
+            return []
+        feature, wanted = example.get_feature(self.key), _plain(self.value)
+        if feature.HasField("float_list"):
+            wanted = [float(np.float32(item)) if isinstance(item, float) else item for item in wanted]
+        return [self.key] if feature_values(feature) == wanted else []
+
+
+@dataclass(frozen=True)
+class BySampleF:
+    """Selects the keys that `function(sample)` returns."""
+
+    function: Callable[[Sample], Iterable[str]]
+
+    def select_sample(self, sample: Sample) -> list[str]:
+        return _keys(self.function(sample))
+
+
+@dataclass(frozen=True)
+class ByExampleF:
+    """Selects the keys that `function(example)` returns."""
+
+    function: Callable[[TFExample], Iterable[str]]
+
+    def select_example(self, example: TFExample) -> list[str]:
+        return _keys(self.function(example))
+
+
+def _plain(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item.encode() if isinstance(item, str) else item for item in items]
+
+
+def _keys(result: Any) -> list[str]:
+    if isinstance(result, str) or not isinstance(result, Iterable):
+        raise UsageError(f"a selection function must return a list of keys, not {result!r}")
+    return list(result)

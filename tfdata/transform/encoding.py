@@ -1,0 +1,150 @@
+"""Samples as Examples."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from tfdata.core import values, wire
+from tfdata.core.errors import TFDataError, UsageError, as_error, shown
+from tfdata.core.example import TFExample
+from tfdata.core.fields import FeatureType, Field, Types, as_fields
+from tfdata.core.sample import Sample
+
+# A map entry in two pieces, so that a large value is never copied.
+_Entry = tuple[bytes, bytes]
+_Encode = Callable[[Any], _Entry]
+_Layout = tuple[tuple[str, ...], list[tuple[str, _Encode | None]]]
+
+_MAX_REMEMBERED = 4096
+_LABEL_BYTES = 20
+_NO_FEATURE = (b"", b"")
+
+
+class NoKind(list[Any]):
+    """The empty entry read from a feature that has no kind, which is written back as such."""
+
+
+class ExampleEncoder:
+    """Turns a `Sample` into a `TFExample`."""
+
+    def __init__(self, types: Types | None = None, infer: bool = False) -> None:
+        self.fields = as_fields(types)
+        self._infer = infer
+        self._declared = {name: _encoder(name, field) for name, field in self.fields.items()}
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+
+    def __call__(self, sample: Sample) -> TFExample:
+        if not isinstance(sample, Sample):
+            raise UsageError(f"expected samples to convert, found {type(sample).__name__}")
+        names, encoders = self._layouts.get(tuple(sample)) or self._new_layout(tuple(sample))
+        info = sample.info
+        pieces = [b""]
+        try:
+            for name, encode in encoders:
+                value = sample[name]
+                if encode is None and not info and type(value) is bytes:
+                    pieces += wire.bytes_entry_opening(name, len(value)), value
+                    continue
+                entry = self._encode_undeclared(name, value, sample) if encode is None else encode(value)
+                if entry is _NO_FEATURE:
+                    names = tuple(other for other in names if other != name)
+                pieces += entry
+        except Exception as error:
+            raise as_error(error).at(field=name)  # noqa: B904
+        pieces[0] = wire.features_opening(sum(map(len, pieces)))
+        return TFExample._of_pieces(pieces, sample.origin, names)
+
+    def _new_layout(self, names: tuple[str, ...]) -> _Layout:
+        for name in names:
+            if not isinstance(name, str):
+                raise TFDataError(f"entry names must be text, not {shown(name)}")
+        if len(self._layouts) >= _MAX_REMEMBERED:
+            self._layouts.clear()
+        ordered = tuple(sorted(names))
+        layout = self._layouts[names] = ordered, [(name, self._declared.get(name)) for name in ordered]
+        return layout
+
+    def _encode_undeclared(self, name: str, value: Any, sample: Sample) -> _Entry:
+        known = sample.info.get(name)
+        field = known.field if known else None
+        if field is None and self._infer:
+            field = inferred_field(value)
+        if field is not None:
+            return _encode(name, field, value)
+        if type(value) is NoKind and not value:
+            return wire.entry_opening(name, b""), b""
+        return _bytes_entry(name, values.as_bytes(value))
+
+
+def inferred_field(value: Any) -> Field | None:
+    """The number type of a Python or NumPy number, or of a list or array of them."""
+    if isinstance(value, np.ndarray):
+        kinds, is_list = {value.dtype.kind}, value.ndim > 0
+    else:
+        is_list = isinstance(value, list | tuple)
+        kinds = {_number_kind(item) for item in (value if is_list else [value])}
+    if not kinds or not kinds <= set("biuf"):
+        return None
+    return Field(FeatureType(("float32" if "f" in kinds else "int64") + ("_list" if is_list else "")))
+
+
+def _number_kind(value: Any) -> str:
+    if isinstance(value, int | np.integer | np.bool_):
+        return "i"
+    return "f" if isinstance(value, float | np.floating) else "O"
+
+
+def _encoder(name: str, field: Field) -> _Encode:
+    encode = partial(_encode, name, field)
+    if field.type.kind == "bytes_list":
+        return encode
+    # Labels repeat, and parsing one costs as much as all the rest of a small record.
+    remembered = lru_cache(_MAX_REMEMBERED)(encode)
+    return lambda value: (
+        remembered(value) if type(value) is bytes and len(value) <= _LABEL_BYTES else encode(value)
+    )
+
+
+def _encode(name: str, field: Field, value: Any) -> _Entry:
+    if value is None and field.encoding != "json":
+        return _NO_FEATURE
+    if field.type is FeatureType.INT64 and type(value) is int and not field.shape and not field.dtype:
+        feature = wire.int64_feature([values.as_int64(value)])
+    elif field.type.kind == "bytes_list" and not field.type.is_list:
+        return _bytes_entry(name, _stored_bytes(value, field))
+    elif field.type.kind == "bytes_list":
+        items = value if isinstance(value, list | tuple | np.ndarray) else [value]
+        feature = wire.bytes_feature([_stored_bytes(item, field) for item in items])
+    elif field.type.kind == "int64_list":
+        feature = wire.int64_feature(_declared_numbers(value, field).tolist())
+    else:
+        feature = wire.float_feature(_declared_numbers(value, field).astype("<f4", copy=False).tobytes())
+    return wire.entry_opening(name, b"", len(feature)), feature
+
+
+def _declared_numbers(value: Any, field: Field) -> Any:
+    numbers = values.as_numbers(value, field)
+    if field.encoding is None:
+        values.cast_exactly(numbers, field.dtype)  # Reading would fail on values that the dtype cannot hold.
+    return numbers.ravel()
+
+
+def _stored_bytes(value: Any, field: Field) -> bytes:
+    if field.type.is_text:
+        return values.as_text(value).encode()
+    if field.encoding is None or isinstance(value, values.BYTES_LIKE):
+        return values.as_bytes(value)
+    if field.encoding == "json":
+        return values.to_json(value)
+    array = values.shaped(values.cast_exactly(np.asarray(value), field.dtype), field)
+    if field.encoding == "npy":
+        return values.to_npy(array)
+    if field.shape is None and array.ndim > 1:
+        raise TFDataError(f'raw bytes would lose the shape {array.shape}; declare it, or use encoding="npy"')
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def _bytes_entry(name: str, data: bytes) -> _Entry:
+    return wire.bytes_entry_opening(name, len(data)), data

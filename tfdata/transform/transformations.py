@@ -1,0 +1,155 @@
+"""The general transformations. Apart from user functions, none changes the record that it is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfdata.core.errors import UsageError
+from tfdata.core.example import TFExample
+from tfdata.core.random import Random
+from tfdata.core.sample import Sample
+from tfdata.selection import SampleSelection, TFExampleSelection
+from tfdata.transform.steps import Stage, inherit
+
+
+@dataclass(frozen=True)
+class ID:
+    """Changes nothing."""
+
+    def transform_sample(self, sample: Sample) -> Sample:
+        return sample
+
+    def transform_example(self, example: TFExample) -> TFExample:
+        return example
+
+
+@dataclass(frozen=True)
+class Rename:
+    """Gives the name `dest` to the last of the `src` entries that is present.
+
+    That entry is removed unless `keep` is set; the other sources stay. If none is present nothing changes.
+    """
+
+    dest: str
+    src: str | Sequence[str]
+    keep: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "src", (self.src,) if isinstance(self.src, str) else tuple(self.src))
+
+    def _source_in(self, record: Mapping[str, Any] | TFExample) -> str | None:
+        for name in reversed(self.src):
+            if name in record:
+                return None if name == self.dest else name
+        return None
+
+    def transform_sample(self, sample: Sample) -> Sample:
+        source = self._source_in(sample)
+        if source is None:
+            return sample
+        renamed = _as_sample(sample).copy()
+        renamed[self.dest] = renamed[source] if self.keep else renamed.pop(source)
+        if source in renamed.info or self.dest in renamed.info:
+            renamed.set_info(self.dest, renamed.info_of(source))
+        return renamed
+
+    def transform_example(self, example: TFExample) -> TFExample:
+        source = self._source_in(example)
+        if source is None:
+            return example
+        renamed = example.copy()
+        renamed.set_feature(self.dest, example.get_feature(source))
+        if not self.keep:
+            renamed.remove_feature(source)
+        return renamed
+
+
+@dataclass(frozen=True)
+class _Function:
+    function: Callable[..., Any]
+    random: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise UsageError(f"{type(self).__name__} takes a function, not {self.function!r}")
+
+    @property
+    def is_random(self) -> bool:
+        return self.random
+
+    @property
+    def stage_name(self) -> str:
+        # Counted apart, so that adding a plain function leaves the draws of a random one as they were.
+        return type(self).__name__ + ("(random)" if self.random else "")
+
+    def transform_random(self, record: Any, random: Random) -> Any:
+        return inherit(self.function(record, random), record)
+
+    def _transform(self, record: Any) -> Any:
+        if not self.random:
+            return inherit(self.function(record), record)
+        key = Stage(self, self.stage_name, 0).random_key(seed=0, epoch=0)
+        return self.transform_random(record, Random.for_record(key, record.origin))
+
+
+class SampleF(_Function):
+    """Wraps `function(sample)`, which returns the sample or a new dict.
+
+    With `random=True` it is called as `function(sample, random)`, where `random` is a `tfdata.Random` that
+    depends only on the seed, the epoch, the record's origin and this stage.
+    """
+
+    def transform_sample(self, sample: Sample) -> Sample:
+        result: Sample = self._transform(_as_sample(sample))
+        return result
+
+
+class ExampleF(_Function):
+    """As `SampleF`, for a function of `TFExample`s."""
+
+    def transform_example(self, example: TFExample) -> TFExample:
+        result: TFExample = self._transform(example)
+        return result
+
+
+@dataclass(frozen=True, init=False)
+class SampleSelections:
+    """Keeps the entries that any of the selections picks. `__key__` stays only if it is picked."""
+
+    selections: tuple[SampleSelection, ...]
+
+    def __init__(self, *selections: SampleSelection) -> None:
+        object.__setattr__(self, "selections", _checked(selections, "select_sample"))
+
+    def transform_sample(self, sample: Sample) -> Sample:
+        sample = _as_sample(sample)
+        kept = {name for selection in self.selections for name in selection.select_sample(sample)}
+        return sample.with_entries({name: value for name, value in sample.items() if name in kept})
+
+
+@dataclass(frozen=True, init=False)
+class ExampleSelections:
+    """Keeps the features that any of the selections picks, and all feature lists of a sequence."""
+
+    selections: tuple[TFExampleSelection, ...]
+
+    def __init__(self, *selections: TFExampleSelection) -> None:
+        object.__setattr__(self, "selections", _checked(selections, "select_example"))
+
+    def transform_example(self, example: TFExample) -> TFExample:
+        kept = {name for selection in self.selections for name in selection.select_example(example)}
+        selected = example.copy()
+        for name in set(example) - kept:
+            selected.remove_feature(name)
+        return selected
+
+
+def _as_sample(sample: Mapping[str, Any]) -> Sample:
+    return sample if isinstance(sample, Sample) else Sample(sample)
+
+
+def _checked(selections: tuple[Any, ...], method: str) -> tuple[Any, ...]:
+    for selection in selections:
+        if not hasattr(selection, method):
+            raise UsageError(f"{selection!r} has no {method}; pass selections such as ByKey('cls')")
+    return selections
