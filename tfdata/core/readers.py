@@ -69,7 +69,12 @@ class OutcomeReader(Reader[T]):
     def __init__(self, outcomes: Iterator[Any], on_error: Skip | None) -> None:
         self._outcomes = outcomes
         self._tally = ErrorTally(on_error)
-        self.notes: Counter[str] = Counter()
+        self._notes: Counter[str] = Counter()
+
+    @property
+    def notes(self) -> Counter[str]:
+        """Counts of what was left out or corrected without being an error."""
+        return self._notes
 
     @property
     def skipped(self) -> int:

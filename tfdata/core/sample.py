@@ -24,6 +24,8 @@ class EntryInfo:
     """The axis that `batch` pads, giving the true lengths in `<key>__length`."""
     annotation: Any = None
     """The declaration of boxes, masks or keypoints that follow an image."""
+    normalization: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """For a normalised image, the (gains, biases) by channel that turn its values back into levels of 255."""
 
 
 NO_INFO = EntryInfo()

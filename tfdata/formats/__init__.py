@@ -1,0 +1,1 @@
+"""Bytes as records and records as bytes: file formats and storage."""

@@ -1,0 +1,165 @@
+"""Handles: the bytes of an open input, read by offset."""
+
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import IO, Self
+
+from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.readers import close_if_closable
+
+COPY_BYTES = 1 << 20
+
+
+class Handle:
+    length: int | None = None
+    """The number of bytes, once it is known."""
+    damage: str | None = None
+    """Why the bytes ended early, if they did."""
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        """`size` bytes from `offset`; fewer only at the end."""
+        raise NotImplementedError
+
+    def chunks(self, size: int = COPY_BYTES) -> Iterator[bytes]:
+        offset = 0
+        while chunk := self.read_at(offset, size):
+            yield chunk
+            offset += len(chunk)
+
+    def close(self) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class DescriptorHandle(Handle):
+    """A local file, through a descriptor that the handle owns."""
+
+    length: int
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        self._descriptor = descriptor
+        self._name = name
+        self._close = weakref.finalize(self, os.close, descriptor)
+        self.length = os.fstat(descriptor).st_size
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        size = min(size, self.length - offset)
+        if size <= 0:
+            return b""
+        try:
+            data = os.pread(self._descriptor, size, offset)
+            while len(data) < size:  # One call gives at most 2 GiB.
+                more = os.pread(self._descriptor, size - len(data), offset + len(data))
+                if not more:
+                    raise StorageError("the file shrank while it was read", file=self._name, offset=offset)
+                data += more
+        except OSError as error:
+            raise StorageError(f"cannot read: {error.strerror}", file=self._name, offset=offset) from error
+        return data
+
+    def duplicate(self) -> "DescriptorHandle":
+        return DescriptorHandle(os.dup(self._descriptor), self._name)
+
+    def close(self) -> None:
+        self._close()
+
+
+class BorrowedHandle(Handle):
+    """A seekable file that the caller opened, and will close."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, file: IO[bytes], start: int, length: int) -> None:
+        self._file = file
+        self._start = start
+        self.length = self._length = length
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        size = min(size, self._length - offset)
+        if size <= 0:
+            return b""
+        with self._lock:
+            self._file.seek(self._start + offset)
+            data = self._file.read(size)
+            while len(data) < size and (more := self._file.read(size - len(data))):
+                data += more
+            return data
+
+
+class ForwardHandle(Handle):
+    """A stream of chunks. A read may start no earlier than the one before it.
+
+    A skippable `TFDataError` from `chunks` ends the bytes there, and becomes `damage`.
+    """
+
+    def __init__(self, chunks: Iterator[bytes], inner: Handle | None = None) -> None:
+        self._chunks = chunks
+        self._inner = inner
+        self._buffer = b""
+        self._start = 0
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        assert offset >= self._start, "a stream cannot go back"
+        end = self._start + len(self._buffer)
+        if offset + size > end and self.length is None:
+            kept = [self._buffer[offset - self._start :]]
+            while end < offset + size and (chunk := self._next_chunk(end)) is not None:
+                if end + len(chunk) > offset:
+                    kept.append(chunk[max(offset - end, 0) :])
+                end += len(chunk)
+            self._buffer = b"".join(kept)
+            self._start = end - len(self._buffer)
+        return self._buffer[offset - self._start : offset - self._start + size]
+
+    def _next_chunk(self, position: int) -> bytes | None:
+        try:
+            return next(self._chunks)
+        except StopIteration:
+            pass
+        except TFDataError as error:
+            if not error.skippable:
+                raise
+            self.damage = error.reason
+        self.length = position
+        return None
+
+    def close(self) -> None:
+        close_if_closable(self._chunks)
+        if self._inner is not None:
+            self._inner.close()
+
+
+class Spool:
+    """A copy of some bytes in an unnamed temporary file, made at first use and gone with this object."""
+
+    def __init__(self) -> None:
+        self._copy: DescriptorHandle | None = None
+        self._lock = threading.Lock()
+
+    def open(self, name: str, opener: Callable[[], Handle]) -> Handle:
+        with self._lock:
+            if self._copy is None:
+                self._copy = _copy_to_disk(name, opener())
+            return self._copy.duplicate()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Spool, ()
+
+
+def _copy_to_disk(name: str, source: Handle) -> DescriptorHandle:
+    try:
+        with source, tempfile.TemporaryFile() as file:
+            file.writelines(source.chunks())
+            file.flush()
+            return DescriptorHandle(os.dup(file.fileno()), name)
+    except OSError as error:
+        reason = f"cannot spool to {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a larger disk"
+        raise StorageError(reason, file=name) from error

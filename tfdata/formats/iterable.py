@@ -1,0 +1,135 @@
+"""A user's own records as a source."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import UsageError, as_error
+from tfdata.core.example import TFExample
+from tfdata.core.origin import Origin
+from tfdata.core.readers import adopt, with_origin
+from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
+
+_MAX_ITEMS = 256
+_SMALL_VALUE_BYTES = 8
+_SAMPLED_RECORDS = 64
+
+
+def iterable_source(records: Iterable[Any]) -> Source:
+    if isinstance(records, Mapping | str | bytes) or not (
+        isinstance(records, Iterable) or _is_sequence(records)
+    ):
+        advice = "; call the generator function" if callable(records) else ""
+        raise UsageError(f"expected an iterable of dicts, not {type(records).__name__}{advice}")
+    return Source("samples", [IterablePart(records)], _load)
+
+
+def _is_sequence(records: object) -> bool:
+    return hasattr(records, "__len__") and hasattr(records, "__getitem__")
+
+
+def _load(item: Any, origin: Origin) -> Any:
+    # A record that came through a reader keeps the place that it had there.
+    return item if getattr(getattr(item, "origin", None), "path", None) else with_origin(item, origin)
+
+
+class IterablePart(Part):
+    name = "<samples>"
+
+    def __init__(self, records: Any) -> None:
+        self._records = records
+        self._used = False
+        self._sizes: Ordinals | None = None
+
+    @property
+    def one_shot(self) -> bool:
+        return isinstance(self._records, Iterator)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
+        items: list[Any] = []
+        size = 0
+        try:
+            for item in self._items(start, stop):
+                items.append(item)
+                size += approximate_size(item)
+                if size >= READ_BYTES or len(items) >= _MAX_ITEMS:
+                    yield items
+                    items, size = [], 0
+        except Exception as error:
+            # An iterator that has raised is over, and what it would have given is unknown.
+            ending = as_error(error).at(stage="from_samples")
+            ending.skippable = False
+            items.append(ending)
+        yield items
+
+    def _items(self, start: int, stop: int | None) -> Iterator[Any]:
+        if _is_sequence(self._records):
+            stop = self.count() if stop is None else min(stop, self.count())
+            return (self._own_copy(ordinal) for ordinal in range(start, stop))
+        if self.one_shot and self._used:
+            raise UsageError("a generator or iterator can be run only once; to run again, pass a list")
+        self._used = True
+        return islice(adopt(self._records), start, stop)
+
+    def _own_copy(self, ordinal: int) -> Any:
+        record = self._records[ordinal]
+        return with_origin(record, Origin(0, ordinal, 0, self.name))
+
+    def sizes(self) -> Ordinals:
+        if self._sizes is None:
+            self._sizes = np.fromiter(map(approximate_size, self._items(0, None)), np.int64)
+        return self._sizes
+
+    def count(self) -> int:
+        return len(self._records) if _is_sequence(self._records) else super().count()
+
+    def known_count(self) -> int | None:
+        return self.count() if _is_sequence(self._records) else None
+
+    def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        if not _is_sequence(self._records):
+            raise UsageError("these samples cannot be addressed by position; pass a list, or shuffle(n)")
+        return [self._own_copy(ordinal) for ordinal in ordinals.tolist()]
+
+    def identity(self, thorough: bool) -> object:
+        count = self.count()
+        if _is_sequence(self._records):
+            sampled: Iterable[Any] = map(self._own_copy, range(0, count, count // _SAMPLED_RECORDS + 1))
+        else:
+            sampled = self._items(0, _SAMPLED_RECORDS)
+        return [count, _digest(sampled)]
+
+    def stamp(self) -> object:
+        return _digest(self._items(0, None))
+
+
+def approximate_size(record: Any) -> int:
+    if isinstance(record, Mapping):
+        return sum(map(approximate_size, record.values()))
+    if isinstance(record, bytes | str):
+        return len(record)
+    if isinstance(record, list | tuple):
+        return len(record) * approximate_size(record[0]) if record else 0
+    if isinstance(record, TFExample):
+        return sum(map(len, record._serialized_pieces()))
+    return int(getattr(record, "nbytes", _SMALL_VALUE_BYTES))
+
+
+def _digest(records: Iterable[Any]) -> str:
+    digest = blake2b(digest_size=8)
+    for record in records:
+        pending = [record]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Mapping | list | tuple):
+                pending += value.items() if isinstance(value, Mapping) else value
+            elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                digest.update(value.tobytes())
+            elif isinstance(value, bytes | TFExample):
+                digest.update(value if isinstance(value, bytes) else value.serialize())
+            elif isinstance(value, str | int | float | np.generic):
+                digest.update(repr(value).encode())
+    return digest.hexdigest()

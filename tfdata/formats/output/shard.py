@@ -1,0 +1,131 @@
+"""Writing one shard."""
+
+import json
+import posixpath
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from crc32c import crc32c
+
+from tfdata.core.errors import UsageError, check_choice
+from tfdata.formats.compression import Compression, Compressor
+from tfdata.formats.output.files import PendingFile, pending_file, write_file
+from tfdata.formats.sidecars import Shard
+from tfdata.formats.tfrecord.index import format_index
+
+Encoded: TypeAlias = tuple[bytes | list[bytes], tuple[str, ...], str | None]
+"""A record ready to write: its bytes, in pieces if it is large; its fields; a key that must not recur."""
+
+RECEIPT_VERSION = 1
+
+
+class RecordFormat(Protocol):
+    name: str
+    trailer: bytes
+    has_checksums: bool
+    """Whether the last four bytes of each record are its checksum."""
+
+    def encode(self, record: Any) -> Encoded: ...
+
+
+@dataclass(frozen=True)
+class ShardFormat:
+    records: RecordFormat
+    compression: Compression | None = None
+    index: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("compression", self.compression, (None, "gzip", "zlib"))
+        if self.index and self.compression:
+            raise UsageError("an index cannot address a compressed file; drop one or the other")
+
+
+@dataclass(frozen=True)
+class ShardTarget:
+    """Where one shard goes. It is all that a worker on another machine needs to know."""
+
+    format: ShardFormat
+    name: str
+    location: str
+    work: str
+    """The folder for temporary files, index files and receipts."""
+    number: int
+
+    @property
+    def index_location(self) -> str:
+        return posixpath.join(self.work, f"{self.number}.index")
+
+    @property
+    def receipt_location(self) -> str:
+        return posixpath.join(self.work, f"{self.number}.json")
+
+    def open(self) -> "ShardFile":
+        return ShardFile(self.format, pending_file(self.location, self.work), self.name, self.index_location)
+
+    def write_receipt(self, receipt: dict[str, Any]) -> None:
+        write_file(self.receipt_location, json.dumps({"version": RECEIPT_VERSION, **receipt}).encode())
+
+
+def encoded_size(record: Encoded) -> int:
+    data = record[0]
+    return len(data) if isinstance(data, bytes) else sum(map(len, data))
+
+
+class ShardFile:
+    def __init__(self, format: ShardFormat, file: PendingFile, name: str, index_location: str = "") -> None:
+        self._format = format
+        self._file = file
+        self._name = name
+        self._index_location = index_location
+        self._compressor = Compressor(format.compression) if format.compression else None
+        self._sizes = array("q")
+        self._bytes = self._checksum = 0
+        self._key_hashes: set[int] = set()
+        self.records = 0
+        self.field_sets: Counter[tuple[str, ...]] = Counter()
+
+    def claim_key(self, key: str) -> bool:
+        """Whether `key` is new to this shard."""
+        known = len(self._key_hashes)
+        self._key_hashes.add(hash(key))
+        return len(self._key_hashes) > known
+
+    def write(self, records: Sequence[Encoded]) -> None:
+        if not records:
+            return
+        data: Sequence[Any] = [record[0] for record in records]
+        if list in set(map(type, data)):
+            pieces = [piece for record in data for piece in ([record] if type(record) is bytes else record)]
+            ends = [record if type(record) is bytes else record[-1] for record in data]
+        else:
+            pieces, ends = [b"".join(data)], list(data)
+        if self._format.records.has_checksums:
+            self._checksum = crc32c(b"".join([end[-4:] for end in ends]), self._checksum)
+        if self._format.index:
+            self._sizes.extend(map(encoded_size, records))
+        self.records += len(records)
+        self.field_sets.update([record[1] for record in records])
+        self._put(self._compressor.compress(pieces) if self._compressor else pieces)
+
+    def _put(self, pieces: list[bytes]) -> None:
+        self._file.write(pieces)
+        self._bytes += sum(map(len, pieces))
+
+    def finish(self) -> Shard:
+        trailer = [self._format.records.trailer]
+        self._put(
+            self._compressor.compress(trailer) + self._compressor.finish() if self._compressor else trailer
+        )
+        if self._format.index:
+            write_file(self._index_location, format_index(np.asarray(self._sizes)))
+        self._file.commit()
+        checksum = self._checksum if self._format.records.has_checksums else None
+        return Shard(self._name, self.records, self._bytes, checksum)
+
+    def discard(self) -> None:
+        """Remove what there is, unless the shard has been finished."""
+        self._file.discard()

@@ -1,0 +1,1 @@
+"""Tar archives whose members group into samples by name, as in WebDataset."""

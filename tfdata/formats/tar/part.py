@@ -1,0 +1,154 @@
+"""One tar as a part of a source. Its items are samples of bytes."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.sample import KEY, Sample
+from tfdata.formats import compression
+from tfdata.formats.handles import Handle, Spool
+from tfdata.formats.sidecars import Sidecars
+from tfdata.formats.source import READ_BYTES, Ordinals, Part
+from tfdata.formats.storage import InputFile
+from tfdata.formats.tar import grouping
+from tfdata.formats.tar.grouping import Split, decoded
+from tfdata.formats.tar.headers import BLOCK, TarDamage, is_header, members
+from tfdata.formats.tar.index import TarIndex, scan
+from tfdata.formats.tar.stream import stream_samples
+
+_LARGE_MEMBER = 16 << 10
+_NO_INFO: dict[str, Any] = {}
+
+
+class TarPart(Part):
+    """A local tar is scanned first, so its members may come in any order. A pipe or URL is streamed."""
+
+    file: InputFile
+
+    def __init__(self, file: InputFile, split: Split) -> None:
+        self.name = file.name
+        self.file = file
+        self._split: Split = split
+        self._index: TarIndex | None = None
+        self._spool = Spool()
+
+    def _open(self) -> Handle:
+        return open_archive(self.file)
+
+    def _open_seekable(self) -> Handle:
+        raw = self.file.open()
+        if compression_of(raw.read_at(0, BLOCK)) is None:
+            return raw
+        raw.close()
+        return self._spool.open(self.name, self._open)
+
+    def _scanned(self) -> TarIndex:
+        if self._index is None:
+            self._index = scan(self._open, self.name, self._split, regroup=self.file.is_local)
+            self.notes = self._index.left_out
+        return self._index
+
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
+        if self._index is None and not self.file.is_local:
+            return self._stream(start, stop)
+        return self._read_indexed(start, stop)
+
+    def _stream(self, start: int, stop: int | None) -> Iterator[Sequence[Any]]:
+        self.notes = left_out = Counter[str]()
+        items: list[Any] = []
+        size = 0
+        with self._open() as handle:
+            for item in islice(stream_samples(handle, self.name, self._split, left_out), start, stop):
+                items.append(item)
+                size += BLOCK + (sum(map(len, item.values())) if isinstance(item, Sample) else 0)
+                if size >= READ_BYTES:
+                    yield items
+                    items, size = [], 0
+        yield items
+
+    def _read_indexed(self, start: int, stop: int | None) -> Iterator[Sequence[Any]]:
+        index = self._scanned()
+        end = len(index) if stop is None else min(stop, len(index))
+        if start < end:
+            with self._open() if index.is_sequential() else self._open_seekable() as handle:
+                totals = np.cumsum(index.sample_sizes()[start:end] + 2 * BLOCK) // READ_BYTES
+                cuts = [start, *(np.flatnonzero(np.diff(totals)) + 1 + start).tolist(), end]
+                for first, last in zip(cuts, cuts[1:]):
+                    yield self._samples(index, handle, first, last)
+        if index.damage and start <= len(index) and (stop is None or stop > len(index)):
+            yield [self.final_damage()]
+
+    def _samples(self, index: TarIndex, handle: Handle, start: int, stop: int) -> list[Any]:
+        bounds = index.member_bounds[start : stop + 1]
+        held = slice(bounds[0], bounds[-1])
+        values = self._member_bytes(handle, index.offsets[held], index.sizes[held])
+        entries = list(zip(map(index.fields.__getitem__, index.field_ids[held].tolist()), values))
+        key_spans = map(slice, index.key_starts[start:stop].tolist(), index.key_stops[start:stop].tolist())
+        edges = (bounds - bounds[0]).tolist()
+        samples: list[Any] = []
+        for key_span, first, last in zip(key_spans, edges, edges[1:]):
+            sample = Sample(__key__=index.keys[key_span].decode("utf-8", "surrogateescape"))
+            sample.update(entries[first:last])
+            sample.info = _NO_INFO
+            samples.append(sample)
+        for ordinal in index.problems.keys() & range(start, stop) if index.problems else ():
+            samples[ordinal - start] = TFDataError(
+                key=samples[ordinal - start][KEY], **index.problems[ordinal]
+            )
+        return samples
+
+    def _member_bytes(self, handle: Handle, offsets: Ordinals, sizes: Ordinals) -> list[bytes]:
+        first, stops = int(offsets.min()), offsets + sizes
+        span = int(stops.max()) - first
+        if span <= min(len(sizes) * _LARGE_MEMBER, 4 * READ_BYTES):
+            buffer = handle.read_at(first, span)
+            values = list(
+                map(buffer.__getitem__, map(slice, (offsets - first).tolist(), (stops - first).tolist()))
+            )
+        else:
+            values = list(map(handle.read_at, offsets.tolist(), sizes.tolist()))
+        if sum(map(len, values)) != sizes.sum():
+            raise StorageError("the file has changed since it was scanned", file=self.name, offset=first)
+        return values
+
+    def sizes(self) -> Ordinals:
+        index = self._scanned()
+        return np.append(index.sample_sizes(), 0) if index.damage else index.sample_sizes()
+
+    def count(self) -> int:
+        index = self._scanned()
+        return len(index) + bool(index.damage)
+
+    def known_count(self) -> int | None:
+        return None if self._index is None else self.count()
+
+    def final_damage(self) -> TFDataError | None:
+        damage = self._scanned().damage
+        return TFDataError(**damage) if damage else None
+
+    def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        index = self._scanned()
+        with self._open_seekable() as handle:
+            return [
+                self._samples(index, handle, ordinal, ordinal + 1)[0]
+                if ordinal < len(index)
+                else self.final_damage()
+                for ordinal in ordinals.tolist()
+            ]
+
+
+def compression_of(head: bytes) -> str | None:
+    # A valid header goes first: a member may well be called "BZh...".
+    return None if is_header(head) else compression.recognise(head)
+
+
+def open_archive(file: InputFile) -> Handle:
+    """The uncompressed bytes of a tar."""
+    raw = file.open()
+    codec = compression_of(raw.read_at(0, BLOCK))
+    return compression.decompressed(raw, codec) if codec else raw

@@ -1,0 +1,138 @@
+"""Writing tars that read back as the same samples."""
+
+import tarfile
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from tfdata.core import values
+from tfdata.core.errors import TFDataError, as_error, check_choice
+from tfdata.core.example import TFExample
+from tfdata.core.origin import Origin
+from tfdata.core.policy import Skip
+from tfdata.core.readers import with_origin
+from tfdata.core.sample import KEY
+from tfdata.formats.output.shard import Encoded, ShardFormat
+from tfdata.formats.output.writer import Output, RecordWriter
+from tfdata.formats.tar.grouping import Split, is_litter
+from tfdata.formats.tar.headers import BLOCK
+from tfdata.transform.decoding import ExampleDecoder
+
+_all_features = ExampleDecoder()
+
+
+class TarFormat:
+    name = "tar"
+    trailer = bytes(2 * BLOCK)
+    has_checksums = False
+
+    def __init__(self, split: Split = "first") -> None:
+        check_choice("split", split, ("first", "last"))
+        self._split = split
+
+    def encode(self, record: Any) -> Encoded:
+        entries = _example_entries(record) if isinstance(record, TFExample) else record
+        if not isinstance(entries, Mapping):
+            raise TFDataError(f"a tar holds samples or Examples, not {type(record).__name__}")
+        key = self._checked_key(entries[KEY] if KEY in entries else _position_key(record.origin))
+        pieces, extensions = [], set()
+        for field, value in entries.items():
+            if field == KEY:
+                continue
+            try:
+                extension = self._extension(field)
+                if extension.lower() in extensions:
+                    raise TFDataError(f"another field would also be read back as {extension.lower()!r}")
+                data = values.as_bytes(value)
+            except Exception as error:
+                raise as_error(error).at(field=field)  # noqa: B904
+            extensions.add(extension.lower())
+            member = tarfile.TarInfo(f"{key}.{extension}")
+            member.size = len(data)
+            pieces += member.tobuf(tarfile.PAX_FORMAT, "utf-8"), data, bytes(-len(data) % BLOCK)
+        if not pieces:
+            raise TFDataError("a sample without entries cannot be stored in a tar; use filter_empty()")
+        return pieces, tuple(sorted(entries)), key
+
+    def _checked_key(self, value: Any) -> str:
+        key = bytes(value).decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+        parts = key.split("/")
+        if "\0" in key or is_litter(key) or any(part in ("", ".", "..") for part in parts):
+            raise TFDataError("a key must be a plain relative path, and not a hidden one", key=key)
+        if self._split == "first" and "." in parts[-1]:
+            raise TFDataError('the dot in this key would read back as a field; use split="last"', key=key)
+        return key
+
+    def _extension(self, field: str) -> str:
+        # Feature names such as "image/encoded" are common, and a slash would start a folder.
+        extension = field.replace("/", "." if self._split == "first" else "_")
+        if not extension or "\0" in extension or (self._split == "last" and "." in extension):
+            raise TFDataError("this name would not read back from a tar")
+        return extension
+
+
+def _position_key(origin: Origin) -> str:
+    return f"{origin.file:05d}-{origin.record:09d}" + (f"-{origin.child}" if origin.child else "")
+
+
+def _example_entries(example: TFExample) -> dict[str, Any]:
+    """A single value as itself, several numbers as a list, and several byte strings as numbered entries."""
+    entries: dict[str, Any] = {}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, list) and value and isinstance(value[0], bytes | list) and _holds_bytes(value):
+            for position, item in enumerate(value):
+                add(f"{name}/{position}", item)
+        elif name in entries:
+            raise TFDataError("two features would share this name in a tar", field=name)
+        else:
+            entries[name] = value
+
+    for name, found in _all_features(example).items():
+        add(name, found[0] if len(found) == 1 and name in example else found)
+    return entries
+
+
+def _holds_bytes(value: Any) -> bool:
+    return any(map(_holds_bytes, value)) if isinstance(value, list) else isinstance(value, bytes)
+
+
+class TarWriter(RecordWriter):
+    """Writes each entry of a sample as the member `<key>.<entry>`. The options are `TFRecordWriter`'s.
+
+    Bytes are written as they are, text as UTF-8, an array as .npy and anything else as JSON.
+    A sample without a `__key__` is named after its position.
+    """
+
+    def __init__(
+        self,
+        output: Output,
+        *,
+        compression: Literal["gzip"] | None = None,
+        shards: int | None = None,
+        shard_size: int | str | None = None,
+        name_template: str | None = None,
+        split: Split = "first",
+        overwrite: bool = False,
+        on_error: Skip | None = None,
+    ) -> None:
+        super().__init__(
+            output,
+            tar_shard_format(compression, split),
+            shards=shards,
+            shard_size=shard_size,
+            name_template=name_template,
+            overwrite=overwrite,
+            on_error=on_error,
+        )
+        self._position = 0
+
+    def write(self, record: Any) -> None:
+        if isinstance(record, Mapping | TFExample) and getattr(record, "origin", Origin()) == Origin():
+            record = with_origin(record, Origin(0, self._position))
+        self._position += 1
+        super().write(record)
+
+
+def tar_shard_format(compression: Literal["gzip"] | None, split: Split) -> ShardFormat:
+    check_choice("compression", compression, (None, "gzip"))
+    return ShardFormat(TarFormat(split), compression)

@@ -1,0 +1,83 @@
+"""TFRecord framing: u64 length, its masked CRC32C, the payload, and the payload's masked CRC32C."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, overload
+
+import numpy as np
+from crc32c import crc32c
+
+from tfdata.core.errors import TFDataError
+from tfdata.formats.source import Ordinals
+
+HEADER_BYTES = 12
+FOOTER_BYTES = 4
+OVERHEAD = HEADER_BYTES + FOOTER_BYTES
+MASK_DELTA = 0xA282EAD8
+
+_LENGTH = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
+
+
+def masked(crc: int) -> bytes:
+    return _CHECKSUM.pack(((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF)
+
+
+@lru_cache(maxsize=1 << 14)
+def header(length: int) -> bytes:
+    packed = _LENGTH.pack(length)
+    return packed + masked(crc32c(packed))
+
+
+@lru_cache(maxsize=1 << 14)
+def framed_size(head: bytes) -> int:
+    """The size of the record whose header is `head`, or 0 if that is no valid header."""
+    if len(head) != HEADER_BYTES or masked(crc32c(head[:8])) != head[8:]:
+        return 0
+    return int.from_bytes(head[:8], "little") + OVERHEAD
+
+
+def find_records(buffer: bytes) -> Ordinals:
+    """The bounds of the whole records at the start of `buffer`. Stops at a damaged header."""
+    bounds = [0]
+    position, end = 0, len(buffer)
+    while (size := framed_size(buffer[position : position + HEADER_BYTES])) and position + size <= end:
+        position += size
+        bounds.append(position)
+    return np.array(bounds, np.int64)
+
+
+def checked_payload(record: Any, check: bool = True) -> Any:
+    """The payload of one framed record."""
+    payload = record[HEADER_BYTES:-FOOTER_BYTES]
+    if check and masked(crc32c(payload)) != record[-FOOTER_BYTES:]:
+        raise TFDataError("the payload does not match its checksum")
+    return payload
+
+
+class Spans(Sequence[memoryview]):
+    """Framed records that lie next to each other in one buffer. Slicing makes no object per record."""
+
+    __slots__ = ("bounds", "buffer")
+
+    def __init__(self, buffer: bytes, bounds: Ordinals) -> None:
+        self.buffer = buffer
+        self.bounds = bounds
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @overload
+    def __getitem__(self, slots: int) -> memoryview: ...
+    @overload
+    def __getitem__(self, slots: slice) -> "Spans": ...
+    def __getitem__(self, slots: int | slice) -> "memoryview | Spans":
+        if isinstance(slots, slice):
+            start, stop, _ = slots.indices(len(self))
+            return Spans(self.buffer, self.bounds[start : max(start, stop) + 1])
+        return memoryview(self.buffer)[self.bounds[slots] : self.bounds[slots + 1]]
+
+    def __iter__(self) -> Iterator[memoryview]:
+        bounds = self.bounds.tolist()
+        return map(memoryview(self.buffer).__getitem__, map(slice, bounds, bounds[1:]))

@@ -1,0 +1,194 @@
+"""One TFRecord file as a part of a source. Its items are framed records."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import StorageError, TFDataError, UsageError
+from tfdata.formats import compression
+from tfdata.formats.handles import Handle, Spool
+from tfdata.formats.sidecars import Sidecars
+from tfdata.formats.signatures import what_it_looks_like
+from tfdata.formats.source import READ_BYTES, Ordinals, Part
+from tfdata.formats.storage import InputFile, peek
+from tfdata.formats.tfrecord import framing
+from tfdata.formats.tfrecord.framing import HEADER_BYTES, Spans, framed_size
+from tfdata.formats.tfrecord.index import read_index, stale_index
+
+_HOP_BYTES = 32 << 10
+"""Records this large are quicker to step over than to read."""
+
+
+class TFRecordPart(Part):
+    file: InputFile
+
+    def __init__(self, file: InputFile, sidecars: Sidecars, index: InputFile | None = None) -> None:
+        self.name = file.name
+        self.file = file
+        self._sidecars = sidecars
+        self._index = index
+        self._bounds: Ordinals | None = None
+        self._damage: dict[str, Any] | None = None
+        self._spool = Spool()
+        # These say where a bad record lay without another scan, which a pipe would not allow.
+        self._recent_runs: deque[tuple[int, int, Ordinals]] = deque(maxlen=64)
+        # The planner swaps in the compiled version when it loads the column parser anyway.
+        self.find_records = framing.find_records
+        if index is not None and (codec := self.compression()):
+            raise UsageError(f"an index cannot address a {codec} file; drop one or the other", file=self.name)
+
+    def compression(self) -> str | None:
+        return _compression_of(peek(self.file, HEADER_BYTES))
+
+    def _open(self) -> tuple[Handle, bool]:
+        """The uncompressed bytes, and whether that is how they are stored."""
+        raw = self.file.open()
+        codec = _compression_of(raw.read_at(0, HEADER_BYTES))
+        return (compression.decompressed(raw, codec), False) if codec else (raw, True)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
+        handle, plain = self._open()
+        with handle:
+            ordinal = offset = 0
+            if (
+                start
+                and plain
+                and not self.file.one_shot
+                and (self._bounds is not None or self.file.is_local)
+            ):
+                bounds = self._scanned()
+                ordinal = min(start, len(bounds) - 1)
+                offset = int(bounds[ordinal])
+            for items in self._runs(handle, offset, ordinal, plain):
+                first, ordinal = ordinal, ordinal + len(items)
+                if ordinal > start:
+                    yield items[max(start - first, 0) : None if stop is None else stop - first]
+                if stop is not None and ordinal >= stop and (ordinal > stop or stop != self.known_count()):
+                    break
+        # Ranks and shards were planned with the count, so a wrong one would lose records.
+        if stop is not None and (ordinal < stop or ordinal > stop == self.known_count()):
+            reason = f"expected {self.count():,} records; the file has changed since they were counted"
+            if not isinstance(items[-1] if ordinal else None, TFDataError):
+                raise StorageError(reason, file=self.name)
+
+    def _runs(
+        self, handle: Handle, offset: int, ordinal: int, plain: bool, hop: bool = False
+    ) -> Iterator[Spans | list[TFDataError]]:
+        """Runs of whole records from `offset` on, then an error if damage ends the file.
+
+        With `hop`, large records are stepped over: their spans have bounds but no bytes.
+        """
+        size = READ_BYTES
+        while buffer := handle.read_at(offset, size):
+            bounds = self.find_records(buffer)
+            first = framed_size(buffer[:HEADER_BYTES])
+            if len(bounds) == 1 and first > len(buffer) == size and offset + first <= _limit(handle):
+                if not hop:
+                    size = first
+                    continue
+                bounds = np.array([0, first])
+            if len(bounds) == 1:
+                break
+            self._recent_runs.append((ordinal, offset, bounds))
+            yield Spans(buffer, bounds)
+            offset += int(bounds[-1])
+            ordinal += len(bounds) - 1
+            size = HEADER_BYTES if hop and bounds[-1] >= _HOP_BYTES * (len(bounds) - 1) else READ_BYTES
+        if buffer or handle.damage:
+            reason = self._why_it_ends(handle, buffer, offset, plain)
+            yield [TFDataError(reason, file=self.name, record=ordinal, offset=offset)]
+
+    def _why_it_ends(self, handle: Handle, rest: bytes, offset: int, plain: bool) -> str:
+        size = framed_size(rest[:HEADER_BYTES])
+        if handle.damage and (size or len(rest) < HEADER_BYTES):
+            return f"{handle.damage}; the rest of the file went unread"
+        if size:
+            return f"the file is cut short: this record needs {size:,} bytes, and {_limit(handle) - offset:,} are left"
+        if offset == 0:
+            cause = "not a TFRecord" + (what_it_looks_like(rest) or ", or its first header is damaged or cut")
+        elif len(rest) < HEADER_BYTES:
+            cause = "the file is cut short inside this record's header"
+        else:
+            cause = "the record's length does not match its checksum"
+        if handle.length is None:
+            handle.read_at(2**62, 1)  # A stream has to be drained to be measured.
+        return f"{cause}; {_limit(handle) - offset:,} {'' if plain else 'uncompressed '}bytes went unread"
+
+    def _scanned(self) -> Ordinals:
+        if self._bounds is None:
+            handle, plain = self._open()
+            with handle:
+                self._index = self._index or (self._sidecars.index_of(self.file) if plain else None)
+                if self._index is not None:
+                    self._bounds = read_index(self._index, self.file, handle)
+                else:
+                    self._bounds = self._scan(handle, plain)
+        return self._bounds
+
+    def _scan(self, handle: Handle, plain: bool) -> Ordinals:
+        bounds = [np.zeros(1, np.int64)]
+        for items in self._runs(handle, 0, 0, plain, hop=plain and self.file.is_local):
+            if isinstance(items, Spans):
+                bounds.append(items.bounds[1:] + bounds[-1][-1])
+            else:
+                self._damage = items[0].to_json()
+        return np.concatenate(bounds)
+
+    def offset_of(self, ordinal: int) -> int | None:
+        if self._bounds is not None:
+            return int(self._bounds[ordinal])
+        for first, offset, bounds in list(self._recent_runs):
+            if first <= ordinal < first + len(bounds) - 1:
+                return offset + int(bounds[ordinal - first])
+        return None if self.file.one_shot else int(self._scanned()[ordinal])
+
+    def sizes(self) -> Ordinals:
+        sizes = np.diff(self._scanned())
+        return np.append(sizes, 0) if self._damage else sizes
+
+    def count(self) -> int:
+        known = self.known_count()
+        return len(self.sizes()) if known is None else known
+
+    def known_count(self) -> int | None:
+        if self._bounds is not None:
+            return len(self._bounds) - 1 + bool(self._damage)
+        return None if self._index else self._sidecars.count_of(self.file)
+
+    def final_damage(self) -> TFDataError | None:
+        return TFDataError(**self._damage) if self._damage else None
+
+    def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        bounds = self._scanned()
+        handle, plain = self._open()
+        if not plain:
+            handle.close()
+            handle = self._spool.open(self.name, lambda: self._open()[0])
+        whole = np.minimum(ordinals, len(bounds) - 1)
+        starts, stops = bounds[whole].tolist(), bounds[np.minimum(whole + 1, len(bounds) - 1)].tolist()
+        items: list[Any] = []
+        with handle:
+            for start, stop in zip(starts, stops):
+                record = handle.read_at(start, stop - start)
+                if start == stop and self._damage:
+                    items.append(self.final_damage())
+                elif record and framed_size(record[:HEADER_BYTES]) == len(record) == stop - start:
+                    items.append(memoryview(record))
+                elif self._index is not None:
+                    raise stale_index(self._index, self.file)
+                else:
+                    raise StorageError(
+                        "the file has changed since it was scanned", file=self.name, offset=start
+                    )
+        return items
+
+
+def _compression_of(head: bytes) -> str | None:
+    # The length's checksum goes first: some plain files start with the bytes of a gzip or zlib header.
+    return None if framed_size(head) else compression.recognise(head)
+
+
+def _limit(handle: Handle) -> int:
+    return 2**63 if handle.length is None else handle.length
