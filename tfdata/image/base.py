@@ -1,0 +1,120 @@
+"""What image operators share: layouts, dtypes and checks of sizes."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError, UsageError, check_count, listed, shown
+from tfdata.core.sample import Sample
+from tfdata.kernels.program import LEVELS, DType
+from tfdata.operators.base import Augmentation, Operator
+from tfdata.operators.trace import Trace
+
+Size: TypeAlias = int | tuple[int, int]
+"""(height, width), or one number for both."""
+
+CHANNELS_LAST = {"HW": "HWC", "HWC": "HWC", "CHW": "HWC", "FHW": "FHWC", "FHWC": "FHWC", "FCHW": "FHWC"}
+UNIT_RANGE = ((255.0,), (0.0,))
+"""The `normalization` of floats that are known to go from 0 to 1."""
+MAX_PIXELS = 2**28
+"""The most pixels that a result may have, and by default a file: 16,384 × 16,384."""
+
+
+@dataclass(frozen=True)
+class ImageOperator(Operator):
+    """An operator on an image or a sequence of frames, which `lower` sees with the channels last."""
+
+    channels: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
+    any_dtype: ClassVar[bool] = False
+    """Whether it also takes dtypes that have no levels, such as the int32 of a label map."""
+
+    def open(self, sample: Sample) -> Trace:
+        trace = Trace.of(sample, self.key, self._target)
+        if trace.held != "HWC":
+            hold_channels_last(trace)
+        if trace.shape[-1] not in self.channels:
+            wanted = " or ".join(map(str, self.channels))
+            raise TFDataError(f"expected {wanted} channels, found {trace.shape[-1]}")
+        if not self.any_dtype and trace.dtype not in LEVELS:
+            check_has_levels(trace)
+        if 0 in trace.shape:
+            raise TFDataError(f"the image is empty: its shape is {trace.shape}")
+        return trace
+
+    def assumed_layout(self, value: Any) -> str | None:
+        return "N" + guess_layout(value.shape[1:]) if getattr(value, "ndim", 0) in (4, 5) else None
+
+
+@dataclass(frozen=True)
+class ImageAugmentation(ImageOperator, Augmentation):
+    """An image operator that is applied with probability `p`."""
+
+
+def hold_channels_last(trace: Trace) -> None:
+    if trace.layout is None:
+        trace.set_layout(guess_layout(trace.shape))
+    if trace.layout not in CHANNELS_LAST:
+        raise TFDataError(f"the layout is {trace.layout!r}, but an image's is one of {listed(CHANNELS_LAST)}")
+    trace.hold(CHANNELS_LAST[trace.layout])
+
+
+def guess_layout(shape: tuple[int, ...]) -> str:
+    """The layout of an array that declares none. Channels last wins where both would fit."""
+    if len(shape) == 2:
+        return "HW"
+    if len(shape) in (3, 4):
+        for layout, channels in (("HWC", shape[-1]), ("CHW", shape[-3])):
+            if channels in (1, 3):
+                return "F" * (len(shape) - 3) + layout
+        if shape[-1] <= 4:
+            return "F" * (len(shape) - 3) + "HWC"
+    raise TFDataError(
+        f"the shape {shape} is not that of an image; if it is one, declare its layout, "
+        'as in sample.describe(key, layout="FHW") or operator(array, layout="NHW")'
+    )
+
+
+def check_has_levels(trace: Trace) -> None:
+    if trace.dtype not in LEVELS:
+        raise TFDataError(f"expected one of {listed(map(str, LEVELS))}, found {trace.dtype}; cast it first")
+
+
+def check_size(name: str, size: Any) -> tuple[int, int]:
+    pair = size if isinstance(size, tuple | list) else (size, size)
+    if len(pair) != 2:
+        raise UsageError(f"{name} must be one number or (height, width), not {shown(size)}")
+    height, width = (check_count(name, length) for length in pair)
+    return height, width
+
+
+def check_result_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise TFDataError(
+            f"the result would be {height:,} × {width:,}, over the limit of {MAX_PIXELS:,} pixels"
+        )
+
+
+def check_dtype(dtype: Any, allowed: Any = LEVELS) -> DType:
+    try:
+        if dtype is not None and np.dtype(dtype) in allowed:
+            found: DType = np.dtype(dtype)
+            return found
+    except TypeError:
+        pass
+    raise UsageError(f"dtype must be one of {listed(map(str, allowed))}, not {shown(dtype)}")
+
+
+def fill_values(fill: tuple[float, ...], trace: Trace) -> tuple[float, ...]:
+    """Levels as the values that stand for them in this image."""
+    if len(fill) not in (1, trace.shape[-1]):
+        raise TFDataError(f"fill has {len(fill)} values, but the image has {trace.shape[-1]} channels")
+    if trace.normalization is not None:
+        levels, gains, biases = np.broadcast_arrays(fill, *trace.normalization)
+        values = (levels - biases) / gains
+    else:
+        gain, bias = LEVELS.get(trace.dtype, (1.0, 0.0))
+        values = (np.array(fill) - bias) / gain
+    if trace.dtype.kind in "iu":
+        values = np.clip(np.rint(values), np.iinfo(trace.dtype).min, np.iinfo(trace.dtype).max)
+    return tuple(values.tolist())

@@ -1,0 +1,134 @@
+"""Changing an image's numbers, dtype or layout, but not what it shows."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError, UsageError, check_choice
+from tfdata.core.random import Random
+from tfdata.image.base import UNIT_RANGE, ImageOperator, check_dtype
+from tfdata.kernels.arrays import Store
+from tfdata.kernels.program import LEVELS, DType
+from tfdata.operators.parameters import check_numbers
+from tfdata.operators.trace import Trace
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+"""Of RGB from 0 to 255."""
+
+Numbers = tuple[float, ...]
+_LAYOUTS = (None, "HWC", "CHW", "NHWC", "NCHW", "FHWC", "FCHW", "NFHWC", "NFCHW")
+
+
+@dataclass(frozen=True)
+class Normalize(ImageOperator):
+    """(value - mean) / std, as `dtype`, in `layout` ("HWC" or "CHW"; by default as it is).
+
+    `mean` and `std` are one number or one for each channel, in the input's own units: from 0 to 255 for
+    uint8.
+    """
+
+    mean: float | Numbers = 0.0
+    std: float | Numbers = 1.0
+    layout: str | None = None
+    dtype: Any = "float32"
+
+    _plan: ClassVar[tuple[Numbers, Numbers, DType]]
+
+    def check(self) -> None:
+        mean, std = check_numbers("mean", self.mean), check_numbers("std", self.std)
+        if min(std) <= 0:
+            raise UsageError(f"std must be above 0, not {self.std!r}")
+        if len(mean) != len(std) and 1 not in (len(mean), len(std)):
+            raise UsageError(f"mean has {len(mean)} values, but std has {len(std)}")
+        check_choice("layout", self.layout, _LAYOUTS)
+        self.keep("_plan", (mean, std, check_dtype(self.dtype)))
+
+    def lower(self, trace: Trace, random: Random) -> None:
+        planar = _set_layout(trace, self.layout)
+        store, trace.normalization = _normalizing(
+            self._plan, planar, trace.dtype, trace.normalization, trace.shape[-1]
+        )
+        _store(trace, store)
+
+
+@lru_cache(maxsize=256)
+def _normalizing(
+    plan: tuple[Numbers, Numbers, DType], planar: bool, source: DType, before: Any, channels: int
+) -> tuple[Store, tuple[Numbers, Numbers]]:
+    mean, std = np.broadcast_arrays(plan[0], plan[1])
+    if len(mean) not in (1, channels):
+        raise TFDataError(f"mean and std are for {len(mean)} channels, but the image has {channels}")
+    if (
+        source.kind != "f"
+        and std.max() <= 1
+        and np.abs(mean).max() <= 1
+        and (std.min() < 1 or (mean % 1).any())
+    ):
+        raise UsageError(
+            f"mean and std are for pixels from 0 to 1, but the image is {source}; multiply them by 255, "
+            'use IMAGENET_MEAN and IMAGENET_STD, or put Convert("float32") first'
+        )
+    if before == UNIT_RANGE and mean.min() > 1:
+        raise UsageError(
+            "mean and std are for pixels from 0 to 255, but these are from 0 to 1; divide them by 255"
+        )
+    gain, bias = np.array(before or LEVELS[source])
+    store = Store(_numbers(1 / std), _numbers(-mean / std), plan[2], False, planar)
+    return store, (_numbers(std * gain), _numbers(mean * gain + bias))
+
+
+@dataclass(frozen=True)
+class Convert(ImageOperator):
+    """The same picture in another `dtype` or `layout` ("HWC" or "CHW").
+
+    Black to white is 0 to 255 in uint8, -128 to 127 in int8, 0 to 65,535 in uint16, and 0 to 1 in float16 and
+    float32. A normalised image stays so between float types; converting it to an integer type undoes that.
+    """
+
+    dtype: Any = None
+    layout: str | None = None
+
+    def check(self) -> None:
+        if self.dtype is None and self.layout is None:
+            raise UsageError("give a dtype or a layout")
+        if self.dtype is not None:
+            check_dtype(self.dtype)
+        check_choice("layout", self.layout, _LAYOUTS)
+
+    def lower(self, trace: Trace, random: Random) -> None:
+        planar = _set_layout(trace, self.layout)
+        dtype = trace.dtype if self.dtype is None else np.dtype(self.dtype)
+        if dtype == trace.dtype:
+            return
+        if dtype.kind == trace.dtype.kind == "f":
+            _store(trace, Store((1.0,), (0.0,), dtype, False, planar))
+            return
+        (gain, bias), (new_gain, new_bias) = (
+            np.array(trace.normalization or LEVELS[trace.dtype]),
+            LEVELS[dtype],
+        )
+        _store(
+            trace,
+            Store(_numbers(gain / new_gain), _numbers((bias - new_bias) / new_gain), dtype, False, planar),
+        )
+        trace.normalization = UNIT_RANGE if dtype.kind == "f" else None
+
+
+def _numbers(values: Any) -> Numbers:
+    return tuple(np.atleast_1d(values).tolist())
+
+
+def _set_layout(trace: Trace, layout: str | None) -> bool:
+    """Ask for `layout`, keeping any axis of frames. Says whether the result has its channels first."""
+    if layout is not None:
+        trace.layout = layout[-3:] if len(trace.shape) == 3 else "F" + layout[-3:]
+    return trace.layout in ("CHW", "FCHW")
+
+
+def _store(trace: Trace, store: Store) -> None:
+    trace.add(store)
+    if store.planar:
+        trace.held = trace.layout

@@ -1,0 +1,105 @@
+"""The four ways in which pixels move. Each takes the image's boxes, masks and keypoints along."""
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError
+from tfdata.image.base import check_has_levels, check_result_size
+from tfdata.kernels.arrays import View
+from tfdata.kernels.resample import RADII, Axis, Filter, Resample
+from tfdata.kernels.warp import Warp
+from tfdata.operators.annotations import Move, compare_annotations, followers
+from tfdata.operators.trace import Trace
+
+INTERPOLATIONS: dict[str, tuple[Filter, bool]] = {
+    "nearest": ("round_prefer_ceil", False),
+    "linear": ("tent", False),
+    "cubic": ("cubic", False),
+    "triangular": ("tent", True),
+    "lanczos": ("lanczos", True),
+    "gaussian": ("gaussian", True),
+}
+"""Each one's filter, and whether it antialiases."""
+
+
+def crop(
+    trace: Trace, top: int, left: int, height: int, width: int, fill: tuple[float, ...] | None = None
+) -> None:
+    shape = trace.shape
+    if len(shape) == 3:
+        _move(trace, View((height, width, shape[2]), (0, 1, 2), (top, left, 0), (1, 1, 1), fill))
+    else:
+        _move(trace, View.window((0, top, left, 0), (shape[0], height, width, shape[3]), fill))
+
+
+def crop_overlap(trace: Trace, top: int, left: int, height: int, width: int) -> None:
+    """Crop to the part of the window that lies in the image."""
+    rows, columns = trace.shape[-3:-1]
+    bottom, right = min(top + height, rows), min(left + width, columns)
+    if bottom <= max(top, 0) or right <= max(left, 0):
+        raise TFDataError(
+            f"the window of {height} × {width} at x={left}, y={top} misses the {rows} × {columns} image"
+        )
+    crop(trace, max(top, 0), max(left, 0), bottom - max(top, 0), right - max(left, 0))
+
+
+def flip(trace: Trace, horizontal: bool, vertical: bool) -> None:
+    if horizontal or vertical:
+        _move(trace, View.flipping(trace.shape, (False, vertical, horizontal, False)[-len(trace.shape) :]))
+
+
+def resize(trace: Trace, height: int, width: int, interpolation: str) -> None:
+    filter, antialias = INTERPOLATIONS[interpolation]
+    old_height, old_width = trace.shape[-3:-1]
+    if (height, width) != (old_height, old_width):
+        rows, columns = Axis.fitting(old_height, height, antialias), Axis.fitting(old_width, width, antialias)
+        resample(trace, Resample(rows, columns, filter))
+
+
+def resample(trace: Trace, primitive: Resample) -> None:
+    check_result_size(primitive.rows.length, primitive.columns.length)
+    if primitive.filter in RADII:
+        check_has_levels(trace)
+    _move(trace, primitive)
+
+
+def warp(trace: Trace, primitive: Warp) -> None:
+    check_result_size(primitive.height, primitive.width)
+    if primitive.linear:
+        check_has_levels(trace)
+    _move(trace, primitive)
+
+
+def follow(trace: Trace, old: tuple[int, int], primitive: View | Resample | Warp) -> None:
+    """Move the annotations of an image that `primitive` has changed from the size `old`."""
+    following = followers(trace)
+    if following:
+        compare_annotations(trace.sample, trace.key, old)
+        move = Move(old, (trace.shape[-3], trace.shape[-2]), _matrix(primitive), primitive)
+        for name, annotation in following:
+            annotation.move(trace.sample, name, move)
+
+
+def _move(trace: Trace, primitive: View | Resample | Warp) -> None:
+    shape = trace.shape
+    trace.add(primitive)
+    follow(trace, (shape[-3], shape[-2]), primitive)
+
+
+def _matrix(primitive: View | Resample | Warp) -> tuple[float, ...] | None:
+    """Where `primitive` puts a point. Primitives go the other way, and between pixel centres."""
+    if isinstance(primitive, View):
+        (top, left, _), (down, right, _) = primitive.starts[-3:], primitive.steps[-3:]
+        backward: tuple[float, ...] = (right, 0, left, 0, down, top)
+    elif isinstance(primitive, Resample):
+        y, x = primitive.rows, primitive.columns
+        backward = (x.step / x.divisor, 0, x.start / x.divisor, 0, y.step / y.divisor, y.start / y.divisor)
+    elif primitive.mapping == "affine":
+        backward = primitive.parameters
+    else:
+        return None
+    a, b, c, d, e, f = backward
+    if a * e == b * d:
+        raise TFDataError("the image is squeezed into a line, so its annotations have no place")
+    forward = np.array([[e, -b], [-d, a]]) / (a * e - b * d)
+    shift = 0.5 - (forward * (c + 0.5, f + 0.5)).sum(axis=1)
+    return tuple(np.column_stack([forward, shift]).ravel().tolist())

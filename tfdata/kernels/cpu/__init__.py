@@ -1,0 +1,84 @@
+"""The CPU back end.
+
+The primitive `tfdata.kernels.family.SomeName` is run by `tfdata.kernels.cpu.family.some_name(primitive,
+source, out)`, which is imported when first needed. `out` is `None`, or an unset contiguous array that the
+kernel may fill and return. A kernel may also return a view of `source`.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdata.kernels.program import Program
+from tfdata.stream.rows import Row
+from tfdata.transform.steps import BatchRows
+
+
+class CpuBackend:
+    place = "cpu"
+    whole_batches = False
+
+    def run(self, programs: Sequence[Program], batch: BatchRows | None) -> list[Any]:
+        results: list[Any] = []
+        found: dict[tuple[Any, ...], Any] = {}
+        for source, primitives, shape, dtype, entry, row in programs:
+            try:
+                rows = None
+                if batch is not None and row is not None and primitives:
+                    if (entry, shape, dtype) not in found:
+                        found[entry, shape, dtype] = batch.rows(entry, shape, dtype)
+                    rows = found[entry, shape, dtype]
+                if rows is None or row is None:
+                    results.append(evaluate(source, primitives))
+                else:
+                    evaluate(source, primitives, rows[row, ...])
+                    results.append(Row(rows, row))
+            except Exception as error:
+                results.append(error)
+        return results
+
+    def close(self) -> None:
+        pass
+
+
+def open_backend(device: str) -> CpuBackend:
+    return CpuBackend()
+
+
+def evaluate(source: Any, primitives: Sequence[Any], out: NDArray[Any] | None = None) -> Any:
+    """The result of a program, written to `out` if that is given."""
+    if not primitives:
+        return source
+    value = source
+    for primitive in primitives[:-1]:
+        value = _kernel(primitive.__class__)(primitive, value, None)
+    value = _kernel(primitives[-1].__class__)(primitives[-1], value, out)
+    if value is out:
+        return value
+    if out is None and isinstance(value, np.ndarray) and _is_borrowed(value, source):
+        out = np.empty(value.shape, value.dtype)
+    if out is None:
+        return value
+    from tfdata.kernels.cpu.copying import copy_into
+
+    return copy_into(out, value)
+
+
+def _is_borrowed(value: NDArray[Any], source: Any) -> bool:
+    if not value.flags.c_contiguous or not value.flags.writeable:
+        return True
+    return isinstance(source, np.ndarray) and np.may_share_memory(value, source)
+
+
+@cache
+def _kernel(kind: type) -> Callable[[Any, Any, Any], Any]:
+    module = import_module(f"{__name__}.{kind.__module__.rpartition('.')[2]}")
+    kernel: Callable[[Any, Any, Any], Any] = getattr(
+        module, re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower()
+    )
+    return kernel

@@ -1,0 +1,88 @@
+"""The few machine operations that Numba has no words for: raw memory, half floats and short vectors."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_INT, _FLOAT = ir.IntType(32), ir.FloatType()
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer(typing: Any, address: Any) -> Any:
+    """An address as a pointer for `numba.carray`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+# Numba has no float16, and LLVM's own conversions call a missing library on processors without F16C.
+@intrinsic  # type: ignore[untyped-decorator]
+def from_half(typing: Any, half: Any) -> Any:
+    """The float32 that the bits of a float16 stand for."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        bits = b.zext(arguments[0], _INT)
+        magnitude = b.shl(b.and_(bits, _INT(0x7FFF)), _INT(13))
+        rebiased = b.bitcast(b.fmul(b.bitcast(magnitude, _FLOAT), _FLOAT(2.0**112)), _INT)
+        is_special = b.icmp_signed(">=", magnitude, _INT(0x7C00 << 13))
+        unsigned = b.select(is_special, b.or_(magnitude, _INT(0x7F800000)), rebiased)
+        return b.bitcast(b.or_(unsigned, b.shl(b.and_(bits, _INT(0x8000)), _INT(16))), _FLOAT)
+
+    return types.float32(types.uint16), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def to_half(typing: Any, value: Any) -> Any:
+    """The bits of the float16 nearest to a float32, halves going to even."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        bits = b.bitcast(arguments[0], _INT)
+        magnitude = b.and_(bits, _INT(0x7FFFFFFF))
+        odd = b.and_(b.lshr(magnitude, _INT(13)), _INT(1))
+        normal = b.lshr(b.add(b.add(magnitude, _INT(0xFFF - (112 << 23))), odd), _INT(13))
+        # Adding one half makes the processor round to the spacing of the subnormal halves.
+        tiny = b.sub(b.bitcast(b.fadd(b.bitcast(magnitude, _FLOAT), _FLOAT(0.5)), _INT), _INT(126 << 23))
+        special = b.select(b.icmp_signed(">", magnitude, _INT(0x7F800000)), _INT(0x7E00), _INT(0x7C00))
+        result = b.select(b.icmp_signed("<", magnitude, _INT(113 << 23)), tiny, normal)
+        result = b.select(b.icmp_signed(">=", magnitude, _INT(143 << 23)), special, result)
+        return b.trunc(b.or_(result, b.and_(b.lshr(bits, _INT(16)), _INT(0x8000))), ir.IntType(16))
+
+    return types.uint16(types.float32), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def weigh_pixels(
+    typing: Any, target: Any, source: Any, weights: Any, taps: Any, step: Any, pitch: Any
+) -> Any:
+    """In each of four lines, `pitch` bytes apart, store a weighted sum of `taps` pixels `step` bytes apart.
+
+    The first three arguments are addresses of float32s. A pixel is read and written as four floats, whatever
+    its channels, so the lines need that much slack and must be filled from left to right.
+    """
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        target, source, weights, taps, step, pitch = arguments
+        quad, long = ir.VectorType(_FLOAT, 4), ir.IntType(64)
+
+        def place(address: Any, line: int) -> Any:
+            return b.inttoptr(b.add(address, b.mul(pitch, long(line))), quad.as_pointer())
+
+        sums = [cgutils.alloca_once_value(b, quad([0.0] * 4)) for _ in range(4)]
+        with cgutils.for_range(b, taps) as loop:
+            weight = b.load(b.inttoptr(b.add(weights, b.mul(loop.index, long(4))), _FLOAT.as_pointer()))
+            spread = b.insert_element(quad(ir.Undefined), weight, _INT(0))
+            spread = b.shuffle_vector(spread, spread, ir.VectorType(_INT, 4)([0] * 4))
+            pixel = b.add(source, b.mul(loop.index, step))
+            for line, total in enumerate(sums):
+                product = b.fmul(b.load(place(pixel, line), align=4), spread, flags=["contract"])
+                b.store(b.fadd(b.load(total), product, flags=["contract"]), total)
+        for line, total in enumerate(sums):
+            b.store(b.load(total), place(target, line), align=4)
+        return context.get_dummy_value()
+
+    return types.void(*[types.int64] * 6), generate

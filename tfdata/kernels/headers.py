@@ -1,0 +1,158 @@
+"""What an encoded image says of itself, read without decoding it."""
+
+import io
+import struct
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from tfdata.core.errors import TFDataError, shown
+
+Encoded = bytes | bytearray | memoryview
+
+# Only these readers are tried: Pillow's own search includes formats that start other programs.
+_PILLOW_READERS = {name.upper(): name for name in ("Jpeg", "Png", "WebP", "Bmp", "Tiff", "Gif", "Ppm")}
+_BMP_HEADER_SIZES = (12, 40, 52, 56, 64, 108, 124)
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_START_OF_SCAN, _END_OF_IMAGE, _RESTART_INTERVAL, _APP1 = 0xDA, 0xD9, 0xDD, 0xE1
+ORIENTATION_TAG = 0x0112
+_unpack_frame = struct.Struct(">BHHB").unpack_from
+
+
+class JpegFrame(NamedTuple):
+    marker: int
+    """0xC0 for baseline, 0xC1 for extended sequential, 0xC2 for progressive, and so on."""
+    precision: int
+    components: int
+    sampling: bytes
+    """For each component, 16 * horizontal + vertical sampling factor: 4:2:0 is 0x22, 0x11, 0x11."""
+    height_offset: int
+    """Where the two bytes of the height stand in the file."""
+    single_scan: bool
+    """Whether the file is sequential with all components in one scan, so that rows come in order."""
+    restarts: bool
+    ends_properly: bool
+    """Whether the last bytes are the end-of-image marker. If not, only strict decoding can tell a file
+    that was cut short from one with bytes appended."""
+
+
+class ImageHeader(NamedTuple):
+    format: str
+    """One of JPEG, PNG, WEBP, BMP, TIFF, GIF and PPM."""
+    height: int
+    width: int
+    """As stored, before the orientation is applied."""
+    orientation: int
+    """The EXIF orientation, from 1 (upright) to 8."""
+    jpeg: JpegFrame | None = None
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
+
+
+def image_format(data: Encoded) -> str | None:
+    """The format that `data` starts like, if it is one that can be decoded."""
+    start = bytes(data[:18])
+    if start.startswith(b"\xff\xd8\xff"):
+        return "JPEG"
+    if start.startswith(b"\x89PNG\r\n\x1a\n"):
+        return "PNG"
+    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
+        return "WEBP"
+    if start.startswith((b"GIF87a", b"GIF89a")):
+        return "GIF"
+    if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        return "TIFF"
+    if start.startswith(b"BM") and int.from_bytes(start[14:18], "little") in _BMP_HEADER_SIZES:
+        return "BMP"
+    if start[:1] == b"P" and b"1" <= start[1:2] <= b"6" and start[2:3].isspace():
+        return "PPM" if start[3:].lstrip()[:1] in b"#0123456789" else None
+    return None
+
+
+def read_header(data: Encoded) -> ImageHeader:
+    if data[:3] == b"\xff\xd8\xff":
+        try:
+            return _jpeg_header(data)
+        except (IndexError, struct.error) as error:
+            raise TFDataError("the JPEG is cut short inside its header") from error
+    kind = image_format(data)
+    if kind is None:
+        found = f"it starts with {shown(bytes(data[:24]))}" if len(data) else "it is empty"
+        raise TFDataError(f"not a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image: {found}")
+    with open_with_pillow(data, kind) as image:
+        if kind == "TIFF":
+            tags = image.tag_v2
+            return ImageHeader(kind, tags[257], tags[256], _valid_orientation(tags.get(ORIENTATION_TAG)))
+        exif = image.info.get("exif", b"").removeprefix(b"Exif\0\0")
+        return ImageHeader(kind, image.height, image.width, _orientation(exif))
+
+
+def open_with_pillow(data: Encoded, kind: str) -> Any:
+    """A Pillow image that is not loaded yet. Unlike `Image.open`, this applies no global size limit."""
+    name = _PILLOW_READERS[kind]
+    reader = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
+    try:
+        return reader(io.BytesIO(data))
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise TFDataError(f"the {kind} header is damaged or cut short: {error}") from error
+
+
+def _jpeg_header(data: Encoded) -> ImageHeader:
+    position, orientation, restarts, frame_at = 2, 0, False, 0
+    while True:
+        # Like libjpeg, pass over stray bytes and padding between segments.
+        if data[position] != 0xFF or (marker := data[position + 1]) in (0xFF, 0):
+            position += 1
+            continue
+        if marker in (_START_OF_SCAN, _END_OF_IMAGE):
+            break
+        end = position + 2 + (data[position + 2] << 8 | data[position + 3])
+        if marker in _FRAME_MARKERS:
+            frame_at = frame_at or position
+        elif marker == _RESTART_INTERVAL:
+            restarts = bool(data[position + 4] or data[position + 5])
+        elif marker == _APP1 and not orientation and data[position + 4 : position + 10] == b"Exif\0\0":
+            orientation = _orientation(data[position + 10 : end])
+        position = end
+    if not frame_at or marker == _END_OF_IMAGE:
+        raise TFDataError("the JPEG has no picture in it")
+    precision, height, width, components = _unpack_frame(data, frame_at + 4)
+    if not height or not width:
+        raise TFDataError(f"the JPEG header gives a size of {height} × {width}")
+    kind = data[frame_at + 1]
+    frame = JpegFrame(
+        kind,
+        precision,
+        components,
+        bytes(data[frame_at + 11 : frame_at + 10 + 3 * components])[::3],
+        frame_at + 5,
+        kind <= 0xC1 and data[position + 4] == components,
+        restarts,
+        data[-2:] == b"\xff\xd9",
+    )
+    return ImageHeader("JPEG", height, width, orientation or 1, frame)
+
+
+def _orientation(tiff: Encoded) -> int:
+    """The orientation in an EXIF block. Viewers show a picture with a damaged block as stored; so do we."""
+    if not tiff:
+        return 1
+    order = "<" if tiff[:2] == b"II" else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
+            if tag == ORIENTATION_TAG:
+                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)
+                return _valid_orientation(value)
+    except struct.error:
+        pass
+    return 1
+
+
+def _valid_orientation(value: Any) -> int:
+    return int(value) if value in range(1, 9) else 1

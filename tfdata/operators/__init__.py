@@ -1,0 +1,5 @@
+"""What every operator is made of: the base class, parameters, and the steps that run fused operators."""
+
+from tfdata.operators.parameters import Choice, Entry, LogUniform, Normal, Uniform
+
+__all__ = ["Choice", "Entry", "LogUniform", "Normal", "Uniform"]

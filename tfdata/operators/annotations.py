@@ -1,0 +1,108 @@
+"""Entries that describe an image, such as boxes, and so must move whenever it does."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.sample import EntryInfo, Sample
+from tfdata.operators.base import Operator, check_name
+from tfdata.operators.trace import Trace
+
+Pixels = tuple[int, int]
+
+
+class Move(NamedTuple):
+    """How an image of size `old` becomes one of size `new`."""
+
+    old: Pixels
+    new: Pixels
+    matrix: tuple[float, ...] | None
+    """(a, b, c, d, e, f) takes (x, y) to (ax + by + c, dx + ey + f), with the image's corner at (0, 0).
+    It is `None` where straight lines bend."""
+    primitive: Any
+    """What does it to the pixels."""
+
+
+class Declaration(NamedTuple):
+    """The `annotation` of an entry's info."""
+
+    operator: "Annotation"
+    image: str
+    checked: bool = False
+    """Whether it has been compared with the image, whose size is unknown until that is decoded."""
+
+
+@dataclass(frozen=True)
+class Annotation(Operator):
+    """Declares that an entry describes the entry `image`, so that geometric operators move it too."""
+
+    image: str = field(default="image", kw_only=True)
+
+    has_kernel = False
+    noun: ClassVar[str]
+
+    def check(self) -> None:
+        check_name("image", self.image)
+        if self.image == self._target:
+            raise UsageError(f"key must name the {self.noun}, and image the picture that they describe")
+
+    def declare(self, sample: Sample, value: Any, layout: str | None, ragged_axis: int | None) -> None:
+        sample[self._target] = value
+        declaration = Declaration(self, self.image)
+        sample.set_info(
+            self._target, EntryInfo(layout=layout, ragged_axis=ragged_axis, annotation=declaration)
+        )
+
+    def compare(self, sample: Sample, name: str, size: Pixels) -> None:
+        """Check and tidy the entry `name`, now that the size of its image is known."""
+        raise NotImplementedError
+
+    def move(self, sample: Sample, name: str, move: Move) -> None:
+        raise NotImplementedError
+
+
+def followers(trace: Trace) -> list[tuple[str, Annotation]]:
+    """The annotations that must move with `trace`, by the name of their entry."""
+    sample, key, found = trace.sample, trace.key, []
+    for name, info in sample.info.items():
+        if info.annotation is None or name not in sample:
+            continue
+        operator, image, _ = info.annotation
+        what = f"the {operator.noun} {name!r} follow {image!r}"
+        if name == key:
+            raise UsageError(f"{what}; transform that entry instead")
+        if image not in sample:
+            raise UsageError(f"{what}, which the sample lacks; declare them with image={key!r}")
+        if image == key:
+            if trace.name != key:
+                raise UsageError(f"{what}, and cannot follow {trace.name!r} as well; leave out `out`")
+            found.append((name, operator))
+    return found
+
+
+def refuse_followers(trace: Trace) -> None:
+    """For an operator that moves pixels in a way that annotations cannot follow."""
+    for name, operator in followers(trace):
+        raise UsageError(f"the {operator.noun} {name!r} cannot follow this operator; use an image operator")
+
+
+def compare_annotations(sample: Sample, image: str, size: Pixels) -> None:
+    """Check against its size whatever describes the entry `image`, unless that has been done."""
+    for name, info in sample.info.items():
+        declaration = info.annotation
+        if declaration is None or declaration.checked or declaration.image != image or name not in sample:
+            continue
+        try:
+            declaration.operator.compare(sample, name, size)
+        except TFDataError as error:
+            raise error.at(field=name) from None
+        sample.describe(name, annotation=declaration._replace(checked=True))
+        if type(sample[name]) is Trace:
+            sample[name].annotation = sample.info[name].annotation
+
+
+def rename_image(sample: Sample, old: str, new: str) -> None:
+    """Make what followed the entry `old` follow `new`."""
+    for name, info in sample.info.items():
+        if info.annotation is not None and info.annotation.image == old:
+            sample.describe(name, annotation=info.annotation._replace(image=new))

@@ -1,0 +1,225 @@
+"""The base classes of operators."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NoReturn, TypeVar
+
+import numpy as np
+
+from tfdata.core.errors import UsageError, shown
+from tfdata.core.origin import Origin
+from tfdata.core.random import Random, stage_key
+from tfdata.core.sample import EntryInfo, Sample, make_sample
+from tfdata.kernels.cpu import evaluate
+from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
+from tfdata.operators.trace import Trace, as_array, encoded_bytes
+
+
+class _NoDraws(Random):
+    def bits(self) -> NoReturn:
+        raise UsageError("an operator drew a number although its is_random is false")
+
+
+NO_DRAWS = _NoDraws(0)
+_Part = TypeVar("_Part", bound="Operator")
+
+
+@dataclass(frozen=True, repr=False)
+class Operator:
+    """Transforms the entry `key` of a sample, replacing it unless `out` names another.
+
+    A subclass is a frozen dataclass. It checks its arguments in `check`, and in `lower` adds primitives to a
+    `Trace`, seeing only the entry's shape, dtype and info.
+    """
+
+    key: str = field(default="image", kw_only=True)
+    out: str | None = field(default=None, kw_only=True)
+
+    always_draws: ClassVar[bool] = False
+    """Whether it is random even when all its parameters are fixed."""
+    starts_step: ClassVar[bool] = False
+    """Whether it needs the value of `key`, so that it cannot be fused with the operator before it."""
+    ends_step: ClassVar[bool] = False
+    """Whether its result's shape depends on the data. Its primitive gives -1 for such a length."""
+    has_kernel: ClassVar[bool] = True
+    """If false, `apply` only edits small entries, and may sit in the middle of a fused step."""
+    host_only: ClassVar[bool] = False
+    """Whether it runs like a user's function: alone, on the CPU, whatever the device."""
+
+    _parameters: ClassVar[tuple[Parameter, ...]]
+    _target: ClassVar[str]
+    _has_random_part: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        try:
+            self.check_names()
+            for each in fields(self):
+                self.keep(each.name, _frozen(getattr(self, each.name)))
+            self.keep("_target", self.key if self.out is None else self.out)
+            self.keep("_parameters", tuple(parameters_of(self).values()))
+            self.check()
+        except UsageError as error:
+            raise error.at(stage=type(self).__name__) from None
+
+    def check_names(self) -> None:
+        check_name("key", self.key)
+        if self.out is not None:
+            check_name("out", self.out)
+
+    def check(self) -> None:
+        """Raise `UsageError` for bad arguments, and `keep` whatever is worth working out only once."""
+
+    def keep(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def part(self, kind: Callable[..., _Part], *arguments: Any, **options: Any) -> _Part:
+        """An operator whose `lower` this one will call. Call this from `check`."""
+        try:
+            part = kind(*arguments, **options)
+        except UsageError as error:
+            raise UsageError(error.reason) from None
+        self.keep("_has_random_part", self._has_random_part or part.is_random)
+        return part
+
+    @property
+    def target(self) -> str:
+        """The entry that it writes."""
+        return self._target
+
+    @property
+    def is_random(self) -> bool:
+        return self.always_draws or self._has_random_part or any(each.is_random for each in self._parameters)
+
+    def draw(self, sample: Sample, random: Random) -> list[Any]:
+        """This sample's values of the `scalar`, `flag` and `effect` fields, in their order."""
+        return [parameter.value(sample, random) for parameter in self._parameters]
+
+    def open(self, sample: Sample) -> Trace:
+        """The trace to work on, with its axes as `lower` expects them."""
+        trace = Trace.of(sample, self.key, self._target)
+        trace.hold(trace.layout)
+        return trace
+
+    def lower(self, trace: Trace, random: Random) -> None:
+        raise NotImplementedError
+
+    def apply(self, sample: Sample, random: Random) -> None:
+        """Edit `sample`, which is a private copy, leaving traces for what kernels must compute."""
+        self.lower(self.open(sample), random)
+
+    def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
+        """The transformed sample, with the draws of seed 0 and epoch 0."""
+        return self._transform(sample, 0)
+
+    def transform_random(self, sample: Mapping[str, Any], random: Random) -> Sample:
+        result = sample.copy() if isinstance(sample, Sample) else Sample(sample)
+        self.apply(result, random)
+        for name, value in result.items():
+            if type(value) is Trace:
+                program = value.finish(0)
+                result[name] = evaluate(program.source, program.primitives)
+        return result
+
+    def _transform(self, sample: Mapping[str, Any], seed: int) -> Sample:
+        if not self.is_random:
+            return self.transform_random(sample, NO_DRAWS)
+        key = stage_key(seed, 0, getattr(self, "stage_name", type(self).__name__))
+        return self.transform_random(sample, Random.for_record(key, getattr(sample, "origin", Origin())))
+
+    def __call__(self, value: Any, *, layout: str | None = None, seed: int = 0, **entries: Any) -> Any:
+        """The result for one array or encoded file. `entries` are the other entries that it reads.
+
+        If `layout` starts with N, `value` and `entries` are batches, and each item has its own draws.
+        """
+        layout = layout or self.assumed_layout(value)
+        if layout is None or not layout.startswith("N"):
+            return self._call_one(entries | {self.key: value}, layout, seed, 0)
+        if not len(value):
+            raise UsageError("the batch is empty")
+        columns = entries | {self.key: value}
+        results = [
+            self._call_one({name: column[n] for name, column in columns.items()}, layout[1:] or None, seed, n)
+            for n in range(len(value))
+        ]
+        stackable = all(isinstance(each, np.ndarray | np.generic) for each in results)
+        return np.stack(results) if stackable and len({each.shape for each in results}) == 1 else results
+
+    def assumed_layout(self, value: Any) -> str | None:
+        """The layout of what the operator is called on, where the caller gives none."""
+        return None
+
+    def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int, record: int) -> Any:
+        sample = make_sample(entries, Origin(0, record), {self.key: EntryInfo(layout=layout)})
+        return self._transform(sample, seed)[self._target]
+
+    def __repr__(self) -> str:
+        given = [each for each in fields(self) if _differs(getattr(self, each.name), each.default)]
+        given.sort(key=lambda each: each.name in ("key", "out", "p"))
+        return f"{type(self).__name__}({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in given)})"
+
+    def __init_subclass__(cls) -> None:
+        # `dataclass` leaves alone a `__repr__` that the class itself has.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+
+@dataclass(frozen=True)
+class Augmentation(Operator):
+    """An operator that is applied with probability `p`."""
+
+    p: Flag = field(default=1.0, kw_only=True)
+
+    _chance: ClassVar[Parameter]
+
+    def __post_init__(self) -> None:
+        try:
+            self.keep("_chance", Parameter("p", self.p, FLAG))
+        except UsageError as error:
+            raise error.at(stage=type(self).__name__) from None
+        super().__post_init__()
+
+    @property
+    def is_random(self) -> bool:
+        return self._chance.fixed is not False and (self._chance.is_random or super().is_random)
+
+    def apply(self, sample: Sample, random: Random) -> None:
+        trace = self.open(sample)
+        if self._chance.fixed or self._chance.value(sample, random):
+            self.lower(trace, random)
+
+
+@dataclass(frozen=True)
+class Decoder(Operator):
+    """An operator that replaces the encoded entry `key` by `out`. `trace.source` holds the bytes."""
+
+    out: str | None = field(default="image", kw_only=True)
+
+    starts_step = True
+
+    def open(self, sample: Sample) -> Trace:
+        data = encoded_bytes(sample[self.key], self.key)
+        if self.key != self._target:
+            del sample[self.key]
+            if self.key in sample.info:
+                sample.info = {name: info for name, info in sample.info.items() if name != self.key}
+        return Trace(sample, self._target, data)
+
+
+def check_name(parameter: str, name: Any) -> None:
+    if not isinstance(name, str):
+        raise UsageError(f"{parameter} must be the name of an entry, not {shown(name)}")
+
+
+def other_array(sample: Sample, name: str) -> Any:
+    """The array in the entry `name`, for an operator with two inputs. It must set `starts_step`."""
+    value = sample[name]
+    return value.source if type(value) is Trace else as_array(value, name)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _differs(value: Any, default: Any) -> bool:
+    return value is not default and (value is None or default is None or bool(value != default))

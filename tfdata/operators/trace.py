@@ -1,0 +1,145 @@
+"""Entries whose value is still to be computed."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError, shown
+from tfdata.core.sample import NO_INFO, EntryInfo, Sample
+from tfdata.kernels.arrays import Reshape, Store, View
+from tfdata.kernels.program import UINT8, DType, Primitive, Program, Shape, extend
+from tfdata.kernels.resample import Resample
+
+
+class Trace:
+    """Stands in a sample for an entry while operators add the primitives that will compute it.
+
+    It is made from the entry `key`, and stands in the entry `name`.
+    `shape` and `dtype` are those of the result so far. Operators set `layout`, `sample_rate`, `ragged_axis`
+    and `normalization`, which become the entry's info. Image primitives want channels last, so for a while
+    the axes may be `held` in another order than the `layout` that the user will get.
+    """
+
+    __slots__ = (
+        "annotation",
+        "dtype",
+        "held",
+        "key",
+        "layout",
+        "name",
+        "normalization",
+        "primitives",
+        "ragged_axis",
+        "sample",
+        "sample_rate",
+        "shape",
+        "source",
+    )
+
+    def __init__(self, sample: Sample, name: str, source: Any, info: EntryInfo = NO_INFO) -> None:
+        """Put a trace of `source`, an array or encoded bytes, in `sample` as the entry `name`."""
+        self.sample = sample
+        self.key = self.name = name
+        self.source = source
+        self.primitives: list[Any] = []
+        self.shape: Shape = getattr(source, "shape", ())
+        self.dtype: DType = getattr(source, "dtype", UINT8)
+        self.layout = self.held = info.layout
+        self.sample_rate = info.sample_rate
+        self.ragged_axis = info.ragged_axis
+        self.normalization = info.normalization
+        self.annotation = info.annotation
+        sample[name] = self
+
+    @classmethod
+    def of(cls, sample: Sample, key: str, out: str) -> "Trace":
+        """The trace that makes the entry `out` from the array `key`."""
+        value = sample[key]
+        if type(value) is cls:
+            value.key = key
+            return value
+        info = sample.info_of(key)
+        trace = cls(sample, out, as_array(value, key), info)
+        trace.key = key
+        if info.layout is not None and len(info.layout) != len(trace.shape):
+            raise TFDataError(f"the layout is {info.layout}, but the shape is {trace.shape}", field=key)
+        return trace
+
+    def add(self, primitive: Primitive) -> None:
+        extend(self.primitives, primitive, self.shape)
+        self.shape, self.dtype = primitive.output(self.shape, self.dtype)
+
+    def set_layout(self, layout: str | None) -> None:
+        """Name the axes as they are now."""
+        self.layout = self.held = layout
+
+    def hold(self, layout: str | None) -> None:
+        """Bring the axes into the order `layout`, which may add or drop a C axis of length 1."""
+        held, self.held = self.held, layout
+        if held == layout or held is None or layout is None:
+            return
+        if len(held) < len(layout):
+            self.add(Reshape((*self.shape, 1)))
+            held += "C"
+        elif len(held) > len(layout):
+            self.add(Reshape(tuple([length for axis, length in zip(held, self.shape) if axis != "C"])))
+            held = held.replace("C", "")
+        if held == layout:
+            return
+        if held.endswith("HWC") and layout == held[:-3] + "CHW" and self.primitives:
+            last = self.primitives[-1]
+            if type(last) is Resample and last.store is None and last.filter in ("tent", "cubic", "lanczos"):
+                self.add(Store((1.0,), (0.0,), self.dtype, planar=True))
+                return
+        self.add(View.transposing(self.shape, tuple([held.index(axis) for axis in layout])))
+
+    def finish(self, row: int) -> Program:
+        """The program, for the sample at `row` of its chunk. This also sets the entry's info."""
+        if self.held != self.layout:
+            self.hold(self.layout)
+        known = self.layout, self.sample_rate, self.ragged_axis, self.normalization, self.annotation
+        self.sample.set_info(self.name, _entry_info(*known))
+        in_place = self.ragged_axis is None and -1 not in self.shape
+        return Program(
+            self.source, self.primitives, self.shape, self.dtype, self.name, row if in_place else None
+        )
+
+
+@lru_cache(maxsize=256)
+def _entry_info(
+    layout: Any, sample_rate: Any, ragged_axis: Any, normalization: Any, annotation: Any
+) -> EntryInfo:
+    return EntryInfo(
+        layout=layout,
+        sample_rate=sample_rate,
+        ragged_axis=ragged_axis,
+        normalization=normalization,
+        annotation=annotation,
+    )
+
+
+def as_array(value: Any, key: str) -> Any:
+    """An entry as an array of real numbers. One that is on a GPU stays there."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise TFDataError("these are encoded bytes, not an array; put a Decode first", field=key)
+    if not isinstance(value, np.ndarray) and isinstance(getattr(value, "dtype", None), np.dtype):
+        return np.asarray(value) if isinstance(value, np.generic) else value
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TFDataError(f"expected an array of real numbers, found {shown(value)}", field=key)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def encoded_bytes(value: Any, key: str) -> bytes | bytearray | memoryview:
+    """An entry as the bytes that a decoder reads. A list of one, as an untyped Example gives, will do."""
+    if isinstance(value, bytes | bytearray):
+        return value
+    if isinstance(value, memoryview):
+        return value.cast("B")
+    if isinstance(value, list) and len(value) == 1:
+        return encoded_bytes(value[0], key)
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == UINT8:
+        return np.ascontiguousarray(value).data
+    found = "an array; is it decoded already?" if hasattr(value, "shape") else shown(value)
+    raise TFDataError(f"expected encoded bytes, found {found}", field=key)

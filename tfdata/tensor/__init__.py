@@ -1,0 +1,1 @@
+"""Operators on arrays with any number of axes."""
