@@ -1,5 +1,6 @@
 """The error types. Each says where it happened, as far as that is known."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -48,6 +49,14 @@ class TFDataError(Exception):
     def to_json(self) -> dict[str, Any]:
         names = ("file", "record", "row", "offset", "key", "field", "stage", "reason")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle drops the cause, and some exceptions cannot be rebuilt in another process at all.
+        try:
+            cause = copy.deepcopy(self.__cause__)
+        except Exception:
+            cause = None
+        return type(self), (self.reason,), vars(self) | {"__cause__": cause}
 
     def __str__(self) -> str:
         labelled = (

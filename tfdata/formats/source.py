@@ -7,7 +7,7 @@ ordinal, so exactly one rank meets it; damage that ends a file is one last such 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, TypeAlias
@@ -117,7 +117,7 @@ class Source:
         step = -(-len(self.parts) // _CONTENT_SAMPLES)
         return [self.description, [part.identity(i % step == 0) for i, part in enumerate(self.parts)]]
 
-    def read(self, file: int, start: int = 0, stop: int | None = None) -> Iterator["Block"]:
+    def read(self, file: int, start: int = 0, stop: int | None = None) -> Generator["Block", None, None]:
         for items in self.parts[file].read(start, stop):
             if count := len(items):
                 yield Block(items, np.full(count, file), np.arange(start, start + count))

@@ -1,0 +1,67 @@
+"""A bounded queue between threads."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tfdata.core.errors import UsageError, check_count
+from tfdata.core.readers import Reader
+
+T = TypeVar("T")
+
+
+class ChannelClosedError(UsageError):
+    pass
+
+
+class Channel(Reader[T]):
+    """A reader and a writer in one, safe for any number of threads on each side.
+
+    `write` waits while `capacity` records are queued, and `read` while none is. After `close`, readers get
+    what is queued and then the end, and writers get an error. `fail(error)` ends it with `error` instead,
+    as does an exception that leaves a `with` block, so that a dead producer never looks like a clean end.
+    """
+
+    def __init__(self, capacity: int = 64) -> None:
+        self._capacity = check_count("capacity", capacity)
+        self._records: deque[T] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._error: BaseException | None = None
+
+    def write(self, record: T) -> None:
+        if record is None:
+            raise UsageError("None cannot be written: it is how read() reports the end")
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or len(self._records) < self._capacity)
+            if self._closed:
+                raise ChannelClosedError("the channel is closed")
+            self._records.append(record)
+            self._changed.notify_all()
+
+    def write_all(self, records: Iterable[T]) -> None:
+        for record in records:
+            self.write(record)
+
+    def read(self) -> T | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._records)
+            if self._records:
+                self._changed.notify_all()
+                return self._records.popleft()
+            if self._error is not None:
+                raise self._error
+            return None
+
+    def close(self) -> None:
+        self.fail(None)
+
+    def fail(self, error: BaseException | None) -> None:
+        with self._changed:
+            if not self._closed:
+                self._closed, self._error = True, error
+                self._changed.notify_all()
+
+    def __exit__(self, *exception: object) -> None:
+        self.fail(exception[1] if isinstance(exception[1], BaseException) else None)

@@ -1,0 +1,216 @@
+"""Frames, checks and parses a block of Examples in one compiled call.
+
+It accepts the encodings that real writers produce, and *rejects* any record that it is not sure of, valid or
+not. Protobuf then has the last word on that record, so the two never disagree.
+
+Numba checks no bounds. Every read here is of an index below an `end` that has been compared with the end
+of the enclosing message, and the outermost with the buffer's length.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdata.core.jit import compiled
+from tfdata.formats.source import Ordinals
+from tfdata.formats.tfrecord.checksum_kernel import Bytes, byte_at, matches_checksum
+from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
+
+# A kind is its field number in the Feature message.
+NO_KIND, BYTES, FLOATS, INTS = 0, 1, 2, 3
+# The columns of the table that describes the wanted features.
+KIND, UNIT, IS_RAGGED, KEY_START, KEY_STOP, DEFAULT_START, DEFAULT_STOP = range(7)
+
+_BAD = -1
+_FIELD_1, _FIELD_2, _ONE_VARINT, _ONE_FLOAT = 0x0A, 0x12, 0x08, 0x0D
+
+
+@compiled()
+def _body(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The start and end of the length-delimited field whose tag is at `at`. The end is `_BAD` if it overruns."""
+    length = 0
+    for shift in range(0, 35, 7):
+        at += 1
+        if at >= end:
+            break
+        byte = byte_at(data, at)
+        length |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return at + 1, (at + 1 + length if length < end - at else _BAD)
+    return at, _BAD
+
+
+@compiled()
+def _count_varints(data: Bytes, start: int, end: int) -> int:
+    count = continued = overlong = 0
+    for at in range(start, end):
+        byte = byte_at(data, at)
+        overlong |= (continued >= 9) & (byte > 1)
+        continued = (continued + 1) * (byte >> 7)
+        count += 1 - (byte >> 7)
+    return _BAD if continued or overlong else count
+
+
+@compiled()
+def _next_run(data: Bytes, at: int, end: int, kind: int) -> tuple[int, int]:
+    """The next run of values in a list: a packed one, one byte string, or one unpacked number."""
+    tag = byte_at(data, at)
+    if tag == _FIELD_1:
+        return _body(data, at, end)
+    if tag == _ONE_FLOAT and kind == FLOATS and at + 5 <= end:
+        return at + 1, at + 5
+    if tag == _ONE_VARINT and kind == INTS:
+        for last in range(at + 1, end):
+            if byte_at(data, last) < 0x80:
+                return at + 1, last + 1
+    return at, _BAD
+
+
+@compiled()
+def _measure_feature(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """A Feature's kind, the start of its list, and its number of values, which is `_BAD` for a reject."""
+    if at == end:
+        return NO_KIND, end, 0
+    tag = byte_at(data, at)
+    kind = tag >> 3
+    start, list_end = _body(data, at, end)
+    if tag & 7 != 2 or not BYTES <= kind <= INTS or list_end != end:
+        return kind, start, _BAD
+    count, at = 0, start
+    while at < end:
+        first, at = _next_run(data, at, end, kind)
+        if at == _BAD or (kind == FLOATS and (at - first) & 3):
+            return kind, start, _BAD
+        found = 1 if kind == BYTES else (at - first) >> 2 if kind == FLOATS else _count_varints(data, first, at)
+        if found == _BAD:
+            return kind, start, _BAD
+        count += found
+    return kind, start, count
+
+
+@compiled()
+def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, guess: int) -> int:
+    """The wanted feature with this key, or `len(table)` for another key, or `_BAD` if that is not ASCII."""
+    for tried in range(len(table)):
+        feature = guess + tried - (len(table) if guess + tried >= len(table) else 0)
+        first = table[feature, KEY_START]
+        if table[feature, KEY_STOP] - first == end - start:
+            different = 0
+            for step in range(end - start):
+                different |= byte_at(data, start + step) ^ byte_at(keys, first + step)
+            if not different:
+                return feature
+    for at in range(start, end):
+        if byte_at(data, at) >= 0x80:
+            return _BAD
+    return len(table)
+
+
+@compiled()
+def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found: Ordinals) -> bool:
+    """Fill `found` with the start, end and value count of each wanted list in one payload."""
+    for feature in range(len(table)):
+        found[feature, 2] = _BAD
+    if at < end:
+        tag = byte_at(data, at)
+        at, features_end = _body(data, at, end)
+        if tag != _FIELD_1 or features_end != end:
+            return False
+    guess = 0
+    while at < end:
+        tag = byte_at(data, at)
+        inside, at = _body(data, at, end)
+        if tag != _FIELD_1 or at == _BAD or inside == at:
+            return False
+        first_start, first_end = _body(data, inside, at)
+        if first_end == _BAD or first_end == at:
+            return False
+        second_start, second_end = _body(data, first_end, at)
+        tags = byte_at(data, inside) << 8 | byte_at(data, first_end)
+        if second_end != at or (tags != _FIELD_1 << 8 | _FIELD_2 and tags != _FIELD_2 << 8 | _FIELD_1):
+            return False
+        if tags >> 8 == _FIELD_2:
+            first_start, first_end, second_start, second_end = second_start, second_end, first_start, first_end
+        feature = _find_key(data, first_start, first_end, keys, table, guess)
+        kind, start, count = _measure_feature(data, second_start, second_end)
+        if feature == _BAD or count == _BAD:
+            return False
+        if feature < len(table):
+            if kind != NO_KIND and kind != table[feature, KIND]:
+                return False
+            found[feature, 0], found[feature, 1] = start, second_end
+            found[feature, 2] = _BAD if kind == NO_KIND else count
+            guess = feature + 1
+    for feature in range(len(table)):
+        if found[feature, 2] == _BAD and table[feature, DEFAULT_STOP] > 0:
+            default_end = table[feature, DEFAULT_STOP]
+            _, start, count = _measure_feature(data, table[feature, DEFAULT_START], default_end)
+            found[feature, 0], found[feature, 1], found[feature, 2] = start, default_end, count
+        count, unit = found[feature, 2], table[feature, UNIT]
+        if count == _BAD or (count != unit and (not table[feature, IS_RAGGED] or (unit > 1 and count % unit))):
+            return False
+    return True
+
+
+@compiled()
+def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, float_bytes: Bytes) -> None:
+    """Store a list that `_measure_feature` has accepted, from value number `out` on."""
+    while at < end:
+        first, at = _next_run(data, at, end, kind)
+        if kind == BYTES:
+            words[out], words[out + 1] = first, at
+            out += 2
+        elif kind == FLOATS:
+            for step in range(at - first):
+                float_bytes[np.uint64(4 * out + step)] = byte_at(data, first + step)
+            out += (at - first) >> 2
+        else:
+            value = shift = 0
+            for position in range(first, at):
+                byte = byte_at(data, position)
+                value |= (byte & 0x7F) << shift
+                # Branch-free, since varint lengths are unpredictable. An unfinished value is overwritten.
+                words[np.uint64(out)] = value
+                unfinished = byte >> 7
+                out += 1 - unfinished
+                value, shift = value * unfinished, (shift + 7) * unfinished
+
+
+@compiled()
+def parse_block(
+    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals
+) -> tuple[NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
+    """Parse the framed records between `bounds`.
+
+    Returns which records were rejected; for each feature, the bounds of each record's values; and the two
+    arrays that those bounds point into: `words` for ints and for the (start, end) in `data` of byte
+    strings, and the bytes of floats. If any record was rejected, only the first result is meaningful.
+    """
+    records, features = len(bounds) - 1, len(table)
+    rejected = np.zeros(records, np.bool_)
+    found = np.empty((records, features, 3), np.int64)
+    value_bounds = np.empty((features, records + 1), np.int64)
+    any_rejected = False
+    for record in range(records):
+        start, end = bounds[record], bounds[record + 1]
+        good = start >= 0 and start + OVERHEAD <= end <= len(data)
+        start, end = start + HEADER_BYTES, end - FOOTER_BYTES
+        good = good and (not check or matches_checksum(data, start, end))
+        if not (good and _locate(data, start, end, keys, table, found[record])):
+            rejected[record] = any_rejected = True
+    word_count = float_count = 0
+    for feature in range(0 if any_rejected else features):
+        kind = table[feature, KIND]
+        total = float_count if kind == FLOATS else word_count
+        value_bounds[feature, 0] = total
+        for record in range(records):
+            total += found[record, feature, 2] * (2 if kind == BYTES else 1)
+            value_bounds[feature, record + 1] = total
+        float_count, word_count = (total, word_count) if kind == FLOATS else (float_count, total)
+    words, float_bytes = np.empty(word_count, np.int64), np.empty(4 * float_count, np.uint8)
+    for record in range(0 if any_rejected else records):
+        for feature in range(features):
+            start, end, out = found[record, feature, 0], found[record, feature, 1], value_bounds[feature, record]
+            _fill(data, start, end, table[feature, KIND], out, words, float_bytes)
+    return rejected, value_bounds, words, float_bytes
