@@ -80,18 +80,18 @@ class Store(NamedTuple):
 class Combine(NamedTuple):
     """A function of each element a, and the element b of `other`, an array that broadcasts to the input.
 
-    - "add": a + b, and "multiply": a * b. Any real dtypes give float32.
+    - "add": a + b. Any real dtypes give float32.
     - "blend": ratio * a + (1 - ratio) * b, and "phase": 255 * (2 / pi) * atan2(a, b). Here a, b and the
       result are levels (see `LEVELS`) of one dtype, and the result is clamped to [0, 255].
     """
 
-    function: Literal["add", "multiply", "blend", "phase"]
+    function: Literal["add", "blend", "phase"]
     other: Any
     """On the host or the device, with any strides."""
     ratio: float = 0.0
 
     def output(self, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
-        return shape, (FLOAT32 if self.function in ("add", "multiply") else dtype)
+        return shape, (FLOAT32 if self.function == "add" else dtype)
 
 
 class Standardize(NamedTuple):

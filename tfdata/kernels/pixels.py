@@ -1,7 +1,8 @@
 """Primitives that change colours and keep the shape.
 
 They take (H, W, C) or (frames, H, W, C), with 1 or 3 channels and a dtype of `LEVELS`, and treat every frame
-alike. Formulas are in levels p, from 0 to 255. Only `BoxBlur` does not clamp its result to that range.
+alike. Formulas are in levels p, from 0 to 255, and every result is clamped to that range. `BoxBlur` is the
+exception: it takes up to 4 channels, works on stored values and does not clamp.
 """
 
 from typing import Literal, NamedTuple
@@ -18,9 +19,10 @@ class PixelMap(NamedTuple):
     - "fog" (f,): gain * p + offset, chosen by m = floor(mean of the pixel's rint(p)). Up to 85: 1.5 + f² and
       (126f, 130f, 134f). From 170 to 239: 1.5 + f and (3f, 7f, 11f). Otherwise 1.5 + f ** 1.5 and
       (20 + 96f, 20 + 100f, 104f). One channel takes the first offset.
-    - "salt_pepper" (noise, salt, salt_level, pepper_level): with u as draw y*W + x of
-      `Random(key).uniform()`, all channels become salt_level if u < noise * salt, else pepper_level if
-      u < noise. Other pixels keep their stored value.
+    - "salt_pepper" (salt_below, noise_below, salt_level, pepper_level): with `bits` as draw y*W + x of
+      `Random(key).bits()`, all channels become salt_level if bits >> 40 < salt_below, or else pepper_level if
+      bits >> 40 < noise_below. The two limits are whole numbers up to 2²⁴, which float32 holds exactly.
+      Other pixels keep their stored value, unclamped.
     - "hsv" (degrees, factor, alpha, beta), for RGB only: in the hexcone model, add `degrees` to the hue and
       multiply the saturation by `factor`, up to 1. Then alpha * p + beta. Input is first clamped to [0, 255].
     """
@@ -34,7 +36,10 @@ class PixelMap(NamedTuple):
 
 
 class BoxBlur(NamedTuple):
-    """The mean of the `size` × `size` pixels around each, with the edges repeated. `size` is odd."""
+    """The mean of the `size` × `size` pixels around each, with the edges repeated.
+
+    `size` is odd, from 3 to 255, and may exceed the image.
+    """
 
     size: int
 
@@ -57,7 +62,7 @@ class Scatter(NamedTuple):
     pattern: bytes | None
     """height * width values, row by row, that add up where stamps overlap. `None` sets the layer to 1."""
     colour: tuple[float, ...]
-    """One number for each channel."""
+    """One number for each channel, none of them negative."""
 
     def output(self, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
         return shape, dtype

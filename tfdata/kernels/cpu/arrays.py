@@ -48,9 +48,8 @@ def store(primitive: Store, source: Array, out: Array | None) -> Array:
 
 
 def combine(primitive: Combine, source: Array, out: Array | None) -> Array:
-    if primitive.function in ("add", "multiply"):
-        function = np.add if primitive.function == "add" else np.multiply
-        return np.asarray(function(source, primitive.other, out=out, dtype=np.float32, casting="unsafe"))
+    if primitive.function == "add":
+        return np.asarray(np.add(source, primitive.other, out=out, dtype=np.float32, casting="unsafe"))
     from tfdata.kernels.cpu.arithmetic import run_combine
 
     return run_combine(primitive, source, out)
