@@ -1,1 +1,23 @@
-"""Operators on arrays with any number of axes."""
+"""Operators on arrays with any number of axes. Like image operators, they work on "image" by default."""
+
+from tfdata.tensor.arithmetic import Normalize, TensorAddTensor, TensorMulScalar
+from tfdata.tensor.distributions import NormalDistribution, UniformDistribution
+from tfdata.tensor.shapes import Copy, Nop, Reshape, SequenceRearrange, Transpose
+from tfdata.tensor.slices import Slice
+from tfdata.tensor.voxels import FlipVoxel, SliceVoxel
+
+__all__ = [
+    "Copy",
+    "FlipVoxel",
+    "Nop",
+    "NormalDistribution",
+    "Normalize",
+    "Reshape",
+    "SequenceRearrange",
+    "Slice",
+    "SliceVoxel",
+    "TensorAddTensor",
+    "TensorMulScalar",
+    "Transpose",
+    "UniformDistribution",
+]
