@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis, Project, Spectrum
+from tfdata.kernels.cpu.fourier import plan_for
+from tfdata.kernels.cpu.spectrum import run_decibels, run_project, run_spectrum
 
 Array = NDArray[Any]
+_BLOCK_FRAMES = 128
 
 
 def preemphasis(primitive: Preemphasis, source: Array, out: Array | None) -> Array:
@@ -24,41 +27,53 @@ def _before_the_start(primitive: Preemphasis, source: Array) -> Any:
 
 
 def project(primitive: Project, source: Array, out: Array | None) -> Array:
-    weights = primitive.weights.values
-    return source @ weights.T if primitive.axis else weights @ source
+    weights, axis = primitive
+    bins_first = source.T if axis else source
+    if out is None or axis:
+        out = np.empty((len(weights.values), bins_first.shape[1]), np.float32)
+    run_project(weights, bins_first, out)
+    return out.T if axis else out
 
 
 def decibels(primitive: Decibels, source: Array, out: Array | None) -> Array:
-    multiplier, reference, cutoff, span = primitive
     out = np.empty(source.shape, np.float32) if out is None else out
-    peak = float(source.max()) if reference is None or span is not None else 0.0
-    if reference is None:
-        reference = peak if peak > 0 else 1.0
-    if span is not None and peak > 0:
-        cutoff = max(cutoff, multiplier * math.log10(peak / reference) - span)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        np.log(source, out=out)
-    out -= np.log(np.float32(reference))
-    out *= np.float32(multiplier / math.log(10))
-    np.fmax(out, np.float32(cutoff), out=out)
+    run_decibels(primitive, source, out)
     return out
 
 
 def spectrum(primitive: Spectrum, source: Array, out: Array | None) -> Array:
-    p = primitive
-    x = source if p.preemphasis is None else preemphasis(p.preemphasis, source, None)
-    n = len(p.window.values)
-    after = max(0, p.start + (p.frames - 1) * p.step + n - len(x))
-    x = np.pad(x, (-p.start, after), "reflect" if p.reflect else "constant")
-    frames = np.lib.stride_tricks.sliding_window_view(x, n)[:: p.step][: p.frames] * p.window.values
-    result = np.abs(np.fft.rfft(frames, p.nfft)) ** p.power
-    result = np.ascontiguousarray(result if p.time_first else result.T)
-    result = result if p.project is None else project(p.project, result, None)
-    return result if p.decibels is None else decibels(p.decibels, result, out)
+    plan = plan_for(primitive.nfft)
+    if plan is None:
+        return _spectrum_of_any_length(primitive, source, out)
+    out = np.empty(*primitive.output(source.shape, source.dtype)) if out is None else out
+    before_start = _before_the_start(primitive.preemphasis, source) if primitive.preemphasis else 0.0
+    run_spectrum(primitive, plan, source, before_start, out)
+    return out
+
+
+def _spectrum_of_any_length(primitive: Spectrum, source: Array, out: Array | None) -> Array:
+    from scipy.fft import rfft
+
+    window, nfft, step, start, count, reflect, power, time_first, emphasis, projection, levels = primitive
+    signal = source if emphasis is None else preemphasis(emphasis, source, None)
+    length = len(window.values)
+    after = max(0, start + (count - 1) * step + length - len(signal))
+    signal = np.pad(signal, (-start, after), "reflect" if reflect else "constant")
+    frames = np.lib.stride_tricks.sliding_window_view(signal, length)[::step][:count]
+    result = np.empty(
+        (nfft // 2 + 1 if projection is None else len(projection.weights.values), count), np.float32
+    )
+    for first in range(0, count, _BLOCK_FRAMES):
+        block = np.abs(rfft(frames[first : first + _BLOCK_FRAMES] * window.values, nfft)).T ** power
+        if projection is not None:
+            block = project(projection._replace(axis=0), block, None)
+        result[:, first : first + _BLOCK_FRAMES] = block
+    result = result.T if time_first else result
+    return result if levels is None else decibels(levels, result, out)
 
 
 def mix(primitive: Mix, source: Array, out: Array | None) -> Array:
-    level = math.sqrt(np.square(source, dtype=np.float64).mean())
+    level = math.sqrt(np.square(source).mean(dtype=np.float64))
     mixed: Array = np.multiply(primitive.noise, np.float32(primitive.ratio * level), out=out)
     mixed += source
     return mixed

@@ -1,0 +1,26 @@
+"""Decoding audio, augmenting it, and computing features from it."""
+
+from tfdata.audio.coding import Decode, Encode
+from tfdata.audio.masks import FrequencyMask, TimeMask
+from tfdata.audio.resampling import Resample
+from tfdata.audio.silence import NonsilentRegion, Trim
+from tfdata.audio.spectra import MFCC, MelFilterBank, Spectrogram, ToDecibels, WhisperLogMel
+from tfdata.audio.waveform import AddNoise, Gain, PreemphasisFilter
+
+__all__ = [
+    "MFCC",
+    "AddNoise",
+    "Decode",
+    "Encode",
+    "FrequencyMask",
+    "Gain",
+    "MelFilterBank",
+    "NonsilentRegion",
+    "PreemphasisFilter",
+    "Resample",
+    "Spectrogram",
+    "TimeMask",
+    "ToDecibels",
+    "Trim",
+    "WhisperLogMel",
+]

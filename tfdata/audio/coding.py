@@ -1,0 +1,185 @@
+"""From bytes to samples, and back."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdata.audio.base import (
+    MAX_CHANNELS,
+    MAX_RATE,
+    MAX_VALUES,
+    WAVEFORMS,
+    WaveformOperator,
+    compute_now,
+    full_scale,
+    name_axes,
+    rate_of,
+    restart,
+    to_float,
+)
+from tfdata.audio.resampling import resample
+from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
+from tfdata.core.notes import note
+from tfdata.core.random import Random
+from tfdata.core.sample import NO_INFO, Sample
+from tfdata.kernels.program import FLOAT32
+from tfdata.operators.base import Decoder
+from tfdata.operators.parameters import check_number
+from tfdata.operators.trace import Trace
+
+_OPUS_RATES = (8_000, 12_000, 16_000, 24_000, 48_000)
+_MP3_RATES = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+_RATES = {"opus": _OPUS_RATES, "mp3": _MP3_RATES, "ogg": range(1, 200_001), "flac": range(1, 655_351)}
+_MOST_CHANNELS = {"wav": 1024, "flac": 8, "ogg": 255, "opus": 255, "mp3": 2}
+_BITS = {"wav": (16, 24, 32), "flac": (16, 24)}
+
+
+@dataclass(frozen=True)
+class Decode(Decoder):
+    """Decodes WAV, FLAC, Ogg Vorbis, Opus, MP3, AIFF, AU, CAF or NIST SPHERE, told apart by content.
+
+    The result is (samples, channels), and its rate travels with it for later operators to use.
+
+    - `sample_rate`: a rate to resample to, with the `quality` of `Resample`.
+    - `downmix`: whether to give the mean of the channels, as (samples,).
+    - `dtype`: "float32", where full scale is 1, or "int16".
+    - `max_decoded_samples` (in each channel) and `max_decoded_channels`: a larger file is an error. By
+      default a file may have 2 ** 28 samples in all its channels together.
+    """
+
+    sample_rate: float | None = None
+    downmix: bool = False
+    quality: float = field(default=50, kw_only=True)
+    dtype: Any = field(default="float32", kw_only=True)
+    max_decoded_samples: int | None = field(default=None, kw_only=True)
+    max_decoded_channels: int = field(default=MAX_CHANNELS, kw_only=True)
+    key: str = field(default="audio", kw_only=True)
+    out: str | None = field(default="audio", kw_only=True)
+
+    _as_pcm: ClassVar[bool]
+
+    def check(self) -> None:
+        if self.sample_rate is not None:
+            check_number("sample_rate", self.sample_rate, 1, MAX_RATE)
+        check_choice("downmix", self.downmix, (True, False))
+        check_number("quality", self.quality, 0, 100)
+        name = getattr(self.dtype, "__name__", str(self.dtype))
+        check_choice("dtype", name, ("float32", "int16"))
+        self.keep("_as_pcm", name == "int16")
+        if self.max_decoded_samples is not None:
+            check_count("max_decoded_samples", self.max_decoded_samples)
+        check_count("max_decoded_channels", self.max_decoded_channels)
+
+    def lower(self, trace: Trace, random: Random) -> None:
+        # Only decoding tells the true length of some files, so it cannot wait for a kernel.
+        samples, trace.sample_rate = self._read(bytes(trace.source))
+        restart(trace, _mean_of_channels(samples) if self.downmix else samples)
+        name_axes(trace, WAVEFORMS[len(trace.shape) - 1])
+        rate = self.sample_rate or trace.sample_rate
+        if trace.dtype != FLOAT32:
+            if self._as_pcm and rate == trace.sample_rate:
+                restart(trace, trace.source.copy())
+                return
+            to_float(trace)
+        resample(trace, trace.sample_rate, rate, self.quality)
+        if self._as_pcm:
+            restart(trace, _quantized(compute_now(trace), 16).astype(np.int16))
+
+    def _read(self, data: bytes) -> tuple[NDArray[Any], int]:
+        from tfdata.audio.files.reading import AudioFile
+
+        with AudioFile(data) as file:
+            name, rate, channels, declared = file.header
+            if channels > self.max_decoded_channels:
+                raise TFDataError(
+                    f"the file has {channels} channels, over max_decoded_channels={self.max_decoded_channels}"
+                )
+            limit = self.max_decoded_samples or MAX_VALUES // channels
+            if (declared or 0) > limit:
+                raise TFDataError(f"the file has {declared:,} samples, over max_decoded_samples={limit:,}")
+            samples = file.read(limit)
+        if len(samples) > limit:
+            raise TFDataError(f"the file has more samples than max_decoded_samples={limit:,}")
+        if not len(samples):
+            raise TFDataError(f"the {name} file has no samples")
+        return samples, rate
+
+
+def _mean_of_channels(samples: NDArray[Any]) -> NDArray[Any]:
+    first, *others = samples.T
+    if not others:
+        return samples[:, 0]
+    # NumPy's own mean is many times slower along so short an axis.
+    total: NDArray[Any] = first.astype(np.float32)
+    for channel in others:
+        total += channel
+    total /= np.float32(samples.shape[1] * full_scale(samples.dtype))
+    return total
+
+
+def _quantized(samples: NDArray[Any], bits: int) -> NDArray[np.int32]:
+    note("clips clipped to full scale", int(samples.max() > 1 or samples.min() < -1))
+    scale = 2 ** (bits - 1)
+    values: NDArray[Any] = np.rint(np.clip(samples, -1, (scale - 1) / scale) * np.float32(scale))
+    return values.astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Encode(WaveformOperator):
+    """The waveform as the bytes of a file. `format` is "flac", "wav", "ogg" (Vorbis), "opus" or "mp3".
+
+    - `bits`: for FLAC and WAV, 16 (the default) or 24, which clip at full scale. A WAV of 32 holds floats.
+    - `quality`: for the other formats, from 0 to 100. By default the encoder chooses.
+    - `sample_rate`: the rate to record, where the sample carries none. Nothing is resampled.
+    """
+
+    format: str = "flac"
+    quality: float | None = None
+    bits: int | None = field(default=None, kw_only=True)
+    sample_rate: int | None = field(default=None, kw_only=True)
+
+    host_only = True
+    _format: ClassVar[str]
+
+    def check(self) -> None:
+        self.keep("_format", self.format.lower() if isinstance(self.format, str) else self.format)
+        check_choice("format", self._format, _MOST_CHANNELS)
+        if self.bits is not None:
+            check_choice(f"bits for {self._format}", self.bits, _BITS.get(self._format, [None]))
+        if self.quality is not None:
+            check_number("quality", self.quality, 0, 100)
+            if self._format in _BITS:
+                raise UsageError(f"{self._format} is lossless, so it takes bits and not quality")
+        if self.sample_rate is not None:
+            check_number("sample_rate", check_count("sample_rate", self.sample_rate), 1, MAX_RATE)
+
+    def apply(self, sample: Sample, random: Random) -> None:
+        trace = self.open(sample)
+        sample[self._target] = self._encoded(compute_now(trace), self._rate(trace))
+        sample.set_info(self._target, NO_INFO)
+
+    def _rate(self, trace: Trace) -> int:
+        rate = round(rate_of(trace, self.sample_rate, "sample_rate"))
+        if rate != round(trace.sample_rate or rate):
+            raise TFDataError(f"sample_rate is {rate}, but the audio's is {trace.sample_rate:g}; Resample it")
+        allowed = _RATES.get(self._format)
+        if allowed is not None and rate not in allowed:
+            rates = f"up to {allowed[-1]}" if isinstance(allowed, range) else ", ".join(map(str, allowed))
+            raise TFDataError(f"{self._format} holds rates of {rates} Hz, not {rate}; Resample it first")
+        return rate
+
+    def _encoded(self, samples: NDArray[Any], rate: int) -> bytes:
+        from tfdata.audio.files import writing
+
+        most, bits = _MOST_CHANNELS[self._format], self.bits or 16
+        if samples[0].size > most:
+            raise TFDataError(f"{self._format} holds up to {most} channels, not {samples[0].size}")
+        if not np.isfinite(samples).all():
+            raise TFDataError("the audio holds NaN or infinite samples")
+        if self._format not in _BITS:
+            return writing.write_lossy(samples, rate, self._format, self.quality)
+        if bits == 32:
+            return writing.write_float_wav(samples, rate)
+        return writing.write_pcm(_quantized(samples, bits), rate, self._format, bits)
