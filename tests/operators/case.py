@@ -56,6 +56,8 @@ class Pictures:
     """The entries that hold a picture; each has another."""
     entries: dict[str, Any] = field(default_factory=dict)
     """Further entries, the same in every sample."""
+    declarations: tuple[Any, ...] = ()
+    """Operators such as `Boxes` that every sample has been through."""
     levels_apart: float | None = 1.0
     """How far the results for two dtypes may lie apart. `None` if they do not show the same picture."""
 
@@ -65,6 +67,8 @@ class Pictures:
             pixels = picture(*size, channels or self.channels[0], seed)
             sample[key] = in_layout(as_dtype(pixels, dtype or self.dtypes[0]), layout)
             sample.describe(key, layout=layout)
+        for declaration in self.declarations:
+            sample = declaration.transform_sample(sample)
         return sample
 
     def samples(self):

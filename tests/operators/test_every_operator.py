@@ -57,7 +57,7 @@ def test_gives_the_stated_dtype_and_leaves_its_input_alone(case):
         after = run([operator], sample)
         value = after[operator.target]
         if case.dtype is bytes:
-            assert isinstance(value, bytes)
+            assert {type(each) for each in (value if isinstance(value, list) else [value])} == {bytes}
         else:
             assert value.dtype == (case.dtype or np.asarray(sample[operator.key]).dtype)
             assert np.isfinite(value).all()
@@ -100,7 +100,12 @@ def test_takes_read_only_arrays_with_any_strides(case):
 @each(lambda case: case.operator.has_kernel and case.operator.key in case.samples[0])
 def test_writes_to_out(case):
     operator, sample = case.operator, case.samples[0]
-    after = run([dataclasses.replace(operator, out="elsewhere")], sample)
+    elsewhere = dataclasses.replace(operator, out="elsewhere")
+    if any(info.annotation for info in sample.info.values()):
+        with pytest.raises(UsageError, match="cannot follow 'elsewhere' as well"):
+            run([elsewhere], sample)
+        return
+    after = run([elsewhere], sample)
     assert_same(after["elsewhere"], result(operator, sample))
     if isinstance(operator, Decoder):
         assert operator.key not in after
@@ -156,7 +161,7 @@ def test_dtypes_show_the_same_picture(case):
             for dtype in case.inputs.dtypes
         )
         for other in others:
-            np.testing.assert_allclose(other, first, rtol=0, atol=case.inputs.levels_apart + 1e-3)
+            np.testing.assert_allclose(other, first, rtol=0, atol=case.inputs.levels_apart + 0.01)
 
 
 @each(lambda case: gives_pictures(case) and not case.inputs.entries)

@@ -18,7 +18,7 @@ from tfdata.core.origin import Origin
 T = TypeVar("T")
 
 GOLDEN = 0x9E3779B97F4A7C15
-_MULTIPLIERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+MULTIPLIERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _CHILD_STEP = 0xD1B54A32D192ED03
 _MASK = (1 << 64) - 1
 _TO_UNIT = 2.0**-53
@@ -26,14 +26,14 @@ _TO_UNIT = 2.0**-53
 
 def mix(value: int) -> int:
     value &= _MASK
-    value = (value ^ (value >> 30)) * _MULTIPLIERS[0] & _MASK
-    value = (value ^ (value >> 27)) * _MULTIPLIERS[1] & _MASK
+    value = (value ^ (value >> 30)) * MULTIPLIERS[0] & _MASK
+    value = (value ^ (value >> 27)) * MULTIPLIERS[1] & _MASK
     return value ^ (value >> 31)
 
 
 def mix_array(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(_MULTIPLIERS[0])
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(_MULTIPLIERS[1])
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(MULTIPLIERS[0])
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(MULTIPLIERS[1])
     return values ^ (values >> np.uint64(31))
 
 

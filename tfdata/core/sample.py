@@ -26,6 +26,8 @@ class EntryInfo:
     """The declaration of boxes, masks or keypoints that follow an image."""
     normalization: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     """For a normalised image, the (gains, biases) by channel that turn its values back into levels of 255."""
+    bgr: bool = False
+    """Whether an image's channels are blue, green and red."""
 
 
 NO_INFO = EntryInfo()

@@ -19,7 +19,7 @@ from tfdata.image.base import (
     check_size,
     fill_values,
 )
-from tfdata.image.windows import Range, check_range, inception_window
+from tfdata.image.windows import Range, check_range, inception_window, rounded_down
 from tfdata.operators.annotations import compare_annotations, followers
 from tfdata.operators.parameters import FLAG, Entry, Flag, Scalar, check_number, check_numbers, effect, scalar
 from tfdata.operators.trace import Trace
@@ -91,7 +91,7 @@ class Crop(ImageAugmentation):
     def lower(self, trace: Trace, random: Random) -> None:
         tall, wide, x, y = self.draw(trace.sample, random)
         height, width = trace.shape[-3:-1]
-        _crop_by_drift(trace, _floor(tall * height) or 1, _floor(wide * width) or 1, x, y)
+        _crop_by_drift(trace, rounded_down(tall * height) or 1, rounded_down(wide * width) or 1, x, y)
 
 
 @dataclass(frozen=True)
@@ -181,13 +181,16 @@ class RandomCrop(ImageAugmentation):
         for _ in range(self.attempts):
             area, aspect, x, y = self.draw(trace.sample, random)
             width, height = (
-                _floor(math.sqrt(area * rows * columns * ratio)) or 1 for ratio in (aspect, 1 / aspect)
+                rounded_down(math.sqrt(area * rows * columns * ratio)) or 1 for ratio in (aspect, 1 / aspect)
             )
             if width <= columns and height <= rows:
                 _crop_by_drift(trace, height, width, x, y)
                 return
             aspects.append(aspect)
-        height, width = min(rows, _floor(columns / min(aspects))), min(columns, _floor(rows * max(aspects)))
+        height, width = (
+            min(rows, rounded_down(columns / min(aspects))),
+            min(columns, rounded_down(rows * max(aspects))),
+        )
         _crop_by_drift(trace, height or 1, width or 1, 0.5, 0.5)
 
 
@@ -303,11 +306,6 @@ def _centres_inside(corners: NDArray[Any], window: NDArray[Any]) -> NDArray[np.b
     return inside
 
 
-def _floor(value: float) -> int:
-    """Rounding down that forgives binary fractions: 0.29 of 100 is 29."""
-    return int(value + 1e-9)
-
-
 def _crop_by_drift(trace: Trace, height: int, width: int, x: float, y: float) -> None:
     rows, columns = trace.shape[-3:-1]
-    moves.crop(trace, _floor(y * (rows - height)), _floor(x * (columns - width)), height, width)
+    moves.crop(trace, rounded_down(y * (rows - height)), rounded_down(x * (columns - width)), height, width)

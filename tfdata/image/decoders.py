@@ -14,8 +14,8 @@ from tfdata.image import moves
 from tfdata.image.base import MAX_PIXELS, Size, check_dtype, check_size
 from tfdata.image.windows import Range, check_range, inception_window, nearest
 from tfdata.kernels.arrays import View
-from tfdata.kernels.decode import DecodeImage, Mode
-from tfdata.kernels.headers import ImageHeader, read_header
+from tfdata.kernels.decode import DecodeImage, Mode, upright_view
+from tfdata.kernels.headers import Encoded, ImageHeader, read_header
 from tfdata.kernels.program import UINT8, UINT16, DType
 from tfdata.kernels.resample import Axis, Resample
 from tfdata.operators.annotations import compare_annotations, rename_image
@@ -24,8 +24,15 @@ from tfdata.operators.parameters import Entry
 from tfdata.operators.trace import Trace, encoded_bytes
 
 _SCANNED_SIZES = ("largest", "commonest")
-_FLIPS_AFTER_TURNING = {2: "x", 3: "xy", 4: "y", 5: "", 6: "x", 7: "xy", 8: "y"}
-"""By EXIF orientation. From 5 on, the image is transposed first."""
+
+
+def checked_header(data: Encoded, max_pixels: int = MAX_PIXELS) -> ImageHeader:
+    header = read_header(data)
+    if header.height * header.width > max_pixels:
+        raise TFDataError(
+            f"the header claims {header.height:,} × {header.width:,} pixels, over max_pixels={max_pixels:,}"
+        )
+    return header
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,9 @@ class Decode(_ImageDecoder):
         widths: Counter[int] = Counter()
         for sample in samples:
             try:
-                height, width = self._size(self._header(encoded_bytes(sample[self.key], self.key)))
+                height, width = self._size(
+                    checked_header(encoded_bytes(sample[self.key], self.key), self.max_pixels)
+                )
             except (TFDataError, KeyError):
                 # The run itself will meet this record, and report it under its own policy.
                 continue
@@ -98,20 +107,11 @@ class Decode(_ImageDecoder):
         height, width = (max(seen, key=lambda n: (seen[n], n), default=1) for seen in (heights, widths))
         return replace(self, max_size=(height, width))
 
-    def _header(self, data: Any) -> ImageHeader:
-        header = read_header(data)
-        if header.height * header.width > self.max_pixels:
-            raise TFDataError(
-                f"the header claims {header.height:,} × {header.width:,} pixels, "
-                f"over max_pixels={self.max_pixels:,}"
-            )
-        return header
-
     def _size(self, header: ImageHeader) -> tuple[int, int]:
         return header.upright_size if self.exif else (header.height, header.width)
 
     def lower(self, trace: Trace, random: Random) -> None:
-        header = self._header(trace.source)
+        header = checked_header(trace.source, self.max_pixels)
         size = self._size(header)
         compare_annotations(trace.sample, trace.name, size)
         eighths = 8 if self.max_size is None else self._eighths(*size)
@@ -134,12 +134,9 @@ class Decode(_ImageDecoder):
     def _decode(self, trace: Trace, header: ImageHeader, eighths: int) -> None:
         height, width = -(-header.height * eighths // 8), -(-header.width * eighths // 8)
         trace.add(DecodeImage(header, self.mode, self._dtype, eighths, 0, 0, height, width))
-        trace.layout, trace.held = self.layout, "HWC"
+        trace.layout, trace.held, trace.bgr = self.layout, "HWC", self.mode == "BGR"
         if header.orientation > 1 and self.exif:
-            if header.orientation > 4:
-                trace.add(View.transposing(trace.shape, (1, 0, 2)))
-            flips = _FLIPS_AFTER_TURNING[header.orientation]
-            trace.add(View.flipping(trace.shape, ("y" in flips, "x" in flips, False)))
+            trace.add(upright_view(trace.shape, header.orientation))
 
     def _eighths(self, height: int, width: int) -> int:
         if self._box is None:

@@ -28,6 +28,11 @@ def nearest(value: float) -> int:
     return math.floor(value + 0.5)
 
 
+def rounded_down(value: float) -> int:
+    """Rounding down that forgives binary fractions: 0.29 of 100 is 29."""
+    return int(value + 1e-9)
+
+
 def inception_window(
     height: int, width: int, area: Range, aspect: Range, attempts: int, random: Random
 ) -> Window:

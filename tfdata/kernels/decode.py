@@ -12,8 +12,8 @@ Mode = Literal["RGB", "BGR", "GRAY", "INDEX"]
 class DecodeImage(NamedTuple):
     """Bytes to a window of the stored pixels, as (H, W, C). It is always the first of its program.
 
-    The EXIF orientation is not applied: a `View` follows where one is needed. A file that is damaged or cut
-    short is a `TFDataError`, wherever the window lies.
+    The EXIF orientation is not applied: a `View` follows where one is needed. A file that is cut short is a
+    `TFDataError` wherever the window lies; other damage may go unseen outside the window.
     """
 
     header: ImageHeader
@@ -34,6 +34,13 @@ class DecodeImage(NamedTuple):
     def narrowed(self, top: int, left: int, height: int, width: int) -> "DecodeImage":
         """The decoding of a window of this one's result."""
         return DecodeImage(*self[:4], self.top + top, self.left + left, height, width)
+
+
+def upright_view(shape: Shape, orientation: int) -> View:
+    """What turns an (H, W, C) image upright, given its EXIF orientation."""
+    axes = (1, 0, 2) if orientation > 4 else (0, 1, 2)
+    flips = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7), False
+    return View.flipping(tuple([shape[axis] for axis in axes]), flips)._replace(axes=axes)
 
 
 @merges(DecodeImage, View)

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ _PILLOW_READERS = {name.upper(): name for name in ("Jpeg", "Png", "WebP", "Bmp",
 _BMP_HEADER_SIZES = (12, 40, 52, 56, 64, 108, 124)
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _START_OF_SCAN, _END_OF_IMAGE, _RESTART_INTERVAL, _APP1 = 0xDA, 0xD9, 0xDD, 0xE1
-ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG, _BITS_PER_SAMPLE_TAG = 0x0112, 0x0102
+END_OF_JPEG = b"\xff\xd9"
 _unpack_frame = struct.Struct(">BHHB").unpack_from
 
 
@@ -100,24 +102,41 @@ def open_with_pillow(data: Encoded, kind: str) -> Any:
         raise TFDataError(f"the {kind} header is damaged or cut short: {error}") from error
 
 
-def _jpeg_header(data: Encoded) -> ImageHeader:
-    position, orientation, restarts, frame_at = 2, 0, False, 0
-    while True:
+def has_deep_colour(data: Encoded, kind: str) -> bool:
+    """Whether a PNG or TIFF has several channels of 16 bits."""
+    if kind == "PNG":
+        return data[24] == 16 and data[25] != 0
+    if kind != "TIFF":
+        return False
+    with open_with_pillow(data, kind) as image:
+        return image.mode in ("RGB", "RGBA") and image.tag_v2[_BITS_PER_SAMPLE_TAG][0] == 16
+
+
+def jpeg_segments(data: Encoded) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment, up to and with the header of the first scan."""
+    start, marker = 2, 0
+    while marker != _START_OF_SCAN:
         # Like libjpeg, pass over stray bytes and padding between segments.
-        if data[position] != 0xFF or (marker := data[position + 1]) in (0xFF, 0):
-            position += 1
-            continue
-        if marker in (_START_OF_SCAN, _END_OF_IMAGE):
-            break
-        end = position + 2 + (data[position + 2] << 8 | data[position + 3])
+        if data[start] != 0xFF or (marker := data[start + 1]) in (0xFF, 0):
+            start += 1
+        elif marker == _END_OF_IMAGE:
+            raise TFDataError("the JPEG has no picture in it")
+        else:
+            end = start + 2 + (data[start + 2] << 8 | data[start + 3])
+            yield marker, start, end
+            start = end
+
+
+def _jpeg_header(data: Encoded) -> ImageHeader:
+    orientation, restarts, frame_at = 0, False, 0
+    for marker, position, end in jpeg_segments(data):
         if marker in _FRAME_MARKERS:
             frame_at = frame_at or position
         elif marker == _RESTART_INTERVAL:
             restarts = bool(data[position + 4] or data[position + 5])
         elif marker == _APP1 and not orientation and data[position + 4 : position + 10] == b"Exif\0\0":
             orientation = _orientation(data[position + 10 : end])
-        position = end
-    if not frame_at or marker == _END_OF_IMAGE:
+    if not frame_at:
         raise TFDataError("the JPEG has no picture in it")
     precision, height, width, components = _unpack_frame(data, frame_at + 4)
     if not height or not width:
@@ -131,7 +150,7 @@ def _jpeg_header(data: Encoded) -> ImageHeader:
         frame_at + 5,
         kind <= 0xC1 and data[position + 4] == components,
         restarts,
-        data[-2:] == b"\xff\xd9",
+        data[-2:] == END_OF_JPEG,
     )
     return ImageHeader("JPEG", height, width, orientation or 1, frame)
 

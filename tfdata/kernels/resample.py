@@ -3,6 +3,9 @@
 import math
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfdata.kernels.arrays import Store, View
 from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.program import DType, Shape, merges
@@ -37,6 +40,15 @@ class Axis(NamedTuple):
     def part(self, first: int, step: int, length: int) -> "Axis":
         """The output indices `first`, `first + step` and so on."""
         return Axis(length, self.step * step, self.start + first * self.step, self.divisor, self.stretch)
+
+    def picked(self, filter: str, source: int) -> NDArray[np.int64]:
+        """The indices that a filter which picks one pixel takes from `source` pixels."""
+        positions = (np.arange(self.length) * float(self.step) + self.start) / self.divisor
+        if filter in ("floor", "round_prefer_ceil"):
+            picked = np.floor(positions if filter == "floor" else positions + 0.5)
+        else:
+            picked = np.ceil(positions if filter == "ceil" else positions - 0.5)
+        return np.minimum(np.maximum(picked, 0), source - 1).astype(np.int64)
 
 
 class Resample(NamedTuple):

@@ -10,7 +10,6 @@ from tfdata.core.errors import UsageError, shown
 from tfdata.core.origin import Origin
 from tfdata.core.random import Random, stage_key
 from tfdata.core.sample import EntryInfo, Sample, make_sample
-from tfdata.kernels.cpu import evaluate
 from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
 from tfdata.operators.trace import Trace, as_array, encoded_bytes
 
@@ -116,8 +115,7 @@ class Operator:
         self.apply(result, random)
         for name, value in result.items():
             if type(value) is Trace:
-                program = value.finish(0)
-                result[name] = evaluate(program.source, program.primitives)
+                result[name] = value.evaluate()
         return result
 
     def _transform(self, sample: Mapping[str, Any], seed: int) -> Sample:

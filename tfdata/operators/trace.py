@@ -8,6 +8,7 @@ import numpy as np
 from tfdata.core.errors import TFDataError, shown
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 from tfdata.kernels.arrays import Reshape, Store, View
+from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.program import UINT8, DType, Primitive, Program, Shape, extend
 from tfdata.kernels.resample import Resample
 
@@ -16,13 +17,14 @@ class Trace:
     """Stands in a sample for an entry while operators add the primitives that will compute it.
 
     It is made from the entry `key`, and stands in the entry `name`.
-    `shape` and `dtype` are those of the result so far. Operators set `layout`, `sample_rate`, `ragged_axis`
-    and `normalization`, which become the entry's info. Image primitives want channels last, so for a while
-    the axes may be `held` in another order than the `layout` that the user will get.
+    `shape` and `dtype` are those of the result so far. Operators set `layout`, `sample_rate`, `ragged_axis`,
+    `normalization` and `bgr`, which become the entry's info. Image primitives want channels last, so for a
+    while the axes may be `held` in another order than the `layout` that the user will get.
     """
 
     __slots__ = (
         "annotation",
+        "bgr",
         "dtype",
         "held",
         "key",
@@ -50,6 +52,7 @@ class Trace:
         self.ragged_axis = info.ragged_axis
         self.normalization = info.normalization
         self.annotation = info.annotation
+        self.bgr = info.bgr
         sample[name] = self
 
     @classmethod
@@ -98,17 +101,22 @@ class Trace:
         """The program, for the sample at `row` of its chunk. This also sets the entry's info."""
         if self.held != self.layout:
             self.hold(self.layout)
-        known = self.layout, self.sample_rate, self.ragged_axis, self.normalization, self.annotation
+        known = self.layout, self.sample_rate, self.ragged_axis, self.normalization, self.annotation, self.bgr
         self.sample.set_info(self.name, _entry_info(*known))
         in_place = self.ragged_axis is None and -1 not in self.shape
         return Program(
             self.source, self.primitives, self.shape, self.dtype, self.name, row if in_place else None
         )
 
+    def evaluate(self) -> Any:
+        """Finish, and compute the entry on the CPU."""
+        program = self.finish(0)
+        return evaluate(program.source, program.primitives)
+
 
 @lru_cache(maxsize=256)
 def _entry_info(
-    layout: Any, sample_rate: Any, ragged_axis: Any, normalization: Any, annotation: Any
+    layout: Any, sample_rate: Any, ragged_axis: Any, normalization: Any, annotation: Any, bgr: bool
 ) -> EntryInfo:
     return EntryInfo(
         layout=layout,
@@ -116,6 +124,7 @@ def _entry_info(
         ragged_axis=ragged_axis,
         normalization=normalization,
         annotation=annotation,
+        bgr=bgr,
     )
 
 

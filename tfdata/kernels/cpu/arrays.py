@@ -60,6 +60,10 @@ def standardize(primitive: Standardize, source: Array, out: Array | None) -> Arr
     out = np.empty(source.shape, np.float32) if out is None else out
     if not source.size:
         return out
+    if mean is None and std is None and axes and axes[-1] - axes[0] == len(axes) - 1:
+        from tfdata.kernels.cpu.moments import standardize_adjacent
+
+        return standardize_adjacent(primitive, source, out)
     count = np.prod([source.shape[axis] for axis in axes])
     if mean is None:
         mean = (source.sum(axes, np.float64, keepdims=True) / count).astype(np.float32)

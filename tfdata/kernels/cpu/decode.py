@@ -1,4 +1,4 @@
-"""Decoding: JPEG by libjpeg-turbo, and the other formats by Pillow."""
+"""Decoding: JPEG by libjpeg-turbo, 16-bit colour by OpenCV, and the rest by Pillow."""
 
 from typing import Any
 
@@ -7,16 +7,25 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError
-from tfdata.kernels.decode import DecodeImage
-from tfdata.kernels.headers import Encoded, JpegFrame, open_with_pillow
+from tfdata.core.notes import note
+from tfdata.kernels.cpu.arrays import view
+from tfdata.kernels.decode import DecodeImage, upright_view
+from tfdata.kernels.headers import (
+    END_OF_JPEG,
+    Encoded,
+    JpegFrame,
+    has_deep_colour,
+    jpeg_segments,
+    open_with_pillow,
+)
 from tfdata.kernels.program import UINT16
 
 Array = NDArray[Any]
 
 _BEYOND_THE_LAST_ROW = "extraneous bytes before marker 0xd9"
-_HARMLESS = (_BEYOND_THE_LAST_ROW, "unknown JFIF revision", "Invalid SOS parameters", "bad ICC marker")
 _CONTEXT_ROWS = 4
 """Chroma is interpolated from the rows below, so a few more than the window's must be decoded."""
+_JFIF, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
 
 
 def decode_image(primitive: DecodeImage, source: Encoded, out: Array | None) -> Array:
@@ -36,35 +45,115 @@ def decode_image(primitive: DecodeImage, source: Encoded, out: Array | None) -> 
 
 
 def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Array:
-    header, mode, _, eighths, top, _, height, _ = primitive
-    if mode == "INDEX" and frame.components != 1:
+    if primitive.mode == "INDEX" and frame.components != 1:
         raise TFDataError("a colour JPEG has no palette indices")
+    if frame.precision != 8:
+        raise TFDataError(f"only JPEGs of 8 bits can be decoded, and this has {frame.precision}")
+    try:
+        return _decode_strictly(primitive, frame, data, stop_early=frame.ends_properly)
+    except ValueError:
+        pass
+    # The decoder reports only its first complaint, so a harmless one must be removed to hear of the next.
+    data = _tidied(data, frame)
+    try:
+        return _decode_strictly(primitive, frame, data, stop_early=False)
+    except ValueError as error:
+        if "subsampling" in str(error) and primitive.eighths == 8:
+            return _decode_other(primitive, data[: -len(END_OF_JPEG)])
+        raise TFDataError(f"the JPEG is damaged or cut short: {error}") from error
+
+
+def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, stop_early: bool) -> Array:
+    header, mode, _, eighths, top, _, height, _ = primitive
     colours = "GRAY" if mode == "INDEX" else mode
     rows, columns = -(-header.height * eighths // 8), -(-header.width * eighths // 8)
     size = {"min_height": rows, "min_width": columns} if eighths < 8 else {}
     needed = top + height + _CONTEXT_ROWS
-    if needed < rows and not size and frame.single_scan and frame.ends_properly and not frame.restarts:
+    if stop_early and needed < rows and not size and frame.single_scan and not frame.restarts:
         # With a lower height in its header, the decoder stops there and takes the rest for stray bytes.
         data, rows = bytearray(data), needed
         data[frame.height_offset : frame.height_offset + 2] = rows.to_bytes(2, "big")
     pixels = np.empty((rows, columns, 1 if colours == "GRAY" else 3), np.uint8)
     try:
-        try:
-            simplejpeg.decode_jpeg(data, colours, buffer=pixels, **size)
-        except ValueError as error:
-            # Only the first warning is reported, and this one comes after the last row is written.
-            if _BEYOND_THE_LAST_ROW not in str(error) or not frame.single_scan or frame.restarts:
-                return _decode_odd_jpeg(primitive, frame, data, error)
-    except OSError as error:
-        raise TFDataError(f"the JPEG is damaged or cut short: {error}") from error
+        simplejpeg.decode_jpeg(data, colours, buffer=pixels, **size)
+    except ValueError as error:
+        if _BEYOND_THE_LAST_ROW not in str(error):
+            raise
+        # In a single scan, this complaint comes after the last row is written.
+        if not frame.single_scan:
+            simplejpeg.decode_jpeg(data, colours, buffer=pixels, strict=False, **size)
     return pixels
 
 
-def _decode_odd_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded, error: ValueError) -> Array:
-    raise TFDataError(f"the JPEG is damaged or cut short: {error}") from error
+def _tidied(data: Encoded, frame: JpegFrame) -> bytes:
+    """The JPEG without the flaws that cost no pixels: stray bytes, bad metadata and a missing end marker."""
+    pieces = [b"\xff\xd8"]
+    for marker, start, end in jpeg_segments(data):
+        segment = bytes(data[start:end])
+        if marker == _JFIF and segment[4:9] == b"JFIF\0":
+            pieces.append(segment[:9] + b"\x01\x01" + segment[11:])
+        elif marker == _ADOBE or not _JFIF <= marker <= _COMMENT:
+            pieces.append(segment)
+    if not frame.single_scan:
+        return b"".join([*pieces, data[end:]])
+    # Some cameras leave zeros where a sequential scan should say that it holds all 64 coefficients.
+    return b"".join([*pieces[:-1], pieces[-1][:-3], b"\x00\x3f\x00", data[end:], END_OF_JPEG])
+
+
+def loaded_by_pillow(data: Encoded, kind: str) -> Any:
+    image = open_with_pillow(data, kind)
+    try:
+        image.load()
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise TFDataError(f"the {kind} is damaged or cut short: {error}") from error
+    return image
 
 
 def _decode_other(primitive: DecodeImage, data: Encoded) -> Array:
-    with open_with_pillow(data, primitive.header.format) as image:
-        pixels = np.asarray(image.convert("L" if primitive.mode == "GRAY" else "RGB"))
-    return pixels.reshape(*pixels.shape[:2], -1)
+    header, mode = primitive.header, primitive.mode
+    if mode != "INDEX" and has_deep_colour(data, header.format):
+        pixels = _decode_deep_colour(data, header.format, mode)
+    else:
+        with loaded_by_pillow(data, header.format) as image:
+            pixels = np.atleast_3d(_pillow_pixels(image, header.format, mode))
+            note(
+                "images with several frames, of which only the first was decoded",
+                getattr(image, "is_animated", 0),
+            )
+    if header.format == "TIFF" and header.orientation > 1:
+        # Both libraries turn a TIFF upright unasked. 6 and 8 undo each other, and the rest themselves.
+        undoing = {6: 8, 8: 6}.get(header.orientation, header.orientation)
+        pixels = view(upright_view(pixels.shape, undoing), pixels, None)
+    if pixels.shape[2] == 1 and mode in ("RGB", "BGR"):
+        return np.repeat(pixels, 3, axis=2)
+    return pixels[..., ::-1] if mode == "BGR" else pixels
+
+
+def _pillow_pixels(image: Any, kind: str, mode: str) -> Array:
+    """RGB, or one channel; uint8 or uint16."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and (kind == "PPM" or mode == "INDEX")):
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > 65535:
+            raise TFDataError(f"the values go from {values.min()} to {values.max()}, beyond uint16")
+        return values.astype(np.uint16)
+    if image.mode in ("I", "F"):
+        raise TFDataError(f"this {kind} holds signed or 32-bit numbers, which have no black and white")
+    if mode == "INDEX":
+        if image.mode not in ("1", "L", "P", "LA", "PA"):
+            raise TFDataError(f'this {kind} is {image.mode} and has no palette indices; use mode="RGB"')
+        return np.asarray(image.getchannel(0)).astype(np.uint8)
+    image.info.pop("transparency", None)
+    wanted = "L" if mode == "GRAY" else "RGB"
+    return np.asarray(image if image.mode == wanted else image.convert(wanted))
+
+
+def _decode_deep_colour(data: Encoded, kind: str, mode: str) -> Array:
+    """Pillow would keep only the high byte."""
+    import cv2
+
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None or pixels.dtype != UINT16:
+        raise TFDataError(f"the {kind} is damaged or cut short")
+    return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY if mode == "GRAY" else cv2.COLOR_BGR2RGB))

@@ -2,12 +2,25 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from tfdata.core.jit import compiled
+from tfdata.core.random import GOLDEN, MULTIPLIERS
+
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
+
+
+@compiled(inline="always")
+def random_bits(key: np.uint64, draw: int) -> Any:
+    """The result of `Random(key).bits()` after `draw` earlier ones."""
+    value = key + np.uint64(draw + 1) * np.uint64(GOLDEN)
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(MULTIPLIERS[0])
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(MULTIPLIERS[1])
+    return value ^ (value >> np.uint64(31))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

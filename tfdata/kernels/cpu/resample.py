@@ -25,7 +25,7 @@ from tfdata.kernels.cpu.lines import (
 )
 from tfdata.kernels.cpu.machine import pointer, weigh_pixels
 from tfdata.kernels.program import UINT8
-from tfdata.kernels.resample import RADII, Axis, Resample
+from tfdata.kernels.resample import RADII, Resample
 
 Array = NDArray[Any]
 _Axis: TypeAlias = tuple[int, float, float, float, float]
@@ -48,7 +48,7 @@ def resample(primitive: Resample, source: Array, out: Array | None) -> Array:
     source = with_dense_rows(source)
     if filter not in RADII:
         return _pick(
-            source, _picked(rows, filter, source.shape[-3]), _picked(columns, filter, source.shape[-2]), out
+            source, rows.picked(filter, source.shape[-3]), columns.picked(filter, source.shape[-2]), out
         )
     scale, offset, _, to_unit, planar = store or _UNCHANGED
     _resample(
@@ -63,15 +63,6 @@ def resample(primitive: Resample, source: Array, out: Array | None) -> Array:
         KINDS[out.dtype],
     )
     return out
-
-
-def _picked(axis: Axis, filter: str, source: int) -> NDArray[np.int64]:
-    positions = (np.arange(axis.length) * float(axis.step) + axis.start) / axis.divisor
-    if filter in ("floor", "round_prefer_ceil"):
-        picked = np.floor(positions if filter == "floor" else positions + 0.5)
-    else:
-        picked = np.ceil(positions if filter == "ceil" else positions - 0.5)
-    return np.minimum(np.maximum(picked, 0), source - 1).astype(np.int64)
 
 
 def _pick(source: Array, rows: NDArray[np.int64], columns: NDArray[np.int64], out: Array) -> Array:
