@@ -22,7 +22,7 @@ class Reader(ABC, Generic[T]):
     def read(self) -> T | None:
         """The next record, or `None` at the end."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release files and threads. Closing a wrapper closes what it wraps."""
 
     def __iter__(self) -> Iterator[T]:

@@ -18,13 +18,13 @@ _SMALL_VALUE_BYTES = 8
 _SAMPLED_RECORDS = 64
 
 
-def iterable_source(records: Iterable[Any]) -> Source:
+def iterable_source(records: Iterable[Any], stage: str = "from_samples") -> Source:
     if isinstance(records, Mapping | str | bytes) or not (
         isinstance(records, Iterable) or _is_sequence(records)
     ):
         advice = "; call the generator function" if callable(records) else ""
         raise UsageError(f"expected an iterable of dicts, not {type(records).__name__}{advice}")
-    return Source("samples", [IterablePart(records)], _load)
+    return Source("samples", [IterablePart(records, stage)], _load)
 
 
 def _is_sequence(records: object) -> bool:
@@ -38,9 +38,11 @@ def _load(item: Any, origin: Origin) -> Any:
 
 class IterablePart(Part):
     name = "<samples>"
+    thread_bound = True
 
-    def __init__(self, records: Any) -> None:
+    def __init__(self, records: Any, stage: str) -> None:
         self._records = records
+        self._stage = stage
         self._used = False
         self._sizes: Ordinals | None = None
 
@@ -60,7 +62,7 @@ class IterablePart(Part):
                     items, size = [], 0
         except Exception as error:
             # An iterator that has raised is over, and what it would have given is unknown.
-            ending = as_error(error).at(stage="from_samples")
+            ending = as_error(error).at(stage=self._stage)
             ending.skippable = False
             items.append(ending)
         yield items

@@ -39,6 +39,8 @@ class Part:
     file: InputFile | None = None
     notes: Mapping[str, int] = {}
     """What has been left out so far, by kind."""
+    thread_bound = False
+    """Whether only the caller's thread may read it, as with a generator over a database cursor."""
 
     @property
     def one_shot(self) -> bool:

@@ -104,7 +104,10 @@ class Batcher:
                     continue
                 taken = 0
                 while taken < len(run):
-                    first, taken = taken, min(len(run), taken + size - self._held, taken + self._rows_wanted())
+                    first, taken = (
+                        taken,
+                        min(len(run), taken + size - self._held, taken + self._rows_wanted()),
+                    )
                     self._hold(run[first:taken])
                     self.cursor.position = result.chunk.position_after(slots[taken - 1])
                     self.cursor.last = result.chunk.place_of(slots[taken - 1])

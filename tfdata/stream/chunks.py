@@ -112,7 +112,9 @@ class Worker:
         alive = len(block) - count_gone(outcomes)
         started = stats.add("load", started, len(block), alive)
         for step in self.steps:
-            outcomes = step.run(outcomes, ChunkContext(self.seed, self.epoch, rows if step is self.steps[-1] else None))
+            outcomes = step.run(
+                outcomes, ChunkContext(self.seed, self.epoch, rows if step is self.steps[-1] else None)
+            )
             before, alive = alive, len(block) - count_gone(outcomes)
             started = stats.add(step.name, started, before, alive)
         if alive < len(block):

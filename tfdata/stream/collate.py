@@ -75,7 +75,9 @@ class Collate:
         if len(shapes) == 1 and not is_ragged:
             return {name: np.stack(values)}
         if name not in self.pad and info.ragged_axis is None and info.layout is not None:
-            raise _mismatch(name, samples, values, f"resize them to one size, or pass pad=[{name!r}] to batch")
+            raise _mismatch(
+                name, samples, values, f"resize them to one size, or pass pad=[{name!r}] to batch"
+            )
         axis = None if name in self.pad and values[0].ndim > 1 else info.ragged_axis or 0
         return self._pad(name, values, samples, axis)
 
@@ -87,7 +89,9 @@ class Collate:
         if axis is not None and np.ptp(np.delete(shapes, axis, axis=1), axis=0).any():
             raise _mismatch(name, samples, arrays, f"to pad every axis, pass pad=[{name!r}] to batch")
         dtype = np.result_type(*{array.dtype for array in arrays})
-        padded = np.full_like(arrays[0], self._fill_value(name), dtype, shape=(len(arrays), *shapes.max(axis=0).tolist()))
+        padded = np.full_like(
+            arrays[0], self._fill_value(name), dtype, shape=(len(arrays), *shapes.max(axis=0).tolist())
+        )
         for row, array in enumerate(arrays):
             padded[(row, *map(slice, array.shape))] = array
         return {name: padded, name + LENGTH_SUFFIX: shapes if axis is None else shapes[:, axis].copy()}
@@ -113,13 +117,17 @@ def _check_alike(samples: list[Any]) -> None:
     for sample in samples:
         if sample.keys() != first.keys():
             odd = sorted(sample.keys() ^ first.keys())
-            reason = f"this record and the first of its batch differ in having {listed(odd)}; select or fill them"
+            reason = (
+                f"this record and the first of its batch differ in having {listed(odd)}; select or fill them"
+            )
             raise _fatal(reason, sample, odd[0])
 
 
 def _mismatch(name: str, samples: list[Sample], arrays: list[Any], advice: str) -> TFDataError:
     row = next((row for row, array in enumerate(arrays) if array.shape != arrays[0].shape), 0)
-    return _fatal(f"shape {arrays[row].shape} does not stack with {arrays[0].shape}; {advice}", samples[row], name)
+    return _fatal(
+        f"shape {arrays[row].shape} does not stack with {arrays[0].shape}; {advice}", samples[row], name
+    )
 
 
 def _fatal(reason: str, sample: Sample, name: str) -> TFDataError:

@@ -82,7 +82,9 @@ def _measure_feature(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
         first, at = _next_run(data, at, end, kind)
         if at == _BAD or (kind == FLOATS and (at - first) & 3):
             return kind, start, _BAD
-        found = 1 if kind == BYTES else (at - first) >> 2 if kind == FLOATS else _count_varints(data, first, at)
+        found = (
+            1 if kind == BYTES else (at - first) >> 2 if kind == FLOATS else _count_varints(data, first, at)
+        )
         if found == _BAD:
             return kind, start, _BAD
         count += found
@@ -131,7 +133,12 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
         if second_end != at or (tags != _FIELD_1 << 8 | _FIELD_2 and tags != _FIELD_2 << 8 | _FIELD_1):
             return False
         if tags >> 8 == _FIELD_2:
-            first_start, first_end, second_start, second_end = second_start, second_end, first_start, first_end
+            first_start, first_end, second_start, second_end = (
+                second_start,
+                second_end,
+                first_start,
+                first_end,
+            )
         feature = _find_key(data, first_start, first_end, keys, table, guess)
         kind, start, count = _measure_feature(data, second_start, second_end)
         if feature == _BAD or count == _BAD:
@@ -148,7 +155,9 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
             _, start, count = _measure_feature(data, table[feature, DEFAULT_START], default_end)
             found[feature, 0], found[feature, 1], found[feature, 2] = start, default_end, count
         count, unit = found[feature, 2], table[feature, UNIT]
-        if count == _BAD or (count != unit and (not table[feature, IS_RAGGED] or (unit > 1 and count % unit))):
+        if count == _BAD or (
+            count != unit and (not table[feature, IS_RAGGED] or (unit > 1 and count % unit))
+        ):
             return False
     return True
 
@@ -211,6 +220,10 @@ def parse_block(
     words, float_bytes = np.empty(word_count, np.int64), np.empty(4 * float_count, np.uint8)
     for record in range(0 if any_rejected else records):
         for feature in range(features):
-            start, end, out = found[record, feature, 0], found[record, feature, 1], value_bounds[feature, record]
+            start, end, out = (
+                found[record, feature, 0],
+                found[record, feature, 1],
+                value_bounds[feature, record],
+            )
             _fill(data, start, end, table[feature, KIND], out, words, float_bytes)
     return rejected, value_bounds, words, float_bytes

@@ -1,5 +1,6 @@
 """`to_samples(types)` for a whole block at once, when `batch` follows it."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,10 +42,15 @@ class ColumnParser:
         defaults = self._encode(Sample(self._decode.defaults))
         keys, self._defaults, table = b"", b"", []
         for name, field in fields.items():
-            key, default = name.encode(), defaults.get_feature(name).SerializeToString() if name in defaults else b""
+            key, default = (
+                name.encode(),
+                defaults.get_feature(name).SerializeToString() if name in defaults else b"",
+            )
             key_span = len(keys), len(keys) + len(key)
             default_span = (len(self._defaults), len(self._defaults) + len(default)) if default else (0, 0)
-            table.append([_KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0, *key_span, *default_span])
+            table.append(
+                [_KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0, *key_span, *default_span]
+            )
             keys, self._defaults = keys + key, self._defaults + default
         self._keys = np.frombuffer(keys, np.uint8)
         self._table = np.array(table, np.int64)
@@ -89,7 +95,9 @@ class ColumnParser:
             table = table.copy()
             table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
         data = np.frombuffer(buffer, np.uint8)
-        rejected, value_bounds, words, float_bytes = parse_block(data, bounds, self._checksums, self._keys, table)
+        rejected, value_bounds, words, float_bytes = parse_block(
+            data, bounds, self._checksums, self._keys, table
+        )
         if rejected.any():
             return None, np.flatnonzero(rejected).tolist()
         stores = {"int64_list": words, "bytes_list": words, "float_list": float_bytes.view("<f4")}
@@ -98,7 +106,9 @@ class ColumnParser:
             held, edges = stores[field.type.kind][edges[0] : edges[-1]], edges - edges[0]
             try:
                 is_bytes = field.type.kind == "bytes_list"
-                columns[name] = _strings(buffer, held, edges, field) if is_bytes else _numbers(held, edges, field)
+                columns[name] = (
+                    _strings(buffer, held, edges, field) if is_bytes else _numbers(held, edges, field)
+                )
             except (TFDataError, UnicodeDecodeError):
                 return None, range(len(items))
         return columns, ()
@@ -129,4 +139,4 @@ def _strings(buffer: bytes, spans: Ordinals, edges: Ordinals, field: Field) -> l
     if not field.type.is_list:
         return strings
     rows = (edges // 2).tolist()
-    return [strings[first:last] for first, last in zip(rows, rows[1:])]
+    return [strings[first:last] for first, last in itertools.pairwise(rows)]

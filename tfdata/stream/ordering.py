@@ -1,5 +1,6 @@
 """The stages that decide which records are visited and in what order: shard, shuffle and take."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -47,7 +48,16 @@ class Take:
         check_count("count", self.count, minimum=0)
 
 
-Ordering: TypeAlias = Shard | Shuffle | Take
+@dataclass(frozen=True)
+class Slice:
+    """Part `index` of a rank's records, for one of `count` loader processes, cut between batches."""
+
+    index: int
+    count: int
+    batch_size: int = 1
+
+
+Ordering: TypeAlias = Shard | Shuffle | Take | Slice
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,12 @@ class Arrangement:
 
 
 def arrange(
-    source: Source, stages: Sequence[Ordering], seed: int, epoch: int, counted: bool = False, rotation: int = 0
+    source: Source,
+    stages: Sequence[Ordering],
+    seed: int,
+    epoch: int,
+    counted: bool = False,
+    rotation: int = 0,
 ) -> Arrangement:
     """The order that `stages` make. `counted` has every shard counted; `rotation` is added to each rank."""
     order: Order = Ranges.whole(source)
@@ -73,6 +88,12 @@ def arrange(
         elif isinstance(stage, Take):
             order, pending = First(_shuffled(order, pending), stage.count), []
             extremes = extremes and (min(extremes[0], stage.count), min(extremes[1], stage.count))
+        elif isinstance(stage, Slice):
+            if pending and _is_global(order, pending[0][0]):
+                order, pending = _shuffled(order, pending), []
+            elif pending:
+                order = _dealt(order, pending[0][0], epoch)
+            order, extremes = _sliced(order, stage, extremes)
         else:
             if pending and stage.world_size > 1 and stage.by != "file":
                 order = _dealt(order, pending[0][0], epoch)
@@ -138,13 +159,26 @@ def _sharded(
     return whole.cut(rank * total // ranks, (rank + 1) * total // ranks), (fewest // ranks, -(-most // ranks))
 
 
+def _sliced(
+    order: Order, part: Slice, extremes: tuple[int, int] | None
+) -> tuple[Order, tuple[int, int] | None]:
+    if order.source.one_shot:
+        return Strided(order, part.index, part.count), None
+    whole = order.counted()
+    fewest, most = extremes or (len(whole), len(whole))
+    batches = -(-most // part.batch_size)
+    start, stop = ((part.index + end) * batches // part.count * part.batch_size for end in (0, 1))
+    within = max(min(fewest, stop) - start, 0), max(min(most, stop) - start, 0)
+    return whole.cut(start, stop), extremes and within
+
+
 def _files_by_rank(order: Order, ranks: int) -> list[Ranges] | None:
     if not isinstance(order, Ranges) or len(order.ranges) < ranks:
         return None
     if any(start or stop is not None for _, start, stop in order.ranges):
         return None
     edges = [rank * len(order.ranges) // ranks for rank in range(ranks + 1)]
-    return [Ranges(order.source, order.ranges[first:last]) for first, last in zip(edges, edges[1:])]
+    return [Ranges(order.source, order.ranges[first:last]) for first, last in itertools.pairwise(edges)]
 
 
 def _are_balanced(groups: Sequence[Ranges]) -> bool:

@@ -14,7 +14,9 @@ class StageStats:
 
     def __add__(self, other: "StageStats") -> "StageStats":
         return StageStats(
-            self.seconds + other.seconds, self.records_in + other.records_in, self.records_out + other.records_out
+            self.seconds + other.seconds,
+            self.records_in + other.records_in,
+            self.records_out + other.records_out,
         )
 
 

@@ -126,6 +126,6 @@ class ShardFile:
         checksum = self._checksum if self._format.records.has_checksums else None
         return Shard(self._name, self.records, self._bytes, checksum)
 
-    def discard(self) -> None:
+    def close(self) -> None:
         """Remove what there is, unless the shard has been finished."""
         self._file.discard()

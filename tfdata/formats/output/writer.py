@@ -171,7 +171,7 @@ class RecordWriter:
             if self._held is not None:
                 self._held.file.close()
             if self._file is not None:
-                self._file.discard()
+                self._file.close()
             if self._set is not None:
                 self._set.close()
 

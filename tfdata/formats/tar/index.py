@@ -1,7 +1,6 @@
 """Where each sample's members lie in a tar, from one pass over the headers, in tens of bytes a member."""
 
 import posixpath
-import warnings
 from array import array
 from collections import Counter
 from collections.abc import Callable
@@ -10,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tfdata.core.errors import TFDataWarning
 from tfdata.formats.handles import Handle
 from tfdata.formats.source import Ordinals
 from tfdata.formats.tar import grouping

@@ -1,9 +1,8 @@
 """One tar as a part of a source. Its items are samples of bytes."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,10 @@ from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sample import KEY, Sample
 from tfdata.formats import compression
 from tfdata.formats.handles import Handle, Spool
-from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
 from tfdata.formats.storage import InputFile
-from tfdata.formats.tar import grouping
-from tfdata.formats.tar.grouping import Split, decoded
-from tfdata.formats.tar.headers import BLOCK, TarDamage, is_header, members
+from tfdata.formats.tar.grouping import Split
+from tfdata.formats.tar.headers import BLOCK, is_header
 from tfdata.formats.tar.index import TarIndex, scan
 from tfdata.formats.tar.stream import stream_samples
 
@@ -78,7 +75,7 @@ class TarPart(Part):
             with self._open() if index.is_sequential() else self._open_seekable() as handle:
                 totals = np.cumsum(index.sample_sizes()[start:end] + 2 * BLOCK) // READ_BYTES
                 cuts = [start, *(np.flatnonzero(np.diff(totals)) + 1 + start).tolist(), end]
-                for first, last in zip(cuts, cuts[1:]):
+                for first, last in pairwise(cuts):
                     yield self._samples(index, handle, first, last)
         if index.damage and start <= len(index) and (stop is None or stop > len(index)):
             yield [self.final_damage()]

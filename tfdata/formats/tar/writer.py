@@ -1,7 +1,7 @@
 """Writing tars that read back as the same samples."""
 
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from tfdata.core import values
@@ -35,9 +35,9 @@ class TarFormat:
             raise TFDataError(f"a tar holds samples or Examples, not {type(record).__name__}")
         key = self._checked_key(entries[KEY] if KEY in entries else _position_key(record.origin))
         pieces, extensions = [], set()
-        for field, value in entries.items():
-            if field == KEY:
-                continue
+        for field, value in (
+            pair for name in entries if name != KEY for pair in _members(name, entries[name])
+        ):
             try:
                 extension = self._extension(field)
                 if extension.lower() in extensions:
@@ -54,6 +54,7 @@ class TarFormat:
         return pieces, tuple(sorted(entries)), key
 
     def _checked_key(self, value: Any) -> str:
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
         key = bytes(value).decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
         parts = key.split("/")
         if "\0" in key or is_litter(key) or any(part in ("", ".", "..") for part in parts):
@@ -75,21 +76,18 @@ def _position_key(origin: Origin) -> str:
 
 
 def _example_entries(example: TFExample) -> dict[str, Any]:
-    """A single value as itself, several numbers as a list, and several byte strings as numbered entries."""
-    entries: dict[str, Any] = {}
+    """A single value as itself, and several as a list."""
+    lists = _all_features(example)
+    return {name: found[0] if len(found) == 1 and name in example else found for name, found in lists.items()}
 
-    def add(name: str, value: Any) -> None:
-        if isinstance(value, list) and value and isinstance(value[0], bytes | list) and _holds_bytes(value):
-            for position, item in enumerate(value):
-                add(f"{name}/{position}", item)
-        elif name in entries:
-            raise TFDataError("two features would share this name in a tar", field=name)
-        else:
-            entries[name] = value
 
-    for name, found in _all_features(example).items():
-        add(name, found[0] if len(found) == 1 and name in example else found)
-    return entries
+def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Several byte strings become numbered members."""
+    if not isinstance(value, list) or not _holds_bytes(value):
+        yield name, value
+        return
+    for position, item in enumerate(value):
+        yield from _members(name if len(value) == 1 else f"{name}/{position}", item)
 
 
 def _holds_bytes(value: Any) -> bool:

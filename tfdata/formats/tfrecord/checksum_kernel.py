@@ -39,7 +39,9 @@ def _crc_instruction(typing_context: Any, crc: Any, word: Any) -> Any:
         if not _HAS_CRC_INSTRUCTION:
             return arguments[0]  # Never reached, but it has to compile.
         kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse42.crc32.64.64"), arguments)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse42.crc32.64.64"), arguments
+        )
 
     return types.int64(types.int64, types.int64), generate
 

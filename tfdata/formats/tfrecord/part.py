@@ -136,6 +136,19 @@ class TFRecordPart(Part):
                 self._damage = items[0].to_json()
         return np.concatenate(bounds)
 
+    def scan_sizes(self) -> Ordinals:
+        """The size of each record, from the file itself, whatever an index says."""
+        handle, plain = self._open()
+        with handle:
+            if not plain:
+                raise UsageError(
+                    "an index cannot address a compressed file; convert it first", file=self.name
+                )
+            bounds = self._scan(handle, plain)
+        if (damage := self.final_damage()) is not None:
+            raise damage
+        return np.diff(bounds)
+
     def offset_of(self, ordinal: int) -> int | None:
         if self._bounds is not None:
             return int(self._bounds[ordinal])

@@ -1,6 +1,5 @@
 """Reading TFRecord files."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 

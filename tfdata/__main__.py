@@ -1,0 +1,3 @@
+from tfdata.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Conversion as independent units of work, and the engines that run them."""

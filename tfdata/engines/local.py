@@ -1,0 +1,94 @@
+"""The engine that runs units on this machine's cores."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import groupby
+from typing import Any
+
+from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.origin import Origin
+from tfdata.engines.conversion import Conversion, Observer
+from tfdata.engines.units import Receipt
+from tfdata.formats.output.shard import ShardFile, ShardTarget
+from tfdata.formats.output.writer import repeated_key
+from tfdata.formats.source import Block, Source
+from tfdata.stream.chunks import Result, count_gone
+from tfdata.stream.parallel import prefetch
+from tfdata.stream.workers import PREFETCHED, Tally, Workers
+
+
+def run_locally(
+    conversion: Conversion, targets: Mapping[int, ShardTarget], observer: Observer
+) -> dict[int, Receipt]:
+    units, source = conversion.units, conversion.units.order.source
+    ahead = conversion.workers and not any(part.thread_bound for part in source.parts)
+    receipts = {}
+    with closing(Workers(conversion.recipe, conversion.workers, conversion.processes)) as workers:
+        # Neighbours share one pass, so a compressed input is not expanded again for every shard.
+        for _, neighbours in groupby(enumerate(sorted(targets)), lambda pair: pair[1] - pair[0]):
+            numbers, stop = [number for _, number in neighbours], threading.Event()
+            results = workers.results(
+                units.span(numbers[0], numbers[-1] + 1), Tally(observer.stats), stop=stop
+            )
+            with closing(prefetch(results, PREFETCHED, stop) if ahead else results) as stream:
+                writer = _UnitWriter(stream, source, observer)
+                for number in numbers:
+                    receipts[number] = writer.write(
+                        targets[number], units.length(number), number == numbers[-1]
+                    )
+    return receipts
+
+
+class _UnitWriter:
+    """Cuts one stream of results into shards."""
+
+    def __init__(self, results: Iterator[Result], source: Source, observer: Observer) -> None:
+        self._results = results
+        self._source = source
+        self._observer = observer
+        self._rest: tuple[list[Any], Block] | None = None
+
+    def write(self, target: ShardTarget, length: int | None, is_last: bool) -> Receipt:
+        receipt = Receipt()
+        with closing(target.open()) as file:
+            # The last unit reads to the end, where a file that has changed since the count is found out.
+            while is_last or receipt.read != length:
+                if self._rest is None:
+                    if (result := next(self._results, None)) is None:
+                        break
+                    self._rest = result.outcomes, result.chunk.block
+                    receipt.notes.update(result.notes)
+                (outcomes, places), self._rest = self._rest, None
+                if length is not None and not is_last and (room := length - receipt.read) < len(outcomes):
+                    outcomes, self._rest = outcomes[:room], (outcomes[room:], places[room:])
+                self._put(file, outcomes, places, receipt)
+            if length not in (None, receipt.read):
+                reason = f"expected {length:,} records for this shard, and found {receipt.read:,}"
+                raise StorageError(f"{reason}; the input has changed since it was counted", file=target.name)
+            receipt.shard, receipt.field_sets = file.finish(), file.field_sets
+        target.write_receipt(receipt.to_json())
+        return receipt
+
+    def _put(self, file: ShardFile, outcomes: list[Any], places: Block, receipt: Receipt) -> None:
+        started, records = time.perf_counter(), outcomes
+        if count_gone(outcomes) or (outcomes and outcomes[0][2] is not None):
+            records = []
+            for slot, outcome in enumerate(outcomes):
+                if isinstance(outcome, tuple) and outcome[2] is not None and not file.claim_key(outcome[2]):
+                    number, record = int(places.files[slot]), int(places.records[slot])
+                    outcome = repeated_key(outcome[2]).at(
+                        Origin(number, record, 0, self._source.parts[number].name)
+                    )
+                if outcome is None:
+                    receipt.filtered += 1
+                elif isinstance(outcome, TFDataError):
+                    self._observer.errors.handle(outcome)
+                    receipt.errors.append(outcome.to_json())
+                else:
+                    records.append(outcome)
+        file.write(records)
+        receipt.read += len(outcomes)
+        self._observer.stats.add("store", started, len(records), len(records))
+        self._observer.advance(len(outcomes))

@@ -1,0 +1,80 @@
+"""Units of work: each is a contiguous range of the input that becomes one shard."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfdata.formats.output.naming import check_shard_count, parse_size
+from tfdata.formats.sidecars import Shard
+from tfdata.stream.order import CountedOrder, Order, Ranges
+
+
+@dataclass(frozen=True)
+class Units:
+    """Unit i is the slots from `bounds[i]` up to `bounds[i + 1]` of `order`."""
+
+    order: Order
+    bounds: list[int] | None
+    """`None` where all is one unit, which spares counting."""
+
+    def __len__(self) -> int:
+        return 1 if self.bounds is None else len(self.bounds) - 1
+
+    def span(self, first: int, stop: int) -> Order:
+        """The records of the units from `first` up to `stop`."""
+        if self.bounds is None:
+            return self.order
+        assert isinstance(self.order, CountedOrder)
+        return self.order.cut(self.bounds[first], self.bounds[stop])
+
+    def length(self, number: int) -> int | None:
+        return None if self.bounds is None else self.bounds[number + 1] - self.bounds[number]
+
+    def total(self) -> int | None:
+        """The number of records, if it is known by now."""
+        if self.bounds is not None:
+            return self.bounds[-1]
+        if isinstance(self.order, Ranges):
+            if any(self.order.source.parts[file].known_count() is None for file, _, _ in self.order.ranges):
+                return None
+        return len(self.order.counted()) if isinstance(self.order, CountedOrder) else None
+
+
+def plan_units(order: Order, shards: int | None, shard_size: int | str | None) -> Units:
+    if shards is not None and shards > 1:
+        counted = order.counted()
+        return Units(counted, [number * len(counted) // shards for number in range(shards + 1)])
+    if shard_size is None:
+        return Units(order, None)
+    limit, counted = parse_size(shard_size), order.counted()
+    totals = np.cumsum(np.append(0, counted.sizes()))
+    bounds = [0]
+    while bounds[-1] < len(counted):
+        fitting = int(np.searchsorted(totals, totals[bounds[-1]] + limit, side="right")) - 1
+        bounds.append(max(fitting, bounds[-1] + 1))
+        check_shard_count(len(bounds) - 1)
+    return Units(counted, bounds if len(bounds) > 1 else [0, 0])
+
+
+@dataclass
+class Receipt:
+    """What one unit did. It is stored beside the shard, so a resumed conversion reports on all of them."""
+
+    shard: Shard = field(default_factory=lambda: Shard("", 0, 0))
+    read: int = 0
+    filtered: int = 0
+    errors: list[dict[str, Any]] = field(default_factory=list)
+    field_sets: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def to_json(self) -> dict[str, Any]:
+        field_sets = [[list(names), count] for names, count in self.field_sets.items()]
+        return vars(self) | {"shard": asdict(self.shard), "field_sets": field_sets, "notes": dict(self.notes)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Receipt":
+        field_sets = Counter({tuple(names): count for names, count in stored["field_sets"]})
+        counts = stored["read"], stored["filtered"]
+        return cls(Shard(**stored["shard"]), *counts, stored["errors"], field_sets, Counter(stored["notes"]))

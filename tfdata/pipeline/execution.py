@@ -1,0 +1,239 @@
+"""Runs the segments of a plan, each feeding the next."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError, UsageError, as_error
+from tfdata.core.origin import Origin
+from tfdata.core.policy import ErrorTally
+from tfdata.core.random import stage_key
+from tfdata.core.readers import OutcomeReader
+from tfdata.core.sample import make_sample
+from tfdata.formats.iterable import iterable_source
+from tfdata.formats.source import Block, Source
+from tfdata.pipeline.epoch import lay_out
+from tfdata.pipeline.options import RunOptions
+from tfdata.pipeline.planner import Segment, build_steps, column_parser
+from tfdata.stream.batching import Batch, Batcher
+from tfdata.stream.chunks import Chunk, Result
+from tfdata.stream.collate import Collate
+from tfdata.stream.cursor import Cursor
+from tfdata.stream.order import Order
+from tfdata.stream.ordering import Slice, arrange
+from tfdata.stream.parallel import prefetch
+from tfdata.stream.records import RecordStream
+from tfdata.stream.workers import PREFETCHED, Recipe, Tally, Workers
+from tfdata.transform.steps import Step, bind, failure
+
+
+def recipe_for(
+    source: Source, segment: Segment, options: RunOptions, last: Callable[[], Step] | None = None
+) -> Recipe:
+    parser = column_parser(source, segment)
+    steps = partial(build_steps, [] if parser else segment.work, options.device, last)
+    return Recipe(steps, options.seed, options.epoch, parser)
+
+
+class Execution:
+    """`sink` makes a step that follows all others. `cursor` is where a one-segment plan starts."""
+
+    def __init__(
+        self,
+        source: Source,
+        segments: Sequence[Segment],
+        options: RunOptions,
+        errors: ErrorTally,
+        cursor: Cursor | None = None,
+        sink: Callable[[], Step] | None = None,
+    ) -> None:
+        self.source = source
+        self.tally = Tally()
+        self.filtered = 0
+        self._segments = segments
+        self._options = options
+        self._errors = errors
+        self._start = cursor or Cursor()
+        self._consumed: Callable[[], Cursor] = partial(copy, self._start)
+        self._epoch = lay_out(source, segments, options.seed, options.epoch)
+        self._workers: list[Workers] = []
+        self._open = ExitStack()
+        for segment in segments:
+            recipe = recipe_for(source, segment, options, sink if segment is segments[-1] else None)
+            self._workers.append(Workers(recipe, options.workers, options.processes))
+            self._open.callback(self._workers[-1].close)
+        if column_parser(source, segments[0]):
+            _frame_in_compiled_code(source)
+
+    def cursor(self) -> Cursor:
+        """Just after what `outcomes` has given."""
+        return self._consumed()
+
+    def outcomes(self) -> Generator[Any, None, None]:
+        """Records or batches, with errors in their places."""
+        with self._open:
+            yield from self._segment_outcomes(len(self._segments) - 1, self._epoch.order, self._errors)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _order_of(self, number: int, first: Order, errors: ErrorTally) -> Order:
+        if number == 0:
+            return first
+        segment = self._segments[number]
+        earlier = self._open.enter_context(closing(self._segment_outcomes(number - 1, first, errors)))
+        records: Any = _Upstream(earlier, errors)
+        try:
+            records = segment.pipe.function(records) if segment.pipe else records
+        except Exception as error:
+            raise as_error(error).at(stage="pipe")  # noqa: B904
+        if records is None:
+            raise UsageError("the function returned None; return a reader, or yield records", stage="pipe")
+        source = iterable_source(iter(records), stage="pipe")
+        return arrange(source, segment.ordering, self._options.seed, self._options.epoch).order
+
+    def _segment_outcomes(self, number: int, first: Order, errors: ErrorTally) -> Generator[Any, None, None]:
+        segment, cursor, stop = self._segments[number], copy(self._start), threading.Event()
+        order = self._order_of(number, first, errors)
+        in_place = segment.batch.size if segment.batch and segment.batch.bucket_by is None else None
+        results = self._workers[number].results(
+            order, self.tally, cursor.position, batch_size=in_place, consumed=cursor.pool_consumed, stop=stop
+        )
+        steps = self._epoch.steps if number == self._epoch.padded_segment else None
+        ahead = self._options.workers and not any(part.thread_bound for part in order.source.parts)
+        if segment.batch is None:
+            padding = partial(self._record_at, number) if steps is not None else None
+            records = RecordStream(cursor, segment.row_limit, steps, padding)
+            self._consumed = records.cursor
+            try:
+                yield from records.run(prefetch(results, PREFETCHED, stop) if ahead else results)
+            finally:
+                self.filtered += records.filtered
+            return
+        batches = self._batches(number, segment.batch, results, cursor, steps)
+        yield from self._finished(segment, prefetch(batches, PREFETCHED, stop) if ahead else batches)
+
+    def _batches(
+        self,
+        number: int,
+        options: Batch,
+        results: Generator[Result, None, None],
+        cursor: Cursor,
+        steps: int | None,
+    ) -> Generator[Any, None, None]:
+        pads = steps is not None or options.last_batch == "fill"
+        padding = (
+            _Padding(partial(self._reading_on, number), partial(self._record_at, number)) if pads else None
+        )
+        collate, limit = Collate(options.pad, options.pad_value), self._segments[number].row_limit
+        bucket_key = stage_key(self._options.seed, self._options.epoch, "bucket")
+        with closing(results):
+            yield from Batcher(
+                options, collate, cursor, self.tally.stats, padding, steps, limit, bucket_key
+            ).run(results)
+
+    def _finished(self, segment: Segment, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """The batches, through the stages that follow `batch`."""
+        options = self._options
+        functions = [(stage.name, bind(stage, options.seed, options.epoch)) for stage in segment.after_batch]
+        rank = next((shard.rank for shard in self._segments[0].shards), 0)
+        is_last, given = segment is self._segments[-1], self._start.batches
+        with closing(batches):
+            while given != segment.batch_limit and (outcome := next(batches, None)) is not None:
+                if isinstance(outcome, TFDataError):
+                    yield outcome
+                    continue
+                # A batch draws by its last record too, since loader processes number their batches alike.
+                entries, cursor = outcome
+                file, record = cursor.last or (rank, 0)
+                batch = make_sample(entries, Origin(file, record, cursor.batches, "<batch>"), {})
+                for name, function in functions:
+                    try:
+                        batch = function(batch)
+                    except Exception as error:
+                        # Skipping a whole batch would lose good records, and leave the ranks uneven.
+                        fatal = failure(error, None, name)
+                        fatal.skippable = False
+                        raise fatal from fatal.__cause__
+                given, self._consumed = cursor.batches, partial(copy, cursor)
+                outcome = entries = None
+                yield dict(batch) if is_last else batch
+
+    def _rows(self, number: int, order: Order) -> Iterator[Any]:
+        """Pieces of one row. Their errors are for whoever reads those records as their own."""
+        with closing(self._workers[number].results(order, Tally())) as results:
+            for result in results:
+                for run, _ in result.runs():
+                    if not isinstance(run, TFDataError):
+                        yield from (run[row : row + 1] for row in range(len(run)))
+
+    def _reading_on(self, number: int) -> Iterator[Any]:
+        """Rows from the start of this shard or of the next ones, for ever."""
+        self.source.require_rereadable("padding with other records")
+        first, batch, options = self._segments[0], self._segments[number].batch, self._options
+        sticks = batch is None or batch.stick_to_shard
+        ranks = int(np.prod([shard.world_size for shard in first.shards]))
+        ordering = [stage for stage in first.ordering if not isinstance(stage, Slice)]
+        shift, fruitless = self._epoch.rotation + (not sticks), 0
+        while fruitless < ranks:
+            order = arrange(self.source, ordering, options.seed, options.epoch, True, shift).order
+            rows = count()
+            for row, _ in zip(self._rows(number, self._order_of(number, order, _IGNORING)), rows):
+                yield row
+            fruitless = 0 if next(rows) else fruitless + 1
+            shift += bool(fruitless) or not sticks
+        raise UsageError("there is nothing to pad with: every record was filtered out or skipped")
+
+    def _record_at(self, number: int, place: list[int] | None) -> Any:
+        if place is not None and number == 0:
+            files, records = np.array([place], np.int64).T
+            result = self._workers[0].inline(self.source)(Chunk(Block(None, files, records), []))
+            for run, _ in result.runs():
+                if not isinstance(run, TFDataError) and len(run):
+                    return run
+        return next(self._reading_on(number))
+
+
+class _Padding:
+    def __init__(self, reading_on: Callable[[], Iterator[Any]], record_at: Callable[[Any], Any]) -> None:
+        self.reading_on = reading_on
+        self.record_at = record_at
+
+
+class _Upstream(OutcomeReader[Any]):
+    """What a pipe reads. Its errors count against the run's policy."""
+
+    def __init__(self, outcomes: Iterator[Any], errors: ErrorTally) -> None:
+        super().__init__(outcomes, None)
+        self._tally = errors
+
+
+class _Ignoring(ErrorTally):
+    def handle(self, error: TFDataError) -> None:
+        if not error.skippable:
+            raise error
+
+
+_IGNORING = _Ignoring(None)
+
+
+def _frame_in_compiled_code(source: Source) -> None:
+    from tfdata.formats.tfrecord.checksum_kernel import find_records
+
+    for part in source.parts:
+        part.find_records = find_records  # type: ignore[attr-defined]
+
+
+def samples_before(source: Source, segments: Sequence[Segment], number: int, stages: int) -> Iterator[Any]:
+    """Every record of the whole source as it reaches stage `stages` of a segment, without the bad ones."""
+    earlier = [replace(segment, ordering=[], row_limit=None) for segment in segments[: number + 1]]
+    earlier[-1] = replace(earlier[-1], work=earlier[-1].work[:stages], batch=None)
+    source.require_rereadable("a scan of the whole dataset")
+    return _Upstream(Execution(source, earlier, RunOptions(), _IGNORING).outcomes(), _IGNORING)

@@ -1,0 +1,32 @@
+"""The options of one run."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from tfdata.core.errors import UsageError, check_count
+from tfdata.stream.parallel import usable_cores
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    seed: int = 0
+    epoch: int = 0
+    workers: int = 0
+    device: str = "cpu"
+    processes: bool = False
+
+    @classmethod
+    def checked(cls, seed: int, epoch: int, workers: int | None, device: object, processes: bool) -> Self:
+        # `str` lets a torch.device pass too.
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+            raise UsageError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
+        if processes and str(device) != "cpu":
+            raise UsageError("processes=True cannot be combined with a GPU: its arrays stay in one process")
+        return cls(
+            check_count("seed", seed, minimum=0),
+            check_count("epoch", epoch, minimum=0),
+            usable_cores() if workers is None else check_count("workers", workers, minimum=0),
+            str(device),
+            processes,
+        )

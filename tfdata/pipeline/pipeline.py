@@ -1,0 +1,305 @@
+"""The Pipeline builder."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from tfdata.core.errors import TFDataWarning, UsageError
+from tfdata.core.fields import Types, as_fields
+from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.sample import Sample
+from tfdata.engines.report import Progress, Report
+from tfdata.formats.compression import Compression
+from tfdata.formats.iterable import iterable_source
+from tfdata.formats.output.shard import ShardFormat
+from tfdata.formats.output.writer import Output
+from tfdata.formats.paths import PathLike, Paths
+from tfdata.formats.source import Source
+from tfdata.formats.tar.grouping import Split
+from tfdata.formats.tar.reader import tar_source
+from tfdata.formats.tar.writer import tar_shard_format
+from tfdata.formats.tfrecord.reader import TFRecordType, tfrecord_source
+from tfdata.formats.tfrecord.writer import TFRecordFormat
+from tfdata.pipeline.access import Positions, length_of
+from tfdata.pipeline.execution import Execution, samples_before
+from tfdata.pipeline.explain import explain
+from tfdata.pipeline.options import RunOptions
+from tfdata.pipeline.planner import Segment, plan
+from tfdata.pipeline.run import Run
+from tfdata.pipeline.sinks import Sink, write
+from tfdata.pipeline.stages import Filter, Pipe, PlanStage, ToExamples, ToSamples, Transform
+from tfdata.pipeline.state import States
+from tfdata.stream.batching import Batch
+from tfdata.stream.ordering import Shard, Shuffle, Take
+from tfdata.transform.steps import Stage, check_transformation
+
+
+class Pipeline:
+    """An immutable, picklable plan. Each method returns a new plan, which can be run any number of times.
+
+    Start from one of the `from_` methods. Functions that you pass run on several threads at once.
+    """
+
+    def __init__(self, source: Source, stages: Sequence[PlanStage] = ()) -> None:
+        if not isinstance(source, Source):
+            raise UsageError("make a Pipeline with Pipeline.from_tar, from_tfrecord or another from_ method")
+        self._source = source
+        self._stages = tuple(stages)
+        self._seeds_run: set[int] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, (self._source, self._stages)
+
+    # Sources
+
+    @classmethod
+    def from_tar(cls, paths: Paths, *, split: Split = "first", spool: bool = False) -> "Pipeline":
+        """Samples of bytes from tars, as `TarReader` gives them."""
+        return cls(tar_source(paths, split=split, spool=spool))
+
+    @classmethod
+    def from_tfrecord(
+        cls,
+        paths: Paths,
+        *,
+        record_type: TFRecordType = "example",
+        checksums: bool = True,
+        index: Paths | None = None,
+        spool: bool = False,
+    ) -> "Pipeline":
+        """Examples, as `TFRecordReader` gives them. `spool=True` first copies a pipe or URL to disk."""
+        return cls(
+            tfrecord_source(paths, record_type=record_type, checksums=checksums, index=index, spool=spool)
+        )
+
+    @classmethod
+    def from_samples(cls, samples: Iterable[Any]) -> "Pipeline":
+        """Your own dicts or Examples. A list can be shuffled and resumed; a generator can be run once."""
+        return cls(iterable_source(samples))
+
+    # Stages
+
+    def _then(self, *stages: PlanStage) -> "Pipeline":
+        return Pipeline(self._source, self._stages + stages)
+
+    def transform(self, *transformations: Any) -> "Pipeline":
+        """Apply transformations or operators to each record, in order; after `batch`, to each batch."""
+        for transformation in transformations:
+            check_transformation(transformation)
+        return self._then(*map(Transform, transformations))
+
+    def filter(self, predicate: Callable[[Any], object]) -> "Pipeline":
+        """Keep the records for which `predicate` is true."""
+        return self._then(Filter(_function("filter", predicate)))
+
+    def filter_empty(self) -> "Pipeline":
+        """Leave out records that have nothing besides `__key__`."""
+        return self._then(Filter(None))
+
+    def to_examples(self, types: Types | None = None, *, infer: bool = False) -> "Pipeline":
+        """Convert samples to Examples, as `SamplesToTFExample` does."""
+        return self._then(ToExamples(as_fields(types), infer))
+
+    def to_samples(self, types: Types | None = None) -> "Pipeline":
+        """Convert Examples to samples, as `TFExamplesToSamples` does."""
+        return self._then(ToSamples(None if types is None else as_fields(types)))
+
+    def shard(
+        self,
+        rank: int,
+        world_size: int,
+        *,
+        even: bool = False,
+        by: Literal["auto", "file", "record"] = "auto",
+    ) -> "Pipeline":
+        """Keep one rank's share. Together the ranks get each record exactly once.
+
+        With `even`, all ranks give the same number of batches whatever is filtered out or skipped, and
+        `__padding__` marks the rows that make up the shortfall.
+        """
+        return self._then(Shard(rank, world_size, even, by))
+
+    def shuffle(self, buffer_size: int | None = None, *, interleave: int = 16) -> "Pipeline":
+        """Shuffle anew each epoch. With no size, a true permutation of all records, read by position.
+
+        With `buffer_size`, files are read front to back in random order, `interleave` at a time, and
+        each `buffer_size` records are permuted while they are still encoded.
+        """
+        return self._then(Shuffle(buffer_size, interleave))
+
+    def take(self, count: int) -> "Pipeline":
+        """Stop after `count` records or, after `batch`, that many batches."""
+        return self._then(Take(count))
+
+    def batch(
+        self,
+        size: int,
+        *,
+        last_batch: Literal["partial", "drop", "fill"] = "partial",
+        pad_last_batch: bool = True,
+        stick_to_shard: bool = True,
+        shard_size: int | None = None,
+        pad: str | Sequence[str] = (),
+        pad_value: float | Mapping[str, float] = 0,
+        bucket_by: str | Callable[[Sample], float] | None = None,
+        bucket_batches: int = 32,
+    ) -> "Pipeline":
+        """Gather samples into dicts of arrays. Ragged entries are padded and gain `<key>__length`.
+
+        - `last_batch`: a short last batch is kept, dropped or filled with rows that `__padding__` marks.
+        - `pad_last_batch`: fill by repeating the last record, or else by reading on.
+        - `stick_to_shard`: if false, epoch e reads shard (rank + e) mod world_size.
+        - `shard_size`: the length of an epoch, in records.
+        - `pad`: entries to pad on every axis, such as images of different sizes.
+        - `bucket_by`: an entry or a function; records of like length among each `bucket_batches` batches'
+          worth go together.
+        """
+        padding = (last_batch, pad_last_batch, stick_to_shard, shard_size, pad, pad_value)
+        return self._then(Batch(size, *padding, bucket_by, bucket_batches))
+
+    def pipe(self, function: Callable[[Any], Iterable[Any]]) -> "Pipeline":
+        """Apply a function from a reader to a reader, such as a generator function, on the caller's thread."""
+        return self._then(Pipe(_function("pipe", function)))
+
+    # Running
+
+    @cached_property
+    def _segments(self) -> list[Segment]:
+        segments = plan(self._stages)
+        for number, segment in enumerate(segments):
+            for position, stage in enumerate(segment.work):
+                if isinstance(stage, Stage) and getattr(stage.transformation, "needs_scan", False):
+                    samples = samples_before(self._source, segments, number, position)
+                    segment.work[position] = stage._replace(
+                        transformation=stage.transformation.after_scan(samples)
+                    )
+        return segments
+
+    def run(
+        self,
+        *,
+        seed: int | None = None,
+        epoch: int | None = None,
+        workers: int | None = None,
+        device: str = "cpu",
+        on_error: Skip | None = None,
+        state: Mapping[str, Any] | None = None,
+        processes: bool = False,
+    ) -> Run:
+        """A reader of this plan's records or batches.
+
+        `seed` and `epoch` (both 0 by default) settle every random draw; `workers` never changes the result.
+        It defaults to the usable cores, and with 0 all work is done on the calling thread. `processes` puts
+        the workers in processes, for functions that hold the GIL. `state` comes from `Run.state()`.
+        """
+        states, cursor = States(self._source, self._stages, self._segments), None
+        if state is not None:
+            resumed = states.restore(state, seed, epoch)
+            seed, epoch, cursor = resumed.seed, resumed.epoch, resumed.cursor
+        options = RunOptions.checked(seed or 0, epoch or 0, workers, device, processes)
+        if epoch is None:
+            self._warn_of_repetition(options.seed)
+        errors = ErrorTally(on_error, cursor.skipped if cursor else 0)
+        return Run(Execution(self._source, self._segments, options, errors, cursor), errors, states, options)
+
+    def _warn_of_repetition(self, seed: int) -> None:
+        if seed in self._seeds_run and any(segment.is_random for segment in self._segments):
+            message = "this pipeline repeats the order and random draws of its last run; pass run(epoch=n)"
+            warnings.warn(message, TFDataWarning, stacklevel=3)
+        self._seeds_run.add(seed)
+
+    def __iter__(self) -> Run:
+        return self.run()
+
+    def __len__(self) -> int:
+        """The number of records or batches, from manifests, indexes or one scan."""
+        return length_of(self._source, self._segments)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @cached_property
+    def _positions(self) -> Positions:
+        return Positions(self._source, self._segments, RunOptions())
+
+    def __getitem__(self, position: int) -> Any:
+        """The record that a run with the default seed and epoch gives at `position`."""
+        return self._positions.records([position])[0]
+
+    def explain(self, *, device: str = "cpu") -> None:
+        """Print what runs where, and what has been fused."""
+        print(explain(self._source, self._segments, RunOptions.checked(0, 0, 0, device, False).device))
+
+    def preview(self, path: PathLike = "preview.png", **options: Any) -> Any:
+        """Write a contact sheet of the first records. See `tfdata.pipeline.preview.preview` for options."""
+        from tfdata.pipeline.preview import preview
+
+        return preview(self, path, **options)
+
+    def __repr__(self) -> str:
+        names = (type(getattr(stage, "transformation", stage)).__name__ for stage in self._stages)
+        return f"<Pipeline {' -> '.join([self._source.description, *names])}>"
+
+    # Sinks
+
+    def write_tfrecord(
+        self,
+        output: Output,
+        *,
+        compression: Compression | None = None,
+        index: bool = False,
+        shards: int | None = None,
+        shard_size: int | str | None = None,
+        name_template: str | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        workers: int | None = None,
+        device: str = "cpu",
+        on_error: Skip | None = None,
+        processes: bool = False,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> Report:
+        """Write TFRecord files. Samples are converted as by `to_examples()`.
+
+        Without `shards` or `shard_size`, `output` is the file; with one, the files are
+        `output-00000-of-00016`, each a contiguous range of the input. `resume` keeps the finished shards
+        of an interrupted conversion. The other options are `run`'s.
+        """
+        format = ShardFormat(TFRecordFormat(), compression, index)
+        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume)
+        options = RunOptions.checked(seed, epoch, workers, device, processes)
+        return write(self._source, self._stages, self._segments, sink, options, on_error, progress)
+
+    def write_tar(
+        self,
+        output: Output,
+        *,
+        compression: Literal["gzip"] | None = None,
+        split: Split = "first",
+        shards: int | None = None,
+        shard_size: int | str | None = None,
+        name_template: str | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        workers: int | None = None,
+        device: str = "cpu",
+        on_error: Skip | None = None,
+        processes: bool = False,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> Report:
+        """Write tars, as `TarWriter` does. The options are `write_tfrecord`'s."""
+        format = tar_shard_format(compression, split)
+        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume)
+        options = RunOptions.checked(seed, epoch, workers, device, processes)
+        return write(self._source, self._stages, self._segments, sink, options, on_error, progress)
+
+
+def _function(stage: str, function: Any) -> Any:
+    if not callable(function):
+        raise UsageError(f"{stage} takes a function, not {function!r}")
+    return function

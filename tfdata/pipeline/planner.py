@@ -1,0 +1,149 @@
+"""From the stages that a user wrote to what runs.
+
+Record stages depend on nothing but their record, so `shard` and `shuffle` move ahead of them, to where
+records are still encoded or unread. What cannot be moved past, such as a pipe, starts a new segment.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from tfdata.formats.source import Source
+from tfdata.formats.tfrecord.reader import RecordLoader
+from tfdata.pipeline.stages import Filter, Pipe, PlanStage, RecordStage, ToExamples, ToSamples, Transform
+from tfdata.stream.batching import Batch
+from tfdata.stream.column_parser import ColumnParser, can_parse_columns
+from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
+from tfdata.transform.decoding import ExampleDecoder
+from tfdata.transform.encoding import ExampleEncoder
+from tfdata.transform.readers import unless_empty
+from tfdata.transform.steps import RecordStep, Stage, Step, TransformStep, name_stages
+
+
+@dataclass
+class Segment:
+    """Stages that run in the order of these fields."""
+
+    barrier: str | None = None
+    """The stage that kept this segment from joining the one before."""
+    pipe: Pipe | None = None
+    ordering: list[Ordering] = field(default_factory=list)
+    work: list[RecordStage] = field(default_factory=list)
+    row_limit: int | None = None
+    batch: Batch | None = None
+    after_batch: list[Stage] = field(default_factory=list)
+    batch_limit: int | None = None
+
+    @property
+    def filters(self) -> bool:
+        return any(isinstance(stage, Filter) for stage in self.work)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [stage for stage in self.ordering if isinstance(stage, Shard)]
+
+    @property
+    def is_random(self) -> bool:
+        return (
+            any(isinstance(stage, Shuffle) for stage in self.ordering)
+            or any(isinstance(stage, Stage) and stage.is_random for stage in [*self.work, *self.after_batch])
+            or (self.batch is not None and self.batch.bucket_by is not None)
+        )
+
+
+def plan(stages: Sequence[PlanStage]) -> list[Segment]:
+    segments = [Segment()]
+    names: Counter[str] = Counter()
+    for position, stage in enumerate(stages):
+        segment = segments[-1]
+        if isinstance(stage, Pipe):
+            segments.append(Segment("pipe", stage))
+            continue
+        if isinstance(stage, Transform):
+            named = name_stages([stage.transformation], names)[0]
+            segment.after_batch.append(named) if segment.batch else segment.work.append(named)
+            continue
+        if segment.batch is not None and isinstance(stage, Take):
+            segment.batch_limit = min(stage.count, _or_endless(segment.batch_limit))
+            continue
+        if segment.batch is not None or (segment.row_limit is not None and _changes_membership(stage)):
+            segments.append(segment := Segment("batch" if segment.batch else "take"))
+        if isinstance(stage, Batch):
+            segment.batch = stage
+        elif isinstance(stage, Take) and _counts_results(segment, stages[position + 1 :]):
+            segment.row_limit = stage.count
+        elif isinstance(stage, Ordering):
+            segment.ordering.append(stage)
+        else:
+            segment.work.append(stage)
+    return segments
+
+
+def _or_endless(limit: int | None) -> int:
+    return 2**62 if limit is None else limit
+
+
+def _changes_membership(stage: PlanStage) -> bool:
+    return isinstance(stage, Filter | Ordering)
+
+
+def _counts_results(segment: Segment, later: Sequence[PlanStage]) -> bool:
+    """Whether `take` waits for records to come through the work, so that skipped ones do not count."""
+    return segment.filters or (bool(segment.work) and not any(map(_changes_membership, later)))
+
+
+def build_steps(
+    work: Sequence[RecordStage], device: str, last: Callable[[], Step] | None = None
+) -> list[Step]:
+    steps: list[Step] = []
+    for is_transform, group in groupby(work, lambda stage: isinstance(stage, Stage)):
+        stages: list[Any] = list(group)
+        steps += _fused(stages, device) if is_transform else map(_record_step, stages)
+    if last is not None:
+        steps.append(last())
+    seen: Counter[str] = Counter()
+    for step in steps:
+        seen[step.name] += 1
+        step.name += f" ({seen[step.name]})" if seen[step.name] > 1 else ""
+    return steps
+
+
+def _fused(stages: Sequence[Stage], device: str) -> list[Step]:
+    if not any(hasattr(stage.transformation, "lower") for stage in stages):
+        return list(map(TransformStep, stages))  # A plain conversion loads none of the operators' libraries.
+    from tfdata.pipeline.fusion import fuse
+
+    return fuse(stages, device)
+
+
+def _record_step(stage: Filter | ToExamples | ToSamples) -> Step:
+    if isinstance(stage, ToExamples):
+        return RecordStep("to_examples", ExampleEncoder(stage.fields, stage.infer))
+    if isinstance(stage, ToSamples):
+        return RecordStep("to_samples", ExampleDecoder(stage.fields))
+    if stage.predicate is None:
+        return RecordStep("filter_empty", unless_empty)
+    return RecordStep("filter", partial(_kept, stage.predicate))
+
+
+def _kept(predicate: Callable[[Any], object], record: Any) -> Any:
+    return record if predicate(record) else None
+
+
+def column_parser(source: Source, segment: Segment) -> ColumnParser | None:
+    """The parser that does all the work of `segment`, if there is one."""
+    if segment.barrier or segment.batch is None or segment.batch.bucket_by or len(segment.work) != 1:
+        return None
+    stage, load = segment.work[0], source.load
+    if (
+        not isinstance(load, RecordLoader)
+        or load.record_type != "example"
+        or not isinstance(stage, ToSamples)
+    ):
+        return None
+    if stage.fields is None or not can_parse_columns(stage.fields) or segment.batch.pad:
+        return None
+    return ColumnParser(stage.fields, load.checksums)

@@ -1,0 +1,129 @@
+"""The workers of one run: they take an order's records through the steps, and keep the order."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tfdata.formats.source import Loader, Source
+from tfdata.stream.chunks import Chunk, Chunker, ColumnParser, Result, Worker
+from tfdata.stream.order import START, Blocks, Order, Places, Position
+from tfdata.stream.parallel import ordered_map
+from tfdata.stream.processes import ProcessPool
+from tfdata.stream.rows import BufferPool
+from tfdata.stream.stats import Stats
+from tfdata.transform.steps import Step
+
+PREFETCHED = 2
+"""How many finished batches or chunks wait for the consumer."""
+_CHUNK_BYTES = 4 << 20
+_MOST_RECORDS = 1 << 14
+_MOST_FILES = 32
+_BATCHES_IN_USE = 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to do to each record. Other processes get this, and build their own steps."""
+
+    build_steps: Callable[[], list[Step]]
+    seed: int = 0
+    epoch: int = 0
+    column_parser: ColumnParser | None = None
+
+    def worker(self, loader: Loader) -> Worker:
+        return Worker(None, loader, self.build_steps(), self.seed, self.epoch, self.column_parser)
+
+
+@dataclass
+class Tally:
+    """What a run has seen besides its records."""
+
+    stats: Stats = field(default_factory=Stats)
+    notes: Counter[str] = field(default_factory=Counter)
+
+
+class Workers:
+    """`count` threads, each with a process behind it if `processes` is set. With none, the caller works."""
+
+    def __init__(self, recipe: Recipe, count: int, processes: bool = False) -> None:
+        self._recipe = recipe
+        self._count = count
+        self._in_processes = processes and count > 0 and recipe.column_parser is None
+        self._steps = recipe.build_steps()
+        self._pool: ProcessPool | None = None
+
+    def results(
+        self,
+        order: Order,
+        tally: Tally,
+        position: Position = START,
+        *,
+        batch_size: int | None = None,
+        consumed: int = 0,
+        stop: threading.Event | None = None,
+    ) -> Generator[Result, None, None]:
+        """With `batch_size`, the last step may write into batches of that size. See `Chunker.chunks`."""
+        whole = batch_size is not None and any(step.whole_batches for step in self._steps)
+        if self._in_processes or self._recipe.column_parser is not None:
+            batch_size = None
+        chunker = Chunker(batch_size if whole and batch_size else _most_records(order), batch_size, whole)
+        ahead = self._count + 1 if whole else 2 * self._count + 1
+        buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
+        blocks = _timed(order.blocks(position), tally.stats)
+        chunks = chunker.chunks(blocks, buffers, stop or threading.Event(), consumed)
+        with closing(ordered_map(self._function(order.source), chunks, self._count, ahead)) as results:
+            for result in results:
+                chunker.observe(result)
+                tally.stats.merge(result.stats)
+                tally.notes.update(result.notes)
+                yield result
+
+    def inline(self, source: Source) -> Worker:
+        recipe = self._recipe
+        return Worker(
+            source.fetch, source.loader(), self._steps, recipe.seed, recipe.epoch, recipe.column_parser
+        )
+
+    def _function(self, source: Source) -> Callable[[Chunk], Result]:
+        if not self._in_processes:
+            return self.inline(source)
+        if self._pool is None:
+            loader = replace(source.loader(), parts=())
+            self._pool = ProcessPool(partial(self._recipe.worker, loader), self._count)
+        return partial(_in_process, self._pool, source)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+        steps, self._steps = self._steps, []
+        for step in steps:
+            step.close()
+
+
+def _in_process(pool: ProcessPool, source: Source, chunk: Chunk) -> Result:
+    result: Result = pool(replace(chunk, block=source.fetch(chunk.block)))
+    return result
+
+
+def _most_records(order: Order) -> int:
+    source = order.source
+    if source.slow_to_load:
+        return _MOST_FILES
+    if not isinstance(order, Places) or not len(order):
+        return _MOST_RECORDS  # Blocks that come with their items are small already.
+    part = source.parts[order.files[0]]
+    return max(1, min(_MOST_RECORDS, _CHUNK_BYTES * part.count() // (part.byte_size or 1)))
+
+
+def _timed(blocks: Blocks, stats: Stats) -> Blocks:
+    with closing(blocks):
+        started = time.perf_counter()
+        for block, position in blocks:
+            stats.add("read", started, len(block), len(block))
+            yield block, position
+            started = time.perf_counter()
