@@ -207,6 +207,13 @@ def check_name(parameter: str, name: Any) -> None:
         raise UsageError(f"{parameter} must be the name of an entry, not {shown(name)}")
 
 
+def check_other(operator: Operator, other: Any) -> None:
+    """Check the name of a second input, which the result's trace would replace before it is read."""
+    check_name("other", other)
+    if operator.target == other != operator.key:
+        raise UsageError(f"out cannot replace other, {other!r}; make that entry the key")
+
+
 def other_array(sample: Sample, name: str) -> Any:
     """The array in the entry `name`, for an operator with two inputs. It must set `starts_step`."""
     value = sample[name]

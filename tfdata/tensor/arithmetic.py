@@ -10,7 +10,7 @@ from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.core.random import Random
 from tfdata.kernels.arrays import Combine, Standardize, Store
 from tfdata.kernels.program import FLOAT32, Shape
-from tfdata.operators.base import check_name, other_array
+from tfdata.operators.base import check_other, other_array
 from tfdata.operators.parameters import Scalar, scalar
 from tfdata.operators.trace import Trace
 from tfdata.tensor.base import Axes, TensorOperator, check_axes, find_axes
@@ -37,7 +37,7 @@ class TensorAddTensor(TensorOperator):
     starts_step = True
 
     def check(self) -> None:
-        check_name("other", self.other)
+        check_other(self, self.other)
 
     def lower(self, trace: Trace, random: Random) -> None:
         other = other_array(trace.sample, self.other)

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.core.random import Random
 from tfdata.core.sample import EntryInfo, Sample
@@ -20,7 +22,8 @@ class Copy(TensorOperator):
 
     def apply(self, sample: Sample, random: Random) -> None:
         value, info = sample[self.key], sample.info_of(self.key)
-        if hasattr(value, "shape") and value.dtype.kind in "biuf":
+        dtype = getattr(value, "dtype", None)
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             super().apply(sample, random)
             return
         sample[self._target] = bytes(value) if isinstance(value, memoryview) else copy.deepcopy(value)
@@ -34,18 +37,16 @@ class Copy(TensorOperator):
 class Nop(Operator):
     """Changes nothing. With `out`, the same value gets a second name."""
 
-    has_kernel = False
+    @property
+    def has_kernel(self) -> bool:  # type: ignore[override]
+        # A second name needs the finished value, so it cannot sit inside a fused step.
+        return self._target != self.key
 
     def apply(self, sample: Sample, random: Random) -> None:
         if self._target != self.key:
             sample[self._target] = sample[self.key]
             sample.set_info(self._target, sample.info_of(self.key))
             sample.describe(self._target, annotation=None)
-
-    @property
-    def host_only(self) -> bool:  # type: ignore[override]
-        # A second name needs the finished value, not a trace of it.
-        return self._target != self.key
 
 
 @dataclass(frozen=True)

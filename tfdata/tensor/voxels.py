@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, shown
 from tfdata.core.random import Random
+from tfdata.core.sample import Sample
 from tfdata.kernels.arrays import View
 from tfdata.kernels.program import Shape
 from tfdata.operators.base import Augmentation
@@ -58,10 +59,15 @@ class FlipVoxel(_VoxelOperator, Augmentation):
         if self.roi is not None:
             _check_region(self.roi, self.format)
 
-    def lower(self, trace: Trace, random: Random) -> None:
+    def open(self, sample: Sample) -> Trace:
+        # Here and not in `lower`, so that `p` cannot leave some results uncropped.
+        trace = super().open(sample)
+        refuse_annotated(trace)
         if self.roi is not None:
             _crop(trace, self.roi, self.format)
-        refuse_annotated(trace)
+        return trace
+
+    def lower(self, trace: Trace, random: Random) -> None:
         flips = dict(zip(_xyz_axes(trace), self.draw(trace.sample, random)))
         trace.add(
             View.flipping(trace.shape, tuple([flips.get(axis, False) for axis in range(len(trace.shape))]))

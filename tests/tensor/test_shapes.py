@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+from tests.operators.case import picture, sample_of
+from tests.operators.shared import run
+from tfdata import image, tensor
+from tfdata.core import TFDataError, UsageError
+from tfdata.transform import SampleTransformer
+
+BLOCK = np.arange(4 * 5 * 6).reshape(4, 5, 6)
+
+
+def test_a_copy_shares_nothing():
+    found = tensor.Copy()(BLOCK)
+    np.testing.assert_array_equal(found, BLOCK, strict=True)
+    assert not np.shares_memory(found, BLOCK)
+
+
+@pytest.mark.parametrize("value", [b"encoded", "text", 7, [[1], [2]], np.array(["a", "b"])])
+def test_anything_can_be_copied(value):
+    found = run([tensor.Copy(key="a", out="b")], {"a": value})
+    np.testing.assert_equal(found["b"], value)
+    assert isinstance(value, bytes | str | int) or found["b"] is not value
+
+
+@pytest.mark.parametrize("kind", [tensor.Copy, tensor.Nop])
+def test_a_second_name_keeps_the_value_from_its_place_in_the_chain(kind):
+    operators = [image.Flip(1), kind(out="before"), image.Flip(vertical=1)]
+    (plain,) = SampleTransformer([{"image": picture()}], *operators)
+    for found in (plain, run(operators, {"image": picture()})):
+        np.testing.assert_array_equal(found["before"], picture()[:, ::-1])
+        np.testing.assert_array_equal(found["image"], picture()[::-1, ::-1])
+
+
+def test_a_copy_of_boxes_stays_behind():
+    operators = [image.Boxes(), tensor.Copy(key="boxes", out="original"), image.Flip(1)]
+    found = run(operators, {"image": picture(), "boxes": [1, 2, 10, 20]})
+    assert (found["original"].tolist(), found["boxes"].tolist()) == ([[1, 2, 10, 20]], [[43, 2, 52, 20]])
+
+
+def test_nop_gives_the_very_same_array():
+    assert tensor.Nop()(BLOCK) is BLOCK
+
+
+@pytest.mark.parametrize("axes", [None, (1, 0, 2), (-1, 0, 1)])
+def test_transpose_is_numpys(axes):
+    np.testing.assert_array_equal(tensor.Transpose(axes)(BLOCK), np.transpose(BLOCK, axes), strict=True)
+
+
+def test_transpose_carries_the_layout_and_the_ragged_axis():
+    sample = sample_of({"audio": BLOCK[0]}, layout="FT", ragged_axis=1, sample_rate=8000)
+    info = run([tensor.Transpose("TF", key="audio")], sample).info_of("audio")
+    assert (info.layout, info.ragged_axis, info.sample_rate) == ("TF", 0, 8000)
+
+
+@pytest.mark.parametrize(
+    ("axes", "cause"), [((0, 1), "every axis"), ((0, 1, 3), "distinct"), ("CHW", "no layout")]
+)
+def test_transpose_says_why_axes_do_not_fit(axes, cause):
+    with pytest.raises(TFDataError, match=cause):
+        tensor.Transpose(axes)(BLOCK)
+
+
+@pytest.mark.parametrize("shape", [-1, (6, -1), (2, 2, 30)])
+def test_reshape_is_numpys_after_a_transpose(shape):
+    found = run([tensor.Transpose(), tensor.Reshape(shape)], {"image": BLOCK})["image"]
+    np.testing.assert_array_equal(found, BLOCK.T.reshape(shape), strict=True)
+
+
+def test_reshape_sees_an_image_in_its_layout():
+    found = run([image.Convert(layout="CHW"), image.Flip(1), tensor.Reshape((3, -1))], {"image": picture()})
+    np.testing.assert_array_equal(found["image"], picture()[:, ::-1].transpose(2, 0, 1).reshape(3, -1))
+
+
+@pytest.mark.parametrize("shape", [(7, -1), (4, 5), ()])
+def test_reshape_refuses_another_size(shape):
+    with pytest.raises(TFDataError, match="120 elements"):
+        tensor.Reshape(shape)(BLOCK)
+
+
+def test_frames_are_rearranged_as_numpy_takes_them():
+    rearrange = tensor.SequenceRearrange([3, 3, 0])
+    np.testing.assert_array_equal(rearrange(BLOCK), np.take(BLOCK, [3, 3, 0], axis=0))
+    np.testing.assert_array_equal(rearrange(BLOCK, layout="NFW"), np.take(BLOCK, [3, 3, 0], axis=1))
+    with pytest.raises(TFDataError, match="frame 3, but there are 3"):
+        rearrange(BLOCK[:3])
+    with pytest.raises(TFDataError, match="expected a sequence of frames, found HWC"):
+        rearrange(BLOCK, layout="HWC")
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [tensor.Transpose("WHC"), tensor.Reshape(-1), tensor.Slice(1, 2), tensor.SliceVoxel((0, 0, 0, 1, 1, 1))],
+    ids=repr,
+)
+def test_boxes_that_cannot_follow_are_refused_by_name(operator):
+    sample = sample_of({"image": picture(), "faces": [1, 2, 10, 20]}, layout="HWC")
+    with pytest.raises(UsageError, match="the boxes 'faces' cannot follow"):
+        run([image.Boxes(key="faces"), operator], sample)
+
+
+def test_moving_only_the_channels_leaves_boxes_valid():
+    sample = sample_of({"image": picture(), "boxes": [1, 2, 10, 20]}, layout="HWC")
+    found = run([image.Boxes(), tensor.Transpose("CHW"), image.Flip(1)], sample)
+    assert (found["image"].shape, found["boxes"].tolist()) == ((3, 37, 53), [[43, 2, 52, 20]])
