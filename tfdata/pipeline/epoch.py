@@ -8,7 +8,7 @@ from tfdata.formats.source import Source
 from tfdata.pipeline.planner import Segment
 from tfdata.stream.batching import Batch
 from tfdata.stream.order import Order
-from tfdata.stream.ordering import Take, arrange
+from tfdata.stream.ordering import Slice, Take, arrange
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ def lay_out(source: Source, segments: Sequence[Segment], seed: int, epoch: int) 
     fills = batch is not None and batch.last_batch == "fill" and bool(first.shards)
     counted = even or fills or (batch is not None and batch.last_batch == "drop" and not source.one_shot)
     rotation = epoch if batch is not None and not batch.stick_to_shard else 0
-    ordering = first.ordering
+    ordering, fixed = list(first.ordering), even or fills
     if batch is not None and batch.shard_size is not None:
-        ordering = [*ordering, Take(batch.shard_size)]
+        fixed = even or batch.last_batch == "fill"
+        slices = sum(isinstance(stage, Slice) for stage in ordering)
+        ordering.insert(len(ordering) - slices, Take(batch.shard_size, padded=fixed))
     arrangement = arrange(source, ordering, seed, epoch, counted, rotation)
-    lengths = (arrangement.shortest, arrangement.longest) if even or fills else (None, None)
-    if batch is not None and batch.shard_size is not None and (even or batch.last_batch == "fill"):
-        lengths = batch.shard_size, batch.shard_size
+    lengths = (arrangement.shortest, arrangement.longest) if fixed else (None, None)
     limits = [segment.row_limit for segment in segments[: padded + 1] if segment.row_limit is not None]
     shortest, longest = (None if length is None else min([length, *limits]) for length in lengths)
     return Epoch(arrangement.order, rotation, padded, _steps(batch, shortest, longest))

@@ -43,6 +43,8 @@ class Shuffle:
 @dataclass(frozen=True)
 class Take:
     count: int
+    padded: bool = False
+    """Whether padding will bring a shorter rank up to `count`."""
 
     def __post_init__(self) -> None:
         check_count("count", self.count, minimum=0)
@@ -88,6 +90,7 @@ def arrange(
         elif isinstance(stage, Take):
             order, pending = First(_shuffled(order, pending), stage.count), []
             extremes = extremes and (min(extremes[0], stage.count), min(extremes[1], stage.count))
+            extremes = (stage.count, stage.count) if stage.padded else extremes
         elif isinstance(stage, Slice):
             if pending and _is_global(order, pending[0][0]):
                 order, pending = _shuffled(order, pending), []

@@ -1,0 +1,116 @@
+"""W3: parsing Examples of an int, 12 bytes, 13 floats and 26 ints."""
+
+import functools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Bench
+
+RECORDS = 200_000
+BATCH = 1_024
+
+
+def main(bench: Bench) -> None:
+    _write_input(bench.folder / "in.tfrecord")
+    sides = {
+        "tfdata": tfdata_batches,
+        "tf.data, parallel": functools.partial(tensorflow_batches, parallel=True),
+        "tf.data, serial": functools.partial(tensorflow_batches, parallel=False),
+    }
+    bench.compare(f"W3: {RECORDS:,} Examples into batches of {BATCH:,}", RECORDS, "records", sides, _check)
+    sides = {
+        "tfdata readers": tfdata_readers,
+        "tfdata Pipeline": tfdata_records,
+        "tfrecord": tfrecord_records,
+    }
+    bench.compare(
+        "W3: the same, record by record (tfrecord checks no checksum)", RECORDS, "records", sides, _check
+    )
+
+
+def _write_input(path: Path) -> None:
+    from tfrecord import TFRecordWriter
+
+    draws = np.random.default_rng(0)
+    dense, sparse = draws.random((RECORDS, 13), np.float32), draws.integers(0, 1_000_000, (RECORDS, 26))
+    writer = TFRecordWriter(str(path))
+    for number in range(RECORDS):
+        lists = {"dense": (dense[number].tolist(), "float"), "sparse": (sparse[number].tolist(), "int")}
+        writer.write({"label": (number % 2, "int"), "id": (b"%012d" % number, "byte"), **lists})
+    writer.close()
+
+
+def _check(results: dict[str, Any]) -> None:
+    if len(set(map(repr, results.values()))) != 1:
+        raise AssertionError(f"the sides parsed different values: {results}")
+
+
+def _consuming(items: Callable[[], Iterable[Any]]) -> Callable[[], Any]:
+    """The first run, which is not timed, sums everything; later ones only pull."""
+    runs = iter(range(2**31))
+
+    def run() -> Any:
+        if next(runs):
+            return sum(1 for _ in items())
+        totals, ids = np.zeros(3), 0
+        for item in items():
+            totals += [np.asarray(item[name]).sum(dtype=np.float64) for name in ("label", "dense", "sparse")]
+            ids += int(item["id"]) if isinstance(item["id"], bytes) else sum(map(int, np.asarray(item["id"])))
+        return totals.round(3).tolist(), ids
+
+    return run
+
+
+def _types() -> dict[str, Any]:
+    from tfdata import FeatureType, Field
+
+    dense, sparse = Field(FeatureType.FLOAT32, shape=(13,)), Field(FeatureType.INT64, shape=(26,))
+    return {"label": FeatureType.INT64, "id": FeatureType.BYTES, "dense": dense, "sparse": sparse}
+
+
+def tfdata_batches(folder: Path) -> Callable[[], Any]:
+    from tfdata import Pipeline
+
+    return _consuming(
+        lambda: Pipeline.from_tfrecord(folder / "in.tfrecord").to_samples(_types()).batch(BATCH)
+    )
+
+
+def tfdata_records(folder: Path) -> Callable[[], Any]:
+    from tfdata import Pipeline
+
+    return _consuming(lambda: Pipeline.from_tfrecord(folder / "in.tfrecord").to_samples(_types()))
+
+
+def tfdata_readers(folder: Path) -> Callable[[], Any]:
+    from tfdata import TFRecordReader
+    from tfdata.transform import TFExamplesToSamples
+
+    return _consuming(lambda: TFExamplesToSamples(TFRecordReader(folder / "in.tfrecord"), _types()))
+
+
+def tensorflow_batches(folder: Path, parallel: bool) -> Callable[[], Any]:
+    import tensorflow as tf
+
+    shapes = {
+        "label": ([], tf.int64),
+        "id": ([], tf.string),
+        "dense": ([13], tf.float32),
+        "sparse": ([26], tf.int64),
+    }
+    features = {name: tf.io.FixedLenFeature(*shape) for name, shape in shapes.items()}
+    dataset = tf.data.TFRecordDataset(str(folder / "in.tfrecord"), buffer_size=8 << 20).batch(BATCH)
+    calls = tf.data.AUTOTUNE if parallel else None
+    dataset = dataset.map(lambda records: tf.io.parse_example(records, features), num_parallel_calls=calls)
+    dataset = dataset.prefetch(tf.data.AUTOTUNE)
+    return _consuming(lambda: dataset)
+
+
+def tfrecord_records(folder: Path) -> Callable[[], Any]:
+    from tfrecord.reader import tfrecord_loader
+
+    description = {"label": "int", "id": "byte", "dense": "float", "sparse": "int"}
+    return _consuming(lambda: tfrecord_loader(str(folder / "in.tfrecord"), None, description))

@@ -1,0 +1,195 @@
+"""Pipelines as PyTorch datasets."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.utils.data
+
+from tfdata.core.errors import TFDataWarning, UsageError, check_count
+from tfdata.core.policy import Skip
+from tfdata.core.sample import Sample
+from tfdata.pipeline import Pipeline, Run
+from tfdata.pipeline.access import Positions, length_of
+from tfdata.pipeline.options import RunOptions
+from tfdata.pipeline.stages import Pipe
+from tfdata.stream.batching import Batch
+from tfdata.stream.ordering import Shard, Slice, Take
+from tfdata.stream.parallel import usable_cores
+from tfdata.stream.processes import pickled, unpickled
+
+__all__ = ["IterableDataset", "MapDataset"]
+
+_MAX_LOADER_WORKERS = 1024
+
+
+def _shared(length: int) -> torch.Tensor:
+    """Counters that DataLoader workers see too, persistent ones included."""
+    return torch.zeros(length, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call,no-any-return]
+
+
+def _plain(record: Any) -> Any:
+    return dict(record) if isinstance(record, Sample) else record
+
+
+class _SendsPipeline:
+    """Lambdas in a pipeline reach spawned workers too."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pipeline": pickled(vars(self)["_pipeline"]), "_current": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _pipeline=unpickled(state["_pipeline"]))
+
+
+class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
+    """Gives each record to exactly one rank and one DataLoader worker, so `pipeline` must not be sharded.
+
+    `rank` and `world_size` default to those of `torch.distributed`, or of torchrun's environment. With
+    `even`, several ranks all give the same number of batches, and `__padding__` marks the extra rows.
+    `workers` threads are shared among the DataLoader's workers. Each pass is a new epoch until `set_epoch`
+    is first called; from then on that decides.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        *,
+        seed: int = 0,
+        even: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        workers: int | None = None,
+        device: str = "cpu",
+        on_error: Skip | None = None,
+    ) -> None:
+        stages = pipeline._stages
+        if any(isinstance(stage, Shard) for stage in stages):
+            raise UsageError("this pipeline is sharded already, and the dataset shards it; remove shard()")
+        self._split_at = next(
+            (i for i, stage in enumerate(stages) if isinstance(stage, Pipe | Batch)), len(stages)
+        )
+        if any(isinstance(stage, Take) for stage in stages[self._split_at :]):
+            raise UsageError("every worker would apply this take() anew; put it before batch() and pipe()")
+        if (rank is None) != (world_size is None):
+            raise UsageError("give both rank and world_size, or neither")
+        rank, world_size = _distributed() if rank is None or world_size is None else (rank, world_size)
+        self._shard = Shard(rank, world_size, even)
+        self._pipeline = pipeline
+        local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        cores = max(usable_cores() // local_ranks, 1) if workers is None else workers
+        self._options = RunOptions.checked(seed, 0, cores, device, False)
+        self._on_error = on_error
+        self._epoch_set = _shared(1).fill_(-1)
+        self._passes, self._skipped = _shared(_MAX_LOADER_WORKERS), _shared(_MAX_LOADER_WORKERS)
+        self._current: Run | None = None
+        self._saved: Mapping[str, Any] | None = None
+        for part in () if pipeline._source.one_shot else pipeline._source.parts:
+            part.count()  # Here once, not in every worker in every epoch.
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch_set.fill_(check_count("epoch", epoch, minimum=0))
+        self._passes.zero_()
+
+    @property
+    def skipped(self) -> int:
+        """How many records `on_error` has skipped, in all workers and passes."""
+        return int(self._skipped.sum())
+
+    def _plan(self, worker: int = 0, workers: int = 1) -> Pipeline:
+        stages = self._pipeline._stages
+        batch_size = next((stage.size for stage in stages if isinstance(stage, Batch)), 1)
+        shares = [self._shard] * (self._shard.world_size > 1) + [Slice(worker, workers, batch_size)] * (
+            workers > 1
+        )
+        return Pipeline(
+            self._pipeline._source, [*stages[: self._split_at], *shares, *stages[self._split_at :]]
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        loader = torch.utils.data.get_worker_info()
+        worker, workers = (0, 1) if loader is None else (loader.id, loader.num_workers)
+        if loader is not None and self._options.device != "cpu":
+            raise UsageError("a GPU pipeline has threads of its own; use DataLoader(num_workers=0)")
+        plan, passes, epoch = self._plan(worker, workers), int(self._passes[worker]), int(self._epoch_set)
+        # Between them the workers advance every counter once, so their number may change between passes.
+        self._passes[worker::workers] += 1
+        if epoch >= 0 and passes and not worker and any(segment.is_random for segment in plan._segments):
+            message = f"this pass repeats epoch {epoch}; call set_epoch before each"
+            warnings.warn(message, TFDataWarning, stacklevel=2)
+        saved, self._saved = self._saved, None
+        if saved is not None and epoch < 0:
+            self._passes[worker::workers] = saved["epoch"] + 1
+        threads = self._options.workers // workers
+        self._current = plan.run(
+            seed=self._options.seed,
+            epoch=epoch if epoch >= 0 else passes if saved is None else None,
+            workers=0 if loader is not None and threads < 2 else threads,
+            device=self._options.device,
+            on_error=self._on_error,
+            state=saved,
+        )
+        return self._records(self._current, worker)
+
+    def _records(self, run: Run, worker: int) -> Iterator[Any]:
+        with run:
+            counted = run.skipped
+            for record in run:
+                if run.skipped > counted:
+                    self._skipped[worker] += run.skipped - counted
+                    counted = run.skipped
+                yield _plain(record)
+            self._skipped[worker] += run.skipped - counted
+
+    def __len__(self) -> int:
+        plan = self._plan()
+        return length_of(plan._source, plan._segments, max(int(self._epoch_set), 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where this process stands in its pass."""
+        if self._current is None:
+            raise UsageError(
+                "no pass is under way in this process; with workers, each has a state of its own"
+            )
+        return self._current.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass go on from `state`."""
+        self._saved = state
+
+
+def _distributed() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+
+
+class MapDataset(_SendsPipeline, torch.utils.data.Dataset[Any]):
+    """Records by position, for use with a sampler. Call `set_epoch` for new random draws."""
+
+    def __init__(self, pipeline: Pipeline, *, seed: int = 0) -> None:
+        self._pipeline = pipeline
+        self._seed = check_count("seed", seed, minimum=0)
+        self._epoch = _shared(1)
+        self._current: tuple[int, Positions] | None = None
+        self._length = len(self._positions())
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch.fill_(check_count("epoch", epoch, minimum=0))
+
+    def _positions(self) -> Positions:
+        epoch, plan = int(self._epoch), self._pipeline
+        if self._current is None or self._current[0] != epoch:
+            self._current = epoch, Positions(plan._source, plan._segments, RunOptions(self._seed, epoch))
+        return self._current[1]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, position: int) -> Any:
+        return self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Any]:
+        return list(map(_plain, self._positions().records(positions)))
