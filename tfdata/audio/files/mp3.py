@@ -49,6 +49,12 @@ def after_tags(data: bytes, position: int = 0) -> int:
     return position
 
 
+def starts_at(data: bytes, position: int) -> bool:
+    """Whether two frames follow each other there."""
+    first = _frame(data[position : position + 3])
+    return first is not None and _frame(data[position + first.size : position + first.size + 3]) is not None
+
+
 def _count_frames(data: bytes, position: int) -> tuple[int, int]:
     """The number of frames from `position` on, and of the bytes after them."""
     count = 0

@@ -9,28 +9,10 @@ import soundfile
 from numpy.typing import NDArray
 
 from tfdata.audio.files import mp3, ogg, wav
+from tfdata.audio.files.signatures import check_format, start_of_audio
 from tfdata.core.errors import TFDataError
-from tfdata.formats.signatures import what_it_looks_like
 
-_SUPPORTED = re.compile(
-    rb"(RIFF|RIFX|RF64)....WAVE|riff\x2e\x91|fLaC|OggS|FORM....AIF[FC]|\.snd|caff\0|NIST_1A"
-    rb"|\xff[\xe2-\xe7\xf2-\xf7\xfa-\xfd]",
-    re.DOTALL,
-)
-_UNSUPPORTED = {
-    rb"....ftyp": "MP4 or M4A (AAC or ALAC)",
-    rb"\xff[\xf0\xf1\xf8\xf9]|ADIF": "AAC",
-    rb"\x1a\x45\xdf\xa3": "WebM or Matroska",
-    rb"\x30\x26\xb2\x75": "WMA",
-    rb"#!AMR": "AMR",
-    rb"wvpk": "WavPack",
-    rb"MAC ": "Monkey's Audio",
-    rb"\x0b\x77": "AC-3",
-    rb"ajkg|NIST_1A.*shorten": "Shorten",
-    rb"MThd": "MIDI",
-}
-_LEADING_ZEROS = re.compile(rb"\0*")
-_WRONG_SIZE = re.compile(r"(?:SSND|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)\)")
+_WRONG_SIZE = re.compile(r"(?:SSND|data|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)\)")
 _NIST_LENGTH = re.compile(rb"sample_count -i (\d{1,18})")
 _UNKNOWN_LENGTH = 2**62
 _BLOCK_VALUES = 2**18
@@ -50,20 +32,6 @@ class _Stream(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
-def looks_like_audio(data: bytes) -> bool:
-    """Whether the bytes start as a supported format does."""
-    return bool(_SUPPORTED.match(data, _start(data)))
-
-
-def _start(data: bytes) -> int:
-    if not data.startswith(b"ID3"):
-        return 0
-    # Some taggers leave padding that the tag's size does not count.
-    padding = _LEADING_ZEROS.match(data, mp3.after_tags(data))
-    assert padding is not None
-    return padding.end()
-
-
 class AudioFile:
     """An open file. One that is damaged, cut short or in an unsupported format is a `TFDataError`."""
 
@@ -73,11 +41,11 @@ class AudioFile:
         self._pcm: NDArray[np.int16] | None = None
         self._stream: Any = None
         self._is_exact = True
-        data = data[_start(data) :]
+        data = data[start_of_audio(data) :]
         if wav.is_wav(data):
             self._open_wav(data, wav.parse(data))
         else:
-            _check_format(data)
+            check_format(data)
             self._open_other(data)
 
     def __enter__(self) -> "AudioFile":
@@ -164,12 +132,3 @@ class _Bytes(io.BytesIO):
             return super().seek(offset, whence)
         except (ValueError, OverflowError):
             return super().seek(0, io.SEEK_END)
-
-
-def _check_format(data: bytes) -> None:
-    for pattern, name in _UNSUPPORTED.items():
-        if re.match(pattern, data[:1024], re.DOTALL):
-            raise TFDataError(f"this is {name}, which is not supported; convert it to FLAC, WAV, Ogg or MP3")
-    if not _SUPPORTED.match(data):
-        found = what_it_looks_like(data[:512]) if data else ": it is empty"
-        raise TFDataError(f"this is not WAV, FLAC, Ogg, Opus, MP3 or another supported audio format{found}")
