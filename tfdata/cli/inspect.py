@@ -7,33 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from tfdata.cli.entries import Entry, content_of, entries_of
+from tfdata.cli.recordings import HEADER, Recordings
 from tfdata.cli.sources import From, Sources, open_input
+from tfdata.cli.tallies import Spread, mixture, span
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, show_table
 from tfdata.engines.report import Progress, readable_size
 
 _RECORDS_PER_PROGRESS = 256
-
-
-@dataclass
-class Spread:
-    count: int = 0
-    total: float = 0
-    least: float = 0
-    most: float = 0
-
-    def add(self, value: float) -> None:
-        self.least, self.most = (
-            (min(self.least, value), max(self.most, value)) if self.count else (value, value)
-        )
-        self.count += 1
-        self.total += value
-
-    def to_json(self) -> dict[str, float] | None:
-        return (
-            {"min": self.least, "mean": self.total / self.count, "max": self.most, "total": self.total}
-            if self.count
-            else None
-        )
 
 
 @dataclass
@@ -42,13 +22,15 @@ class FeatureSummary:
     lengths: Spread = field(default_factory=Spread)
     sizes: Spread = field(default_factory=Spread)
     contents: Counter[str] = field(default_factory=Counter)
+    audio: Recordings = field(default_factory=Recordings)
 
     def add(self, entry: Entry) -> None:
         self.types[entry.type] += 1
         self.lengths.add(len(entry.values))
         for value in entry.values if entry.type in ("bytes", "text") else ():
             self.sizes.add(len(value))
-            self.contents[content_of(value) if isinstance(value, bytes) else "text"] += 1
+            content = (self.audio.add(value) or content_of(value)) if isinstance(value, bytes) else "text"
+            self.contents[content] += 1
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -57,16 +39,15 @@ class FeatureSummary:
             "length": self.lengths.to_json(),
             "size": self.sizes.to_json(),
             "contents": dict(self.contents),
+            **({"audio": self.audio.to_json()} if self.audio else {}),
         }
 
     def cells(self) -> list[str]:
-        lengths = _range(f"{self.lengths.least:,}", f"{self.lengths.most:,}")
+        lengths = span(f"{self.lengths.least:,}", f"{self.lengths.most:,}")
         sizes = (
-            _range(readable_size(self.sizes.least), readable_size(self.sizes.most))
-            if self.sizes.count
-            else ""
+            span(readable_size(self.sizes.least), readable_size(self.sizes.most)) if self.sizes.count else ""
         )
-        return [_mixture(self.types), f"{self.lengths.count:,}", lengths, sizes, _mixture(self.contents)]
+        return [mixture(self.types), f"{self.lengths.count:,}", lengths, sizes, mixture(self.contents)]
 
 
 def inspect(
@@ -75,7 +56,7 @@ def inspect(
     source_kind: From = None,
     as_json: Json = False,
 ) -> None:
-    """Count the records, and describe each feature: its type, lengths and sizes."""
+    """Count the records and describe each feature: type, lengths, sizes, and audio rates and durations."""
     source = open_input(sources, source_kind)
     pipeline = source.pipeline() if limit is None else source.pipeline().take(limit)
     features: dict[str, FeatureSummary] = defaultdict(FeatureSummary)
@@ -101,15 +82,8 @@ def inspect(
     if names:
         header = ["feature", "type", "records", "length", "size", "content"]
         show_table([header, *([name, *features[name].cells()] for name in names)])
+    if audio := [[name, *features[name].audio.cells()] for name in names if features[name].audio]:
+        show("")
+        show_table([HEADER, *audio])
     for what, number in notes.items():
         show(f"{number:,} {what}")
-
-
-def _range(least: str, most: str) -> str:
-    return least if least == most else f"{least} to {most}"
-
-
-def _mixture(counts: Counter[str]) -> str:
-    return ", ".join(
-        name if len(counts) == 1 else f"{name} ({count:,})" for name, count in counts.most_common()
-    )
