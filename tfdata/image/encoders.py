@@ -169,26 +169,28 @@ def _exif(orientation: int) -> bytes:
 def _encoded(
     pixels: NDArray[Any], kind: str, quality: int | None, bgr: bool = False, subsampling: str = "420"
 ) -> bytes:
-    """(H, W, C) as a file. Unlike Pillow's, these encoders release the GIL."""
+    """(H, W, C) as a file. Unlike Pillow's, OpenCV's encoders release the GIL."""
     height, width, channels = pixels.shape
     if max(height, width) > _LONGEST_SIDES[kind]:
         raise TFDataError(
             f"a side of a {kind} is at most {_LONGEST_SIDES[kind]:,}, not {max(height, width):,}"
         )
-    pixels, quality = np.ascontiguousarray(pixels), quality or DEFAULT_QUALITY
-    if kind == "JPEG":
-        import simplejpeg
-
-        if channels == 4:
-            raise TFDataError('a JPEG cannot hold a fourth channel; use format="png"')
-        colours, subsampling = ("GRAY", "Gray") if channels == 1 else ("BGR" if bgr else "RGB", subsampling)
-        return bytes(simplejpeg.encode_jpeg(pixels, quality, colours, subsampling, fastdct=False))
+    if kind == "JPEG" and channels == 4:
+        raise TFDataError('a JPEG cannot hold a fourth channel; use format="png"')
     import cv2
 
     if channels > 1 and not bgr:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if channels == 3 else cv2.COLOR_RGBA2BGRA)
-    options = (cv2.IMWRITE_WEBP_QUALITY, quality) if kind == "WEBP" else (cv2.IMWRITE_PNG_COMPRESSION, 3)
-    done, data = cv2.imencode(f".{kind.lower()}", pixels, options)
+    quality, sampling = (
+        quality or DEFAULT_QUALITY,
+        getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{subsampling}"),
+    )
+    options = {
+        "JPEG": (cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling),
+        "PNG": (),
+        "WEBP": (cv2.IMWRITE_WEBP_QUALITY, quality),
+    }
+    done, data = cv2.imencode(f".{kind.lower()}", pixels, options[kind])
     if not done:
         raise TFDataError(f"a {kind} of {height} × {width} could not be written")
     return bytes(data)

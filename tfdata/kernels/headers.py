@@ -1,6 +1,7 @@
 """What an encoded image says of itself, read without decoding it."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from importlib import import_module
@@ -13,6 +14,7 @@ Encoded = bytes | bytearray | memoryview
 # Only these readers are tried: Pillow's own search includes formats that start other programs.
 _PILLOW_READERS = {name.upper(): name for name in ("Jpeg", "Png", "WebP", "Bmp", "Tiff", "Gif", "Ppm")}
 _BMP_HEADER_SIZES = (12, 40, 52, 56, 64, 108, 124)
+_DEEP_PPM = re.compile(rb"P6(?:(?:\s|#.*\n)+\d+){2}(?:\s|#.*\n)+65535\s")
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _START_OF_SCAN, _END_OF_IMAGE, _RESTART_INTERVAL, _APP1 = 0xDA, 0xD9, 0xDD, 0xE1
 ORIENTATION_TAG, _BITS_PER_SAMPLE_TAG = 0x0112, 0x0102
@@ -103,11 +105,11 @@ def open_with_pillow(data: Encoded, kind: str) -> Any:
 
 
 def has_deep_colour(data: Encoded, kind: str) -> bool:
-    """Whether a PNG or TIFF has several channels of 16 bits."""
+    """Whether the file has several channels of 16 bits."""
     if kind == "PNG":
         return data[24] == 16 and data[25] != 0
     if kind != "TIFF":
-        return False
+        return _DEEP_PPM.match(data) is not None
     with open_with_pillow(data, kind) as image:
         return image.mode in ("RGB", "RGBA") and image.tag_v2[_BITS_PER_SAMPLE_TAG][0] == 16
 

@@ -65,7 +65,7 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
 
 def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, stop_early: bool) -> Array:
     header, mode, _, eighths, top, _, height, _ = primitive
-    colours = "GRAY" if mode == "INDEX" else mode
+    colours = "CMYK" if frame.components == 4 else "GRAY" if mode == "INDEX" else mode
     rows, columns = -(-header.height * eighths // 8), -(-header.width * eighths // 8)
     size = {"min_height": rows, "min_width": columns} if eighths < 8 else {}
     needed = top + height + _CONTEXT_ROWS
@@ -73,7 +73,7 @@ def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, st
         # With a lower height in its header, the decoder stops there and takes the rest for stray bytes.
         data, rows = bytearray(data), needed
         data[frame.height_offset : frame.height_offset + 2] = rows.to_bytes(2, "big")
-    pixels = np.empty((rows, columns, 1 if colours == "GRAY" else 3), np.uint8)
+    pixels = np.empty((rows, columns, {"GRAY": 1, "CMYK": 4}.get(colours, 3)), np.uint8)
     try:
         simplejpeg.decode_jpeg(data, colours, buffer=pixels, **size)
     except ValueError as error:
@@ -82,7 +82,17 @@ def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, st
         # In a single scan, this complaint comes after the last row is written.
         if not frame.single_scan:
             simplejpeg.decode_jpeg(data, colours, buffer=pixels, strict=False, **size)
-    return pixels
+    return _from_inks(pixels, mode) if colours == "CMYK" else pixels
+
+
+def _from_inks(inks: Array, mode: str) -> Array:
+    """JPEGs store CMYK inverted, so a colour is its channel times the last one."""
+    import cv2
+
+    *colours, black = cv2.split(inks)
+    rgb = cv2.merge([cv2.multiply(colour, black, scale=1 / 255) for colour in colours])
+    conversion = cv2.COLOR_RGB2GRAY if mode == "GRAY" else cv2.COLOR_RGB2BGR
+    return np.atleast_3d(rgb if mode == "RGB" else cv2.cvtColor(rgb, conversion))
 
 
 def _tidied(data: Encoded, frame: JpegFrame) -> bytes:
