@@ -79,7 +79,7 @@ def coding_rows() -> Iterator[Row]:
     yield Row("", image.DecodeRaw((HEIGHT, WIDTH), key="raw"), inputs=("raw",))
     for format, options in (
         ("jpeg", [cv2.IMWRITE_JPEG_QUALITY, 90]),
-        ("png", []),
+        ("png", [cv2.IMWRITE_PNG_COMPRESSION, 3]),
         ("webp", [cv2.IMWRITE_WEBP_QUALITY, 90]),
     ):
         yield Row(
@@ -354,9 +354,8 @@ def main(bench: Bench) -> None:
     cv2.setNumThreads(1)
     inputs, wanted = inputs_of(bench), tuple(os.environ.get("TFDATA_OPERATORS", "").split(","))
     families = coding_rows, resize_rows, warp_rows, crop_rows, conversion_rows, colour_rows, effect_rows
-    print(
-        "\n| Operator | tfdata, µs | OpenCV, µs | DALI, µs | tfdata against the faster |\n|---|--:|--:|--:|--:|"
-    )
+    print("\n| Operator | tfdata, µs | OpenCV, µs | DALI, µs | Speed against the faster |")
+    print("|---|--:|--:|--:|--:|")
     for row in itertools.chain.from_iterable(family() for family in families):
         if row.name.startswith(wanted):
             found = measure(row, inputs, bench.rounds)

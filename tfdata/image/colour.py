@@ -7,7 +7,7 @@ from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.image.base import ImageAugmentation, guess_layout
-from tfdata.kernels.arrays import Combine, Store
+from tfdata.kernels.arrays import Combine, Store, View
 from tfdata.kernels.pixels import PixelMap
 from tfdata.kernels.program import LEVELS, DType
 from tfdata.operators.base import check_other, other_array
@@ -195,6 +195,9 @@ def _check_has_not_been_normalized(normalization: tuple[tuple[float, ...], ...] 
 
 def _scale_and_shift(trace: Trace, factor: float, *shifts: float) -> None:
     """factor * p + shift, with one shift or one for each channel."""
+    if len(shifts) == 1 and [type(each) for each in trace.primitives] == [View]:
+        # Planar input can stay so, since every channel is treated alike.
+        trace.hold(trace.layout)
     gain, bias = LEVELS[trace.dtype]
     offsets = tuple([(shift + (factor - 1) * bias) / gain for shift in shifts])
     trace.add(Store((factor,) * len(offsets), offsets, trace.dtype, trace.dtype.kind == "f"))

@@ -17,7 +17,6 @@ from tfdata.kernels.cpu.lines import (
     U8,
     Frames,
     Line,
-    clamp,
     fast,
     frames_of,
     inlined,
@@ -25,7 +24,7 @@ from tfdata.kernels.cpu.lines import (
     store_row,
     with_dense_rows,
 )
-from tfdata.kernels.cpu.machine import pointer
+from tfdata.kernels.cpu.machine import clamp, pointer
 from tfdata.kernels.program import LEVELS
 
 Array = NDArray[Any]

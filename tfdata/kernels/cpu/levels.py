@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.kernels.cpu.lines import F16, KINDS, U8, Line, clamp, fast, inlined, load, save
+from tfdata.kernels.cpu.lines import F16, KINDS, U8, Line, fast, inlined, load, save
+from tfdata.kernels.cpu.machine import clamp
 from tfdata.kernels.program import LEVELS
 
 Rows: TypeAlias = tuple[int, int, int, int, int, int, float, float]

@@ -10,7 +10,7 @@ from numba import carray
 from numpy.typing import NDArray
 
 from tfdata.core.jit import compiled
-from tfdata.kernels.cpu.machine import from_half, pointer, to_half
+from tfdata.kernels.cpu.machine import clamp, from_half, pointer, to_half
 from tfdata.kernels.program import FLOAT16, FLOAT32, INT8, UINT8, UINT16
 
 Line: TypeAlias = NDArray[np.float32]
@@ -49,12 +49,6 @@ def frames_of(image: NDArray[Any]) -> Frames:
         frame_bytes,
         strides[-3],
     )
-
-
-@inlined
-def clamp(value: Any, low: float, high: float) -> Any:
-    value = value if value > np.float32(low) else np.float32(low)
-    return value if value < np.float32(high) else np.float32(high)
 
 
 @fast

@@ -33,6 +33,18 @@ def pointer(typing: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def clamp(typing: Any, value: Any, low: Any, high: Any) -> Any:
+    """A float between `low` and `high`; NaN gives `low`. Written as branches, it would not be max and min."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        value, low, high = arguments
+        value = b.select(b.fcmp_ordered(">", value, low), value, low)
+        return b.select(b.fcmp_ordered("<", value, high), value, high)
+
+    return value(value, value, value), generate
+
+
 # Numba has no float16, and LLVM's own conversions call a missing library on processors without F16C.
 @intrinsic  # type: ignore[untyped-decorator]
 def from_half(typing: Any, half: Any) -> Any:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import run_store
 from tfdata.kernels.cpu.levels import Rows, read_levels, row_address, rows_of, write_levels
-from tfdata.kernels.cpu.lines import Line, clamp, fast, inlined, load, save, with_dense_rows
-from tfdata.kernels.cpu.machine import pointer, random_bits
+from tfdata.kernels.cpu.lines import Line, fast, inlined, load, save, with_dense_rows
+from tfdata.kernels.cpu.machine import clamp, pointer, random_bits
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.program import FLOAT16, FLOAT32, INT8, LEVELS, UINT8
 

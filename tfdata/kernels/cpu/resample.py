@@ -15,7 +15,6 @@ from tfdata.kernels.cpu.lines import (
     U8,
     Frames,
     Line,
-    clamp,
     fast,
     frames_of,
     load,
@@ -23,7 +22,7 @@ from tfdata.kernels.cpu.lines import (
     store_row,
     with_dense_rows,
 )
-from tfdata.kernels.cpu.machine import pointer, weigh_pixels
+from tfdata.kernels.cpu.machine import clamp, pointer, weigh_pixels
 from tfdata.kernels.program import UINT8
 from tfdata.kernels.resample import RADII, Resample
 
