@@ -128,7 +128,8 @@ class MelFilterBank(SpectrogramOperator):
         check_choice("normalize", self.normalize, (True, False))
 
     def lower(self, trace: Trace, random: Random) -> None:
-        rate = rate_of(trace, *self.draw(trace.sample, random), parameter="sample_rate")
+        (given,) = self.draw(trace.sample, random)
+        rate = rate_of(trace, given, "sample_rate")
         note("clips whose own rate MelFilterBank overrode", int(rate != (trace.sample_rate or rate)))
         low, high = self.freq_low, self.freq_high or rate / 2
         if not low < high <= rate / 2:

@@ -32,10 +32,13 @@ def _to_mel(hz: float, formula: str) -> float:
 
 
 def _to_hz(mels: NDArray[Any], formula: str) -> NDArray[Any]:
+    hz: NDArray[Any]
     if formula == "htk":
-        return np.asarray(700 * np.expm1(mels / 1127))
-    above = _SLANEY_KNEE_HZ * np.exp((mels - _SLANEY_KNEE_MEL) * _SLANEY_LOG_STEP)
-    return np.where(mels < _SLANEY_KNEE_MEL, mels * _SLANEY_KNEE_HZ / _SLANEY_KNEE_MEL, above)
+        hz = 700 * np.expm1(mels / 1127)
+    else:
+        above = _SLANEY_KNEE_HZ * np.exp((mels - _SLANEY_KNEE_MEL) * _SLANEY_LOG_STEP)
+        hz = np.where(mels < _SLANEY_KNEE_MEL, mels * _SLANEY_KNEE_HZ / _SLANEY_KNEE_MEL, above)
+    return hz
 
 
 @lru_cache(maxsize=64)

@@ -216,7 +216,7 @@ def _logs_to_levels(logs: Floats, peak: np.float32, levels: Levels) -> None:
     scale = np.float32(multiplier / math.log(10))
     top = _log(np.float32(peak).view(np.int32)) if peak >= _SMALLEST else np.float32(0)
     zero = np.float32(math.log(reference)) if reference else top
-    floor = np.float32(max(cutoff, (top - zero) * scale - span) if peak >= _SMALLEST else cutoff)
+    floor = np.float32(max(cutoff, float((top - zero) * scale) - span) if peak >= _SMALLEST else cutoff)
     for i in range(len(logs)):
         level = (logs[i] - zero) * scale
         logs[i] = floor if level < floor else level

@@ -1,0 +1,111 @@
+"""W5: from 12-second WAVs at 16 kHz to batches of normalised log-mel spectrograms."""
+
+import functools
+import io
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Bench
+
+RATE, SECONDS = 16_000, 12
+CLIPS, BATCH = 480, 32
+NFFT, WINDOW, STEP, MELS, CUTOFF_DB = 512, 400, 160, 80, -80.0
+CORES = len(os.sched_getaffinity(0))
+
+
+def main(bench: Bench) -> None:
+    _write_input(bench.folder)
+    sides = {
+        "tfdata": tfdata_batches,
+        "DALI, TFRecord": functools.partial(dali_batches, from_files=False, layout="ft"),
+        "DALI, files": functools.partial(dali_batches, from_files=True, layout="ft"),
+        "DALI, files, time first": functools.partial(dali_batches, from_files=True, layout="tf"),
+    }
+    title = f"W5: {CLIPS} WAVs of {SECONDS} s to log-mel batches of {BATCH}, on {CORES} cores"
+    bench.compare(title, CLIPS * SECONDS, "s of audio", sides, _check)
+
+
+def _write_input(folder: Path) -> None:
+    """Swelling noise: the content changes no side's speed."""
+    import soundfile
+
+    from tfdata import Pipeline
+
+    draws, time = np.random.default_rng(0), np.arange(RATE * SECONDS) / RATE
+    samples = []
+    for number in range(CLIPS):
+        file = io.BytesIO()
+        signal = draws.normal(0, 0.05, len(time)) * (1.1 + np.sin(draws.uniform(5, 30) * time))
+        soundfile.write(file, signal, RATE, "PCM_16", format="WAV")
+        (folder / f"{number:04d}.wav").write_bytes(file.getvalue())
+        samples.append({"wav": file.getvalue()})
+    Pipeline.from_samples(samples).to_examples().write_tfrecord(folder / "in.tfrecord")
+    offsets = np.arange(CLIPS) * (size := (folder / "in.tfrecord").stat().st_size // CLIPS)
+    (folder / "in.index").write_text("".join(f"{offset} {size}\n" for offset in offsets))
+
+
+def _check(results: dict[str, Any]) -> None:
+    ours = results["tfdata"]
+    assert ours.shape == (CLIPS // BATCH, MELS, RATE * SECONDS // STEP + 1)
+    for name, theirs in results.items():
+        np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-3, err_msg=name)
+
+
+def _consuming(batches: Callable[[], Iterable[Any]], last_clip: Callable[[Any], Any]) -> Callable[[], Any]:
+    """The first run, which is not timed, keeps a clip of each batch; later ones only pull."""
+    runs = iter(range(2**31))
+
+    def run() -> Any:
+        if next(runs):
+            return sum(1 for _ in batches())
+        return np.stack([np.array(last_clip(batch)) for batch in batches()])
+
+    return run
+
+
+def tfdata_batches(folder: Path) -> Callable[[], Any]:
+    from tfdata import FeatureType, Pipeline, audio, tensor
+
+    pipeline = (
+        Pipeline.from_tfrecord(folder / "in.tfrecord")
+        .to_samples({"wav": FeatureType.BYTES})
+        .transform(
+            audio.Decode(key="wav", downmix=True),
+            audio.PreemphasisFilter(),
+            audio.Spectrogram(NFFT, WINDOW, STEP),
+            audio.MelFilterBank(MELS),
+            audio.ToDecibels(CUTOFF_DB),
+            tensor.Normalize(axes="T", key="audio"),
+        )
+        .batch(BATCH)
+    )
+    return _consuming(lambda: pipeline, lambda batch: batch["audio"][-1])
+
+
+def dali_batches(folder: Path, from_files: bool, layout: str) -> Callable[[], Any]:
+    """DALI's batches stay lists of clips: it is not asked to pad them into one array."""
+    from nvidia.dali import Pipeline, fn, tfrecord
+
+    pipeline = Pipeline(BATCH, num_threads=CORES, device_id=None, prefetch_queue_depth=2)
+    with pipeline:
+        if from_files:
+            encoded, _ = fn.readers.file(files=sorted(map(str, folder.glob("*.wav"))))
+        else:
+            features = {"wav": tfrecord.FixedLenFeature((), tfrecord.string, "")}
+            paths = {"path": str(folder / "in.tfrecord"), "index_path": str(folder / "in.index")}
+            encoded = fn.readers.tfrecord(**paths, features=features)["wav"]
+        signal = fn.preemphasis_filter(fn.decoders.audio(encoded, downmix=True)[0])
+        power = fn.spectrogram(signal, nfft=NFFT, window_length=WINDOW, window_step=STEP, layout=layout)
+        levels = fn.to_decibels(
+            fn.mel_filter_bank(power, nfilter=MELS, sample_rate=RATE), cutoff_db=CUTOFF_DB
+        )
+        pipeline.set_outputs(fn.normalize(levels, axes=[layout.index("t")]))
+    pipeline.build()
+    return _consuming(
+        lambda: (pipeline.run()[0] for _ in range(CLIPS // BATCH)),
+        lambda batch: np.moveaxis(np.array(batch[BATCH - 1]), layout.index("t"), 1),
+    )
