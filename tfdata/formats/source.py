@@ -30,6 +30,7 @@ READ_BYTES = 2 << 20
 """About how much a part reads at a time."""
 _CONTENT_SAMPLES = 8
 _LOADED_AT_ONCE = 128
+_NO_INFO: Mapping[str, Any] = {}
 
 
 class Part:
@@ -186,8 +187,8 @@ class SourceReader(OutcomeReader[Sample], SampleReader):
 
 
 def place_sample(sample: Sample, origin: Origin) -> Sample:
-    """The `load` of a source whose items are fresh samples already."""
-    sample.origin = origin
+    """The `load` of a source whose items are fresh samples already, with no info."""
+    sample.origin, sample.info = origin, _NO_INFO
     return sample
 
 

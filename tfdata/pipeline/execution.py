@@ -22,6 +22,7 @@ from tfdata.formats.source import Block, Source
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment, build_steps, column_parser
+from tfdata.pipeline.serializing import SerializeStep
 from tfdata.stream.batching import Batch, Batcher
 from tfdata.stream.chunks import Chunk, Result
 from tfdata.stream.collate import Collate
@@ -31,11 +32,11 @@ from tfdata.stream.ordering import Slice, arrange
 from tfdata.stream.parallel import prefetch
 from tfdata.stream.records import RecordStream
 from tfdata.stream.workers import PREFETCHED, Recipe, Tally, Workers
-from tfdata.transform.steps import Step, bind, failure
+from tfdata.transform.steps import bind, failure
 
 
 def recipe_for(
-    source: Source, segment: Segment, options: RunOptions, last: Callable[[], Step] | None = None
+    source: Source, segment: Segment, options: RunOptions, last: Callable[[], SerializeStep] | None = None
 ) -> Recipe:
     parser = column_parser(source, segment)
     steps = partial(build_steps, [] if parser else segment.work, options.device, last)
@@ -52,7 +53,7 @@ class Execution:
         options: RunOptions,
         errors: ErrorTally,
         cursor: Cursor | None = None,
-        sink: Callable[[], Step] | None = None,
+        sink: Callable[[], SerializeStep] | None = None,
     ) -> None:
         self.source = source
         self.tally = Tally()

@@ -13,6 +13,7 @@ from typing import Any
 
 from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.reader import RecordLoader
+from tfdata.pipeline.serializing import SerializeStep
 from tfdata.pipeline.stages import Filter, Pipe, PlanStage, RecordStage, ToExamples, ToSamples, Transform
 from tfdata.stream.batching import Batch
 from tfdata.stream.column_parser import ColumnParser, can_parse_columns
@@ -96,14 +97,17 @@ def _counts_results(segment: Segment, later: Sequence[PlanStage]) -> bool:
 
 
 def build_steps(
-    work: Sequence[RecordStage], device: str, last: Callable[[], Step] | None = None
+    work: Sequence[RecordStage], device: str, last: Callable[[], SerializeStep] | None = None
 ) -> list[Step]:
     steps: list[Step] = []
     for is_transform, group in groupby(work, lambda stage: isinstance(stage, Stage)):
         stages: list[Any] = list(group)
         steps += _fused(stages, device) if is_transform else map(_record_step, stages)
     if last is not None:
-        steps.append(last())
+        serialize, final = last(), work[-1] if work else None
+        if isinstance(final, ToExamples) and serialize.absorb(ExampleEncoder(final.fields, final.infer)):
+            steps.pop()
+        steps.append(serialize)
     seen: Counter[str] = Counter()
     for step in steps:
         seen[step.name] += 1
@@ -121,11 +125,11 @@ def _fused(stages: Sequence[Stage], device: str) -> list[Step]:
 
 def _record_step(stage: Filter | ToExamples | ToSamples) -> Step:
     if isinstance(stage, ToExamples):
-        return RecordStep("to_examples", ExampleEncoder(stage.fields, stage.infer))
+        return RecordStep("to_examples", ExampleEncoder(stage.fields, stage.infer), is_light=True)
     if isinstance(stage, ToSamples):
-        return RecordStep("to_samples", ExampleDecoder(stage.fields))
+        return RecordStep("to_samples", ExampleDecoder(stage.fields), is_light=True)
     if stage.predicate is None:
-        return RecordStep("filter_empty", unless_empty)
+        return RecordStep("filter_empty", unless_empty, is_light=True)
     return RecordStep("filter", partial(_kept, stage.predicate))
 
 

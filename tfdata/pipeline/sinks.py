@@ -5,16 +5,14 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.policy import ErrorTally, Skip
-from tfdata.core.sample import Sample
 from tfdata.engines.conversion import Conversion, convert
 from tfdata.engines.local import run_locally
 from tfdata.engines.report import Progress, Report, missing_features
 from tfdata.engines.units import plan_units
-from tfdata.formats.output.shard import Encoded, RecordFormat, ShardFormat
+from tfdata.formats.output.shard import ShardFormat
 from tfdata.formats.output.shard_set import ShardSet
 from tfdata.formats.output.writer import Output, RecordWriter, template_for
 from tfdata.formats.source import Source
@@ -23,9 +21,8 @@ from tfdata.pipeline.execution import Execution, recipe_for
 from tfdata.pipeline.fingerprint import fingerprint
 from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment
+from tfdata.pipeline.serializing import SerializeStep
 from tfdata.pipeline.stages import PlanStage, ToExamples
-from tfdata.transform.encoding import ExampleEncoder
-from tfdata.transform.steps import RecordStep, Step
 
 _RECORDS_PER_PROGRESS = 64
 
@@ -84,17 +81,6 @@ def _inputs(source: Source) -> list[str]:
     return [part.file.location for part in source.parts if part.file is not None and part.file.location]
 
 
-def _encoding_step(format: RecordFormat) -> Step:
-    if format.name != "tfrecord":
-        return RecordStep("serialize", format.encode)
-    to_example, encode = ExampleEncoder(), format.encode
-
-    def encode_either(record: Any) -> Encoded:
-        return encode(to_example(record) if isinstance(record, Sample) else record)
-
-    return RecordStep("serialize", encode_either)
-
-
 def _write_units(
     source: Source,
     stages: Sequence[PlanStage],
@@ -122,7 +108,7 @@ def _write_units(
                 "inputs": fingerprint([source.description, [part.stamp() for part in source.parts]]),
                 "options": fingerprint([stages, layout, draws, sink.shards, sink.shard_size, template], True),
             }
-        recipe = recipe_for(source, segments[0], options, partial(_encoding_step, sink.format.records))
+        recipe = recipe_for(source, segments[0], options, partial(SerializeStep, sink.format.records))
         conversion = Conversion(units, recipe, options.workers, options.processes)
         return convert(conversion, output, signature, sink.resume, errors, progress, run_locally)
 
@@ -146,7 +132,7 @@ def _write_stream(
     )
     with writer:
         execution = Execution(
-            source, segments, options, errors, sink=partial(_encoding_step, sink.format.records)
+            source, segments, options, errors, sink=partial(SerializeStep, sink.format.records)
         )
         with closing(execution), closing(execution.outcomes()) as outcomes:
             for outcome in outcomes:

@@ -71,16 +71,25 @@ class Workers:
         if self._in_processes or self._recipe.column_parser is not None:
             batch_size = None
         chunker = Chunker(batch_size if whole and batch_size else _most_records(order), batch_size, whole)
-        ahead = self._count + 1 if whole else 2 * self._count + 1
+        threads = 0 if self._is_light(order) else self._count
+        ahead = threads + 1 if whole else 2 * threads + 1
         buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
         blocks = _timed(order.blocks(position), tally.stats)
         chunks = chunker.chunks(blocks, buffers, stop or threading.Event(), consumed)
-        with closing(ordered_map(self._function(order.source), chunks, self._count, ahead)) as results:
+        with closing(ordered_map(self._function(order.source), chunks, threads, ahead)) as results:
             for result in results:
                 chunker.observe(result)
                 tally.stats.merge(result.stats)
                 tally.notes.update(result.notes)
                 yield result
+
+    def _is_light(self, order: Order) -> bool:
+        if self._in_processes or self._recipe.column_parser is not None or order.source.slow_to_load:
+            return False
+        waits = isinstance(order, Places) and not all(
+            part.file and part.file.is_local for part in order.source.parts
+        )
+        return not waits and all(step.is_light for step in self._steps)
 
     def inline(self, source: Source) -> Worker:
         recipe = self._recipe

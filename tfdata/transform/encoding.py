@@ -1,7 +1,9 @@
 """Samples as Examples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
+from itertools import repeat
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,37 @@ class ExampleEncoder:
             raise as_error(error).at(field=name)  # noqa: B904
         pieces[0] = wire.features_opening(sum(map(len, pieces)))
         return TFExample._of_pieces(pieces, sample.origin, names)
+
+    def serialize_alike(
+        self, samples: list[Sample], limit: int
+    ) -> tuple[list[bytes], tuple[str, ...]] | None:
+        """The payloads and the feature names of samples that all have the same entries, a column at a time.
+
+        Gives `None` if they differ, or if one holds `limit` bytes or more and so is better left in pieces.
+        """
+        names, encoders = self._layouts.get(tuple(samples[0])) or self._new_layout(tuple(samples[0]))
+        if set(map(len, samples)) != {len(names)} or not names:
+            return None
+        infos = [sample.info for sample in samples]
+        described = {name for info in {id(info): info for info in infos}.values() for name in info}
+        columns: list[Iterable[bytes]] = []
+        for name, encode in encoders:
+            column = [sample[name] for sample in samples]
+            kinds = set(map(type, column))
+            if encode is None and name not in described and kinds in ({bytes}, {str}):
+                column = column if kinds == {bytes} else list(map(str.encode, column))
+                sizes = list(map(len, column))
+                if max(sizes) >= limit:
+                    return None
+                columns += map(wire.bytes_entry_opening, repeat(name), sizes), column
+            elif type(None) in kinds or (kinds == {bytes} and max(map(len, column)) >= limit):
+                return None
+            elif encode is None:
+                columns += zip(*map(self._encode_undeclared, repeat(name), column, samples))
+            else:
+                columns += zip(*map(encode, column))
+        bodies = list(map(b"".join, zip(*columns)))
+        return list(map(add, map(wire.features_opening, map(len, bodies)), bodies)), names
 
     def _new_layout(self, names: tuple[str, ...]) -> _Layout:
         for name in names:

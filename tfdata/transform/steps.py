@@ -90,6 +90,8 @@ class Step:
     place = "cpu"
     whole_batches = False
     """Whether a chunk should be a whole batch, as on a GPU."""
+    is_light = False
+    """Whether the work is slight and holds the GIL, so that more threads would only get in each other's way."""
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
         raise NotImplementedError
@@ -110,8 +112,9 @@ def failure(error: Exception, record: Any, stage: str) -> TFDataError:
 class RecordStep(Step):
     """A step that calls `function` on each record."""
 
-    def __init__(self, name: str, function: Callable[[Any], Any]) -> None:
+    def __init__(self, name: str, function: Callable[[Any], Any], is_light: bool = False) -> None:
         self.name = name
+        self.is_light = is_light
         self._function = function
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
@@ -135,6 +138,7 @@ class TransformStep(Step):
 
     def __init__(self, stage: Stage) -> None:
         self.name = stage.name
+        self.is_light = getattr(stage.transformation, "_is_light", False)
         self._stage = stage
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:

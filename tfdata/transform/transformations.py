@@ -16,6 +16,8 @@ from tfdata.transform.steps import Stage, inherit
 class ID:
     """Changes nothing."""
 
+    _is_light = True
+
     def transform_sample(self, sample: Sample) -> Sample:
         return sample
 
@@ -33,6 +35,7 @@ class Rename:
     dest: str
     src: str | Sequence[str]
     keep: bool = False
+    _is_light = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "src", (self.src,) if isinstance(self.src, str) else tuple(self.src))
@@ -117,6 +120,7 @@ class SampleSelections:
     """Keeps the entries that any of the selections picks. `__key__` stays only if it is picked."""
 
     selections: tuple[SampleSelection, ...]
+    _is_light = True
 
     def __init__(self, *selections: SampleSelection) -> None:
         object.__setattr__(self, "selections", _checked(selections, "select_sample"))
@@ -132,6 +136,7 @@ class ExampleSelections:
     """Keeps the features that any of the selections picks, and all feature lists of a sequence."""
 
     selections: tuple[TFExampleSelection, ...]
+    _is_light = True
 
     def __init__(self, *selections: TFExampleSelection) -> None:
         object.__setattr__(self, "selections", _checked(selections, "select_example"))

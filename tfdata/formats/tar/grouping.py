@@ -1,5 +1,6 @@
 """How member names become keys and fields."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeAlias
@@ -17,6 +18,10 @@ LINK_IN_STREAM = f"a link cannot be followed in a pipe or URL; {_SPOOL_ADVICE}"
 RECURRING_KEY = {"reason": f"this key has come before, so its members are not adjacent; {_SPOOL_ADVICE}"}
 
 _KEPT_KINDS = bytes([FILE, HARD_LINK, SYMBOLIC_LINK, SPARSE])
+_ORDINARY = {
+    "first": re.compile(rb"^(?:\./)?+(?![./])((?:[^/\n]*+/)*+[^/.\n]++)\.([^/\n]++)$", re.M),
+    "last": re.compile(rb"^(?:\./)?+(?![./])((?:[^/\n]*+/)*+[^/.\n][^/\n]*)\.([^/.\n]++)$", re.M),
+}
 
 
 def is_litter(path: str) -> bool:
@@ -41,36 +46,41 @@ def decoded(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
 
 
+def key_and_extension(member: Member, split: Split, left_out: Counter[str]) -> tuple[bytes, bytes] | None:
+    """`None` for a member that belongs to no sample, which is counted in `left_out`."""
+    if member.kind == FILE and (ordinary := split_ordinary([member.name], split)):
+        return ordinary[0]
+    name = normalised(member.name)
+    if kind := _why_left_out(member, name, split):
+        left_out[kind] += 1
+        return None
+    return split_name(name, split)
+
+
+def split_ordinary(names: list[bytes], split: Split) -> list[tuple[bytes, bytes]] | None:
+    """The key and the extension of each file name, unless any needs a closer look."""
+    lines = b"\n".join(names)
+    pairs = _ORDINARY[split].findall(lines)
+    is_ordinary = len(pairs) == len(names) == lines.count(b"\n") + 1
+    return pairs if is_ordinary and b"\0" not in lines and b"__MACOSX" not in lines else None
+
+
 def runs(
-    members: Iterable[Member],
-    split: Split,
-    left_out: Counter[str],
-    on_kept: Callable[[Member], None] | None = None,
+    members: Iterable[Member], split: Split, left_out: Counter[str], on_kept: Callable[[Member], None]
 ) -> Iterator[Run]:
     """Adjacent members that share a key. A run that damage cuts short is not given."""
     key: bytes | None = None
     run: list[tuple[bytes, Member]] = []
-    find_dot = bytes.find if split == "first" else bytes.rfind
     try:
         for member in members:
-            name = member[0]
-            if not name or name[0] in b"./":
-                name = normalised(name)
-            base = name.rfind(b"/") + 1
-            dot = find_dot(name, b".", base)
-            plain = member[3] == FILE and base < dot < len(name) - 1 and name[base] != 46
-            if (not plain or (base and name.find(b"__MACOSX/") >= 0)) and (
-                kind := _why_left_out(member, name, split)
-            ):
-                left_out[kind] += 1
+            if (named := key_and_extension(member, split, left_out)) is None:
                 continue
-            if name[:dot] != key:
+            if named[0] != key:
                 if key is not None:
                     yield key, run
-                key, run = name[:dot], []
-            run.append((name[dot + 1 :], member))
-            if on_kept is not None:
-                on_kept(member)
+                key, run = named[0], []
+            run.append((named[1], member))
+            on_kept(member)
     except TarDamage as damage:
         if key is not None and run[-1][1].name == damage.inside:
             damage.at(key=decoded(key))

@@ -3,14 +3,15 @@
 import re
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import adler32
 
 from tfdata.core.errors import TFDataError, TFDataWarning
 from tfdata.formats.handles import Handle
 from tfdata.formats.signatures import what_it_looks_like
+from tfdata.formats.tar.tables import BLOCK as BLOCK
+from tfdata.formats.tar.tables import MemberTable, member_table
 
-BLOCK = 512
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_MEMBER_BYTES = 1 << 50
 
@@ -23,6 +24,7 @@ _EXTENDED_KINDS = b"xXgLK"
 _ZERO_BLOCK = bytes(BLOCK)
 _DENSE_READ, _SPARSE_READ = 1 << 20, 4 << 10
 _LARGE_MEMBER = 32 << 10
+_TABLE_BYTES = 64 << 10
 
 
 class Member(NamedTuple):
@@ -55,6 +57,20 @@ def is_header(block: bytes) -> bool:
 
 def members(handle: Handle, name: str, warn: bool = True) -> Iterator[Member]:
     """Every member in order. Raises `TarDamage` where the archive stops making sense."""
+    return _walk(handle, name, warn, tables=False)
+
+
+def members_and_tables(handle: Handle, name: str) -> Iterator[Member | MemberTable]:
+    """As `members`, but with stretches of ordinary files as tables, which is several times faster."""
+    return _walk(handle, name, warn=True, tables=True)
+
+
+def members_of(table: MemberTable) -> Iterator[Member]:
+    for name, offset, size in zip(table.names, table.offsets.tolist(), table.sizes.tolist()):
+        yield Member(name.partition(b"\0")[0], offset, size, FILE, b"")
+
+
+def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
     new = tuple.__new__
     checksums: dict[bytes, int] = {}
     buffer, base, offset = b"", 0, 0
@@ -76,6 +92,16 @@ def members(handle: Handle, name: str, warn: bool = True) -> Iterator[Member]:
                     message = f"{name}: the archive has no end mark; if it was cut short, members are missing"
                     warnings.warn(message, TFDataWarning, stacklevel=2)
                 return
+            if tables and not extended and len(buffer) >= _TABLE_BYTES:
+                table = member_table(buffer, base)
+                if table.names:
+                    yield table
+                    last = next(
+                        members_of(MemberTable(table.names[-1:], table.offsets[-1:], table.sizes[-1:]))
+                    )
+                    offset, closed = last.offset + last.size + -last.size % BLOCK, False
+                    read_size = _SPARSE_READ if len(table.names) < len(buffer) // _LARGE_MEMBER else read_size
+                    continue
         # The low half of Adler-32 is a byte sum, computed in C.
         field = block[148:156]
         if adler32(block) & 0xFFFF != checksums.get(field):

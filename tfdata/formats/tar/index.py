@@ -1,7 +1,6 @@
 """Where each sample's members lie in a tar, from one pass over the headers, in tens of bytes a member."""
 
 import posixpath
-from array import array
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,17 @@ from tfdata.formats.handles import Handle
 from tfdata.formats.source import Ordinals
 from tfdata.formats.tar import grouping
 from tfdata.formats.tar.grouping import Split, decoded, normalised
-from tfdata.formats.tar.headers import FILE, HARD_LINK, SPARSE, SYMBOLIC_LINK, Member, TarDamage, members
+from tfdata.formats.tar.headers import (
+    FILE,
+    HARD_LINK,
+    SPARSE,
+    SYMBOLIC_LINK,
+    Member,
+    TarDamage,
+    members,
+    members_and_tables,
+)
+from tfdata.formats.tar.listing import Listing
 
 MAX_LINK_DEPTH = 32
 
@@ -47,51 +56,32 @@ class TarIndex:
 
 def scan(opener: Callable[[], Handle], name: str, split: Split, regroup: bool) -> TarIndex:
     """Without `regroup`, the result is what reading the archive as a stream gives."""
-    keys = bytearray()
-    key_bounds, key_hashes, member_bounds = array("q", [0]), array("q"), array("q", [0])
-    offsets, sizes, field_ids = array("q"), array("q"), array("i")
-    ids_by_extension: dict[bytes, int] = {}
-    ids_by_field: dict[str, int] = {}
-    unusual: dict[int, Member] = {}
-    left_out: Counter[str] = Counter()
-    damage = None
+    listing, damage = Listing(split), None
     try:
         with opener() as handle:
-            for key, run in grouping.runs(members(handle, name), split, left_out):
-                keys += key
-                key_bounds.append(len(keys))
-                key_hashes.append(hash(key))
-                for extension, member in run:
-                    field_id = ids_by_extension.get(extension)
-                    if field_id is None:
-                        field_id = ids_by_field.setdefault(grouping.field_name(extension), len(ids_by_field))
-                        ids_by_extension[extension] = field_id
-                    if member[3] != FILE:
-                        unusual[len(offsets)] = member
-                    field_ids.append(field_id)
-                    offsets.append(member[1])
-                    sizes.append(member[2])
-                member_bounds.append(len(offsets))
+            listing.read(members_and_tables(handle, name))
     except TarDamage as error:
-        damage = error.at(file=name).to_json()
-
-    bounds = np.asarray(key_bounds)
+        damage = error.at(file=name, key=listing.drop_run_ending_in(error.inside)).to_json()
+    bounds, field_ids = (
+        np.cumsum(np.append(0, np.asarray(listing.key_lengths)), dtype=np.int64),
+        np.asarray(listing.field_ids),
+    )
     index = TarIndex(
-        bytes(keys),
+        bytes(listing.keys),
         bounds[:-1],
         bounds[1:],
-        np.asarray(member_bounds),
-        np.asarray(offsets),
-        np.asarray(sizes),
-        np.asarray(field_ids),
-        list(ids_by_field),
+        np.append(np.asarray(listing.run_starts), len(field_ids)),
+        np.asarray(listing.offsets),
+        np.asarray(listing.sizes),
+        field_ids,
+        list(listing.fields),
         {},
         damage,
-        left_out,
+        listing.left_out,
     )
-    bad_members = _follow_links(index, unusual, opener, name, regroup)
+    bad_members = _follow_links(index, listing.unusual, opener, name, regroup)
     owners = np.repeat(np.arange(len(index)), np.diff(index.member_bounds))
-    first_runs = _first_runs(index, np.asarray(key_hashes))
+    first_runs = _first_runs(index, np.asarray(listing.key_hashes))
     recurring = np.flatnonzero(first_runs != np.arange(len(index)))
     if regroup and len(recurring):
         owners = np.unique(first_runs, return_inverse=True)[1][owners]

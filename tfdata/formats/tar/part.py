@@ -14,12 +14,12 @@ from tfdata.formats.handles import Handle, Spool
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
 from tfdata.formats.storage import InputFile
 from tfdata.formats.tar.grouping import Split
-from tfdata.formats.tar.headers import BLOCK, is_header
+from tfdata.formats.tar.headers import is_header
 from tfdata.formats.tar.index import TarIndex, scan
 from tfdata.formats.tar.stream import stream_samples
+from tfdata.formats.tar.tables import BLOCK
 
 _LARGE_MEMBER = 16 << 10
-_NO_INFO: dict[str, Any] = {}
 
 
 class TarPart(Part):
@@ -84,19 +84,11 @@ class TarPart(Part):
         bounds = index.member_bounds[start : stop + 1]
         held = slice(bounds[0], bounds[-1])
         values = self._member_bytes(handle, index.offsets[held], index.sizes[held])
-        entries = list(zip(map(index.fields.__getitem__, index.field_ids[held].tolist()), values))
-        key_spans = map(slice, index.key_starts[start:stop].tolist(), index.key_stops[start:stop].tolist())
-        edges = (bounds - bounds[0]).tolist()
-        samples: list[Any] = []
-        for key_span, first, last in zip(key_spans, edges, edges[1:]):
-            sample = Sample(__key__=index.keys[key_span].decode("utf-8", "surrogateescape"))
-            sample.update(entries[first:last])
-            sample.info = _NO_INFO
-            samples.append(sample)
+        key_spans = zip(index.key_starts[start:stop].tolist(), index.key_stops[start:stop].tolist())
+        keys = [index.keys[first:last].decode("utf-8", "surrogateescape") for first, last in key_spans]
+        samples = _assembled(keys, index.fields, index.field_ids[held], values, bounds - bounds[0])
         for ordinal in index.problems.keys() & range(start, stop) if index.problems else ():
-            samples[ordinal - start] = TFDataError(
-                key=samples[ordinal - start][KEY], **index.problems[ordinal]
-            )
+            samples[ordinal - start] = TFDataError(key=keys[ordinal - start], **index.problems[ordinal])
         return samples
 
     def _member_bytes(self, handle: Handle, offsets: Ordinals, sizes: Ordinals) -> list[bytes]:
@@ -104,9 +96,7 @@ class TarPart(Part):
         span = int(stops.max()) - first
         if span <= min(len(sizes) * _LARGE_MEMBER, 4 * READ_BYTES):
             buffer = handle.read_at(first, span)
-            values = list(
-                map(buffer.__getitem__, map(slice, (offsets - first).tolist(), (stops - first).tolist()))
-            )
+            values = [buffer[a:b] for a, b in zip((offsets - first).tolist(), (stops - first).tolist())]
         else:
             values = list(map(handle.read_at, offsets.tolist(), sizes.tolist()))
         if sum(map(len, values)) != sizes.sum():
@@ -137,6 +127,25 @@ class TarPart(Part):
                 else self.final_damage()
                 for ordinal in ordinals.tolist()
             ]
+
+
+def _assembled(
+    keys: list[str], fields: list[str], field_ids: Any, values: list[bytes], edges: Ordinals
+) -> list[Any]:
+    width = int(edges[1])
+    if len(keys) > 1 and (np.diff(edges) == width).all() and (field_ids[width:] == field_ids[:-width]).all():
+        # All have the same fields, so they can be filled a column at a time.
+        samples = [Sample(__key__=key) for key in keys]
+        for column, field_id in enumerate(field_ids[:width].tolist()):
+            name = fields[field_id]
+            for sample, value in zip(samples, values[column::width]):
+                sample[name] = value
+        return samples
+    entries = list(zip(map(fields.__getitem__, field_ids.tolist()), values))
+    return [
+        Sample([(KEY, key), *entries[first:last]])
+        for key, (first, last) in zip(keys, pairwise(edges.tolist()))
+    ]
 
 
 def compression_of(head: bytes) -> str | None:

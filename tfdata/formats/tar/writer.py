@@ -14,7 +14,7 @@ from tfdata.core.sample import KEY
 from tfdata.formats.output.shard import Encoded, ShardFormat
 from tfdata.formats.output.writer import Output, RecordWriter
 from tfdata.formats.tar.grouping import Split, is_litter
-from tfdata.formats.tar.headers import BLOCK
+from tfdata.formats.tar.tables import BLOCK
 from tfdata.transform.decoding import ExampleDecoder
 
 _all_features = ExampleDecoder()

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 from crc32c import crc32c
+from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError
 from tfdata.formats.source import Ordinals
@@ -22,6 +23,13 @@ _CHECKSUM = struct.Struct("<I")
 
 def masked(crc: int) -> bytes:
     return _CHECKSUM.pack(((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF)
+
+
+def masked_all(crcs: NDArray[np.uint32]) -> list[bytes]:
+    checksums: list[bytes] = (
+        ((crcs >> 15 | crcs << 17) + np.uint32(MASK_DELTA)).astype("<u4").view("V4").tolist()
+    )
+    return checksums
 
 
 @lru_cache(maxsize=1 << 14)

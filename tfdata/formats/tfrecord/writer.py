@@ -1,7 +1,9 @@
 """Writing TFRecord files."""
 
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from crc32c import crc32c
 
 from tfdata.core.example import TFExample, as_example
@@ -10,9 +12,9 @@ from tfdata.core.values import BYTES_LIKE
 from tfdata.formats.compression import Compression
 from tfdata.formats.output.shard import Encoded, ShardFormat
 from tfdata.formats.output.writer import Output, RecordWriter
-from tfdata.formats.tfrecord.framing import header, masked
+from tfdata.formats.tfrecord.framing import header, masked, masked_all
 
-_LARGE_RECORD = 16 << 10
+LARGE_RECORD = 16 << 10
 
 
 class TFRecordFormat:
@@ -27,13 +29,20 @@ class TFRecordFormat:
             example = as_example(record)
             pieces, names = example._serialized_pieces(), example._sorted_names()  # type: ignore[assignment]
         size = sum(map(len, pieces))
-        if size < _LARGE_RECORD:
+        if size < LARGE_RECORD:
             payload = b"".join(pieces)
             return b"".join((header(size), payload, masked(crc32c(payload)))), names, None
         crc = 0
         for piece in pieces:
             crc = crc32c(piece, crc)
         return [header(size), *pieces, masked(crc)], names, None
+
+
+def encode_payloads(payloads: list[bytes], names: tuple[str, ...]) -> list[Encoded]:
+    """What `TFRecordFormat.encode` gives for each of many small Examples with the same features."""
+    footers = masked_all(np.array(list(map(crc32c, payloads)), np.uint32))
+    records = map(b"".join, zip(map(header, map(len, payloads)), payloads, footers))
+    return list(zip(records, repeat(names), repeat(None)))
 
 
 class TFRecordWriter(RecordWriter):

@@ -1,0 +1,42 @@
+"""The last step of a conversion: records as the bytes that a shard holds."""
+
+from contextlib import suppress
+from typing import Any
+
+from tfdata.core.sample import Sample
+from tfdata.formats.output.shard import RecordFormat
+from tfdata.formats.tfrecord.writer import LARGE_RECORD, encode_payloads
+from tfdata.transform.encoding import ExampleEncoder
+from tfdata.transform.steps import ChunkContext, Step, apply_to_each
+
+_FEW_RECORDS = 8
+
+
+class SerializeStep(Step):
+    name = "serialize"
+    is_light = True
+
+    def __init__(self, format: RecordFormat) -> None:
+        self._format = format
+        self._encoder = ExampleEncoder() if format.name == "tfrecord" else None
+        self._has_absorbed = False
+
+    def absorb(self, encoder: ExampleEncoder) -> bool:
+        """Take over the `to_examples` just before, if this format holds Examples."""
+        if self._encoder is not None:
+            self._encoder, self._has_absorbed, self.name = encoder, True, "to_examples + serialize"
+        return self._has_absorbed
+
+    def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
+        if self._encoder is not None:
+            if len(outcomes) >= _FEW_RECORDS and set(map(type, outcomes)) == {Sample}:
+                # Whatever goes wrong here goes wrong again below, where it is pinned on its record.
+                with suppress(Exception):
+                    if (serialized := self._encoder.serialize_alike(outcomes, LARGE_RECORD)) is not None:
+                        return encode_payloads(*serialized)
+            outcomes = apply_to_each(self._as_example, outcomes, "to_examples")
+        return apply_to_each(self._format.encode, outcomes, "serialize")
+
+    def _as_example(self, record: Any) -> Any:
+        assert self._encoder is not None
+        return self._encoder(record) if self._has_absorbed or isinstance(record, Sample) else record
