@@ -13,13 +13,14 @@ from tfdata.cli.convert import convert
 from tfdata.cli.head import head
 from tfdata.cli.index import index
 from tfdata.cli.inspect import inspect
+from tfdata.cli.preview import preview
 from tfdata.cli.terminal import tell
 from tfdata.cli.verify import verify
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (convert, inspect, head, verify, index):
+for command in (convert, inspect, head, verify, index, preview):
     app.command()(command)
 
 
