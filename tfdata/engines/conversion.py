@@ -1,16 +1,18 @@
 """A conversion from start to finish, whichever engine runs its units."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tfdata.core.errors import TFDataError
+from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.policy import ErrorTally
 from tfdata.engines.report import Progress, Report, missing_features
 from tfdata.engines.units import Receipt, Units
 from tfdata.formats.output.shard import ShardTarget
 from tfdata.formats.output.shard_set import ShardSet
+from tfdata.formats.source import Source
 from tfdata.stream.stats import Stats
 from tfdata.stream.workers import Recipe
 
@@ -20,8 +22,6 @@ class Conversion:
     units: Units
     recipe: Recipe
     """Its last step encodes each record for writing."""
-    workers: int
-    processes: bool = False
 
 
 @dataclass
@@ -32,10 +32,14 @@ class Observer:
     advance: Callable[[int], None]
     """Takes a number of input records that have been dealt with."""
     stats: Stats = field(default_factory=Stats)
+    retried: int = 0
 
 
 class Engine(Protocol):
-    def __call__(
+    def started(self, source: Source) -> AbstractContextManager[Source]:
+        """Get ready, and give `source` in the form in which to plan its units."""
+
+    def run(
         self, conversion: Conversion, targets: Mapping[int, ShardTarget], observer: Observer
     ) -> dict[int, Receipt]:
         """Write the shard and the receipt of each unit in `targets`."""
@@ -44,39 +48,42 @@ class Engine(Protocol):
 def convert(
     conversion: Conversion,
     output: ShardSet,
-    signature: dict[str, str] | None,
-    resume: bool,
+    kept: Mapping[int, Receipt],
     errors: ErrorTally,
     progress: Callable[[Progress], object] | None,
     engine: Engine,
 ) -> Report:
-    units, kept = conversion.units, {}
-    if resume and signature is not None:
-        kept = {
-            number: Receipt.from_json(stored)
-            for number, stored in output.resume(len(units), signature).items()
-        }
-    else:
-        output.begin(len(units), signature)
+    """Run the units that are not among those `kept` from before, and publish all."""
+    units = conversion.units
     for receipt in kept.values():
         for stored in receipt.errors:
             errors.handle(TFDataError(**stored))
-    done, total = sum(receipt.read for receipt in kept.values()), None
+    done, total = 0, None
 
     def advance(count: int) -> None:
         nonlocal done, total
+        output.confirm_lock()
         done += count
         if progress is not None:
             total = total or units.total()
             progress(Progress(done, total))
 
+    advance(sum(receipt.read for receipt in kept.values()))
     observer = Observer(errors, advance)
     targets = {number: output.target(number) for number in range(len(units)) if number not in kept}
-    finished = kept | (engine(conversion, targets, observer) if targets else {})
-    receipts = [finished[number] for number in range(len(units))]
-    paths = output.publish(
-        [receipt.shard for receipt in receipts], [receipt.to_json() for receipt in receipts]
-    )
+    try:
+        finished = {**kept, **(engine.run(conversion, targets, observer) if targets else {})}
+        receipts = [finished[number] for number in range(len(units))]
+        paths = output.publish([each.shard for each in receipts], [each.to_json() for each in receipts])
+    except StorageError as error:
+        with suppress(StorageError):
+            if error.reason.startswith("cannot ") and output.has_finished_shards():
+                error.reason += "; the finished shards are kept, and resume=True (--resume) goes on from them"
+        raise
+    return report_on(paths, receipts, observer, len(kept))
+
+
+def report_on(paths: list[str], receipts: Sequence[Receipt], observer: Observer, resumed: int = 0) -> Report:
     field_sets: Counter[tuple[str, ...]] = Counter()
     notes: Counter[str] = Counter()
     for receipt in receipts:
@@ -89,11 +96,12 @@ def convert(
         bytes=sum(receipt.shard.bytes for receipt in receipts),
         read=sum(receipt.read for receipt in receipts),
         filtered=sum(receipt.filtered for receipt in receipts),
-        skipped=errors.count,
-        errors=errors.errors,
+        skipped=observer.errors.count,
+        errors=observer.errors.errors,
         features=features,
         missing=missing,
         notes=dict(notes),
         stats=observer.stats,
-        resumed=len(kept),
+        resumed=resumed,
+        retried=observer.retried,
     )

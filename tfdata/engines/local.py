@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -19,26 +20,32 @@ from tfdata.stream.parallel import prefetch
 from tfdata.stream.workers import PREFETCHED, Tally, Workers
 
 
-def run_locally(
-    conversion: Conversion, targets: Mapping[int, ShardTarget], observer: Observer
-) -> dict[int, Receipt]:
-    units, source = conversion.units, conversion.units.order.source
-    ahead = conversion.workers and not any(part.thread_bound for part in source.parts)
-    receipts = {}
-    with closing(Workers(conversion.recipe, conversion.workers, conversion.processes)) as workers:
-        # Neighbours share one pass, so a compressed input is not expanded again for every shard.
-        for _, neighbours in groupby(enumerate(sorted(targets)), lambda pair: pair[1] - pair[0]):
-            numbers, stop = [number for _, number in neighbours], threading.Event()
-            results = workers.results(
-                units.span(numbers[0], numbers[-1] + 1), Tally(observer.stats), stop=stop
-            )
-            with closing(prefetch(results, PREFETCHED, stop) if ahead else results) as stream:
-                writer = _UnitWriter(stream, source, observer)
-                for number in numbers:
-                    receipts[number] = writer.write(
-                        targets[number], units.length(number), number == numbers[-1]
-                    )
-    return receipts
+@dataclass(frozen=True)
+class LocalEngine:
+    workers: int
+    processes: bool = False
+
+    def started(self, source: Source) -> AbstractContextManager[Source]:
+        return nullcontext(source)
+
+    def run(
+        self, conversion: Conversion, targets: Mapping[int, ShardTarget], observer: Observer
+    ) -> dict[int, Receipt]:
+        units, source = conversion.units, conversion.units.order.source
+        ahead = self.workers and not any(part.thread_bound for part in source.parts)
+        receipts = {}
+        with closing(Workers(conversion.recipe, self.workers, self.processes)) as workers:
+            # Neighbours share one pass, so a compressed input is not expanded again for every shard.
+            for _, neighbours in groupby(enumerate(sorted(targets)), lambda pair: pair[1] - pair[0]):
+                numbers, stop = [number for _, number in neighbours], threading.Event()
+                span = units.span(numbers[0], numbers[-1] + 1)
+                results = workers.results(span, Tally(observer.stats), stop=stop)
+                with closing(prefetch(results, PREFETCHED, stop) if ahead else results) as stream:
+                    writer = _UnitWriter(stream, source, observer)
+                    for number in numbers:
+                        is_last = number == numbers[-1]
+                        receipts[number] = writer.write(targets[number], units.length(number), is_last)
+        return receipts
 
 
 class _UnitWriter:

@@ -38,6 +38,8 @@ class Report:
     stats: Stats = field(repr=False)
     resumed: int = 0
     """Shards kept from an interrupted conversion."""
+    retried: int = 0
+    """Ray tasks that were run again, after their node or their storage had failed."""
     seconds: float = 0.0
 
     @property
@@ -60,6 +62,8 @@ class Report:
         lines[0] += f": {readable_size(self.bytes)}{place} ({self.seconds:.1f} s)"
         if self.resumed:
             lines.append(f"  {self.resumed:,} finished shards were kept")
+        if self.retried:
+            lines.append(f"  {self.retried:,} failed tasks were run again")
         lines += [f"  {count:,} {what}" for what, count in self.notes.items()]
         lines += [
             f"  {count:,} of {self.written:,} records lack {name!r}" for name, count in self.missing.items()

@@ -36,9 +36,11 @@ class Units:
         """The number of records, if it is known by now."""
         if self.bounds is not None:
             return self.bounds[-1]
-        if isinstance(self.order, Ranges):
-            if any(self.order.source.parts[file].known_count() is None for file, _, _ in self.order.ranges):
-                return None
+        parts = self.order.source.parts
+        if isinstance(self.order, Ranges) and any(
+            parts[f].known_count() is None for f in self.order.files_used()
+        ):
+            return None
         return len(self.order.counted()) if isinstance(self.order, CountedOrder) else None
 
 

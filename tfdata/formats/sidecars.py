@@ -115,6 +115,13 @@ class Sidecars:
                 self._shards[folder, shard.name] = sidecars, shard
             self._manifests[sidecars] = manifest
 
+    def about(self, file: InputFile) -> "Sidecars":
+        """What has been found of this one file, without the manifests that list all the others."""
+        narrow, place = Sidecars(), posixpath.split(file.location or "")
+        if place in self._shards:
+            narrow._shards[place], narrow._outputs[place[0]] = self._shards[place], self._outputs[place[0]]
+        return narrow
+
     def manifest_of(self, file: InputFile) -> Manifest | None:
         sidecars, shard = self.find(file) or ("", None)
         return self._manifests[sidecars] if shard else None

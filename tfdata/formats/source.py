@@ -56,6 +56,10 @@ class Part:
         """Items `start` to `stop` in order, in lists of about `READ_BYTES`."""
         raise NotImplementedError
 
+    def read_mapped(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
+        """The same items, which may be views of a mapped file and come in longer lists."""
+        return self.read(start, stop)
+
     def sizes(self) -> Ordinals:
         """The input bytes of each item. May scan the file, once."""
         raise NotImplementedError
@@ -101,6 +105,12 @@ class Source:
     """The types that the source knows. Its samples carry them in their `info` too."""
     slow_to_load: bool = False
     """Whether `load` reads files, so that workers should get few items at a time."""
+    mapped: bool = False
+    """Whether to map files where parts can. One thread cannot copy them as fast as a GPU decodes them."""
+    scan_parts: Callable[[Sequence[int]], None] | None = None
+    """Has these parts scanned on other machines, and puts the scanned ones in their places."""
+    classes: Mapping[int, str] = field(default_factory=dict)
+    """The name of each label, if the source knows them."""
 
     @property
     def one_shot(self) -> bool:
@@ -121,7 +131,8 @@ class Source:
         return [self.description, [part.identity(i % step == 0) for i, part in enumerate(self.parts)]]
 
     def read(self, file: int, start: int = 0, stop: int | None = None) -> Generator["Block", None, None]:
-        for items in self.parts[file].read(start, stop):
+        part = self.parts[file]
+        for items in (part.read_mapped if self.mapped else part.read)(start, stop):
             if count := len(items):
                 yield Block(items, np.full(count, file), np.arange(start, start + count))
                 start += count
@@ -184,6 +195,11 @@ class SourceReader(OutcomeReader[Sample], SampleReader):
     @property
     def notes(self) -> Counter[str]:
         return self._source.notes()
+
+    @property
+    def classes(self) -> dict[int, str]:
+        """The name of each label, if the source knows them."""
+        return dict(self._source.classes)
 
 
 def place_sample(sample: Sample, origin: Origin) -> Sample:

@@ -6,17 +6,20 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial
 from hashlib import blake2b
 from typing import IO, Any
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError
 from tfdata.formats.handles import COPY_BYTES, BorrowedHandle, DescriptorHandle, ForwardHandle, Handle, Spool
-from tfdata.formats.remote import RemoteHandle
+from tfdata.formats.remote.handles import RangedHandle, UnrangedHandle, streamed
+from tfdata.formats.remote.objects import Details, RemoteObject, remote_object
+from tfdata.formats.remote.retries import cause_of, details_of
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(://|::)")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _SAMPLED_BYTES = 4096
+OBJECT_STORES = ("s3", "s3a", "gs", "gcs")
 
 
 def is_url(location: str) -> bool:
@@ -40,8 +43,10 @@ def filesystem_of(location: str) -> tuple[Any, str]:
 
     if not is_url(location):
         return fsspec.filesystem("file"), os.path.abspath(location)
+    # Other processes write to a bucket too, so a remembered listing would soon be wrong.
+    options = {"use_listings_cache": False} if location.partition(":")[0] in OBJECT_STORES else {}
     try:
-        filesystem, path = fsspec.core.url_to_fs(location)
+        filesystem, path = fsspec.core.url_to_fs(location, **options)
     except (ImportError, ValueError) as error:
         extra = _EXTRAS.get(location.partition(":")[0])
         reason = f"install tfdata's {extra!r} extra to use this URL" if extra else str(error)
@@ -57,10 +62,7 @@ def storage_errors(action: str, location: str) -> Iterator[None]:
     except TFDataError:
         raise
     except Exception as error:  # Each store's client has exceptions of its own.
-        cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
-        if isinstance(error, FileNotFoundError):
-            cause = "no such file"
-        raise StorageError(f"cannot {action}: {cause}", file=display_name(location)) from error
+        raise StorageError(f"cannot {action}: {cause_of(error)}", file=display_name(location)) from error
 
 
 class InputFile:
@@ -122,34 +124,41 @@ class LocalFile(InputFile):
 
 
 class RemoteFile(InputFile):
+    """One version of an object: the one that was there when it was listed or first looked at."""
+
     location: str
     is_local = False
 
     def __init__(self, url: str, details: dict[str, Any] | None = None) -> None:
         self.name = display_name(url)
         self.location = url
-        if details is not None:
-            self._details = details
+        self._head = bytearray()
+        self._known = None if details is None else Details.from_info(details)
+        self._copy = Spool()
 
-    @cached_property
-    def _details(self) -> dict[str, Any]:
-        filesystem, path = filesystem_of(self.location)
-        with storage_errors("read", self.location):
-            filesystem.invalidate_cache(path)
-            return dict(filesystem.info(path))
+    def _object(self) -> RemoteObject:
+        return remote_object(*filesystem_of(self.location), self.name)
+
+    @property
+    def _details(self) -> Details:
+        # Python 3.11's cached_property would let only one file be asked about at a time.
+        self._known = self._known or details_of(self._object())
+        return self._known
 
     @property
     def size(self) -> int | None:
-        return self._details.get("size")
+        return self._details.size
 
     @property
     def stamp(self) -> str:
-        versions = (self._details.get(name) for name in ("ETag", "etag", "generation", "mtime", "created"))
-        return f"{self.size}:{next(filter(None, versions), None) or self.content_sample()}"
+        return f"{self.size}:{self._details.version or self.content_sample()}"
 
     def open(self) -> Handle:
-        filesystem, path = filesystem_of(self.location)
-        return RemoteHandle(filesystem, path, self.name, self.size or 0)
+        remote, known = self._object(), self._details
+        if known.has_ranges and known.size is not None:
+            return RangedHandle(remote, known, self._head)
+        open_copy = partial(self._copy.open, self.name, partial(streamed, remote, known))
+        return UnrangedHandle(remote, known, open_copy)
 
 
 class BorrowedFile(InputFile):

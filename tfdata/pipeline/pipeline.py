@@ -27,7 +27,7 @@ from tfdata.pipeline.explain import explain
 from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment, plan
 from tfdata.pipeline.run import Run
-from tfdata.pipeline.sinks import Sink, write
+from tfdata.pipeline.sinks import Sink, engine_for, write
 from tfdata.pipeline.stages import Filter, Pipe, PlanStage, ToExamples, ToSamples, Transform
 from tfdata.pipeline.state import States
 from tfdata.stream.batching import Batch
@@ -231,7 +231,7 @@ class Pipeline:
         """Print what runs where, and what has been fused."""
         print(explain(self._source, self._segments, RunOptions.checked(0, 0, 0, device, False).device))
 
-    def preview(self, path: PathLike = "preview.png", **options: Any) -> Any:
+    def preview(self, path: PathLike | None = "preview.png", **options: Any) -> Any:
         """Write a contact sheet of the first records. See `tfdata.pipeline.preview.preview` for options."""
         from tfdata.pipeline.preview import preview
 
@@ -260,17 +260,21 @@ class Pipeline:
         device: str = "cpu",
         on_error: Skip | None = None,
         processes: bool = False,
+        engine: Literal["local", "ray"] = "local",
+        address: str | None = None,
         progress: Callable[[Progress], object] | None = None,
     ) -> Report:
         """Write TFRecord files. Samples are converted as by `to_examples()`.
 
         Without `shards` or `shard_size`, `output` is the file; with one, the files are
         `output-00000-of-00016`, each a contiguous range of the input. `resume` keeps the finished shards
-        of an interrupted conversion. The other options are `run`'s.
+        of an interrupted conversion. `engine="ray"` writes each shard in a Ray task, at most `workers` at
+        once, on the cluster at `address` or else on a Ray of its own. The other options are `run`'s.
         """
         format = ShardFormat(TFRecordFormat(), compression, index)
-        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume)
         options = RunOptions.checked(seed, epoch, workers, device, processes)
+        runner = engine_for(engine, address, workers, options)
+        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
         return write(self._source, self._stages, self._segments, sink, options, on_error, progress)
 
     def write_tar(
@@ -290,12 +294,15 @@ class Pipeline:
         device: str = "cpu",
         on_error: Skip | None = None,
         processes: bool = False,
+        engine: Literal["local", "ray"] = "local",
+        address: str | None = None,
         progress: Callable[[Progress], object] | None = None,
     ) -> Report:
         """Write tars, as `TarWriter` does. The options are `write_tfrecord`'s."""
         format = tar_shard_format(compression, split)
-        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume)
         options = RunOptions.checked(seed, epoch, workers, device, processes)
+        runner = engine_for(engine, address, workers, options)
+        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
         return write(self._source, self._stages, self._segments, sink, options, on_error, progress)
 
 

@@ -6,12 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.policy import ErrorTally, Skip
-from tfdata.engines.conversion import Conversion, convert
-from tfdata.engines.local import run_locally
+from tfdata.core.version import __version__
+from tfdata.engines.conversion import Conversion, Engine, convert
+from tfdata.engines.local import LocalEngine
 from tfdata.engines.report import Progress, Report, missing_features
-from tfdata.engines.units import plan_units
+from tfdata.engines.units import Receipt, plan_units
 from tfdata.formats.output.shard import ShardFormat
 from tfdata.formats.output.shard_set import ShardSet
 from tfdata.formats.output.writer import Output, RecordWriter, template_for
@@ -23,6 +24,7 @@ from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment
 from tfdata.pipeline.serializing import SerializeStep
 from tfdata.pipeline.stages import PlanStage, ToExamples
+from tfdata.stream.survey import ask_each
 
 _RECORDS_PER_PROGRESS = 64
 
@@ -36,6 +38,24 @@ class Sink:
     name_template: str | None
     overwrite: bool
     resume: bool
+    engine: Engine
+
+
+def engine_for(name: str, address: str | None, workers: int | None, options: RunOptions) -> Engine:
+    """`workers` is as the caller gave it: on Ray, `None` means the whole cluster."""
+    check_choice("engine", name, ("local", "ray"))
+    if name == "local":
+        if address is not None:
+            raise UsageError('an address needs engine="ray" (--engine ray)')
+        return LocalEngine(options.workers, options.processes)
+    if options.device != "cpu":
+        raise UsageError('engine="ray" runs on CPUs only')
+    from tfdata.engines.cluster import import_ray
+
+    import_ray()
+    from tfdata.engines.distributed import RayEngine
+
+    return RayEngine(address, None if workers is None else max(workers, 1))
 
 
 def write(
@@ -53,23 +73,25 @@ def write(
         raise UsageError("shard(even=True) pads with repeated records, which a file must not hold")
     started, errors = time.perf_counter(), ErrorTally(on_error)
     declared = [name for stage in stages if isinstance(stage, ToExamples) for name in stage.fields]
-    unplanned = _why_unplanned(source, segments, sink)
+    unplanned = (
+        "the output is an open file" if hasattr(sink.output, "write") else why_unplanned(source, segments)
+    )
     if unplanned is None:
         report = _write_units(source, stages, segments, sink, options, errors, progress)
     elif sink.resume:
         raise UsageError(f"this conversion cannot be resumed: {unplanned}")
+    elif not isinstance(sink.engine, LocalEngine):
+        raise UsageError(f"this conversion cannot be split into Ray tasks: {unplanned}")
     else:
         report = _write_stream(source, segments, sink, options, errors, progress)
     if declared and isinstance(stages[-1], ToExamples):
         absent = {name: report.written for name in declared if report.written and name not in report.features}
         report = replace(report, missing=dict(sorted((report.missing | absent).items())))
-    return replace(report, notes=dict(source.notes()) | report.notes, seconds=time.perf_counter() - started)
+    return replace(report, seconds=time.perf_counter() - started)
 
 
-def _why_unplanned(source: Source, segments: Sequence[Segment], sink: Sink) -> str | None:
-    """Why the output cannot be cut into independent units beforehand, if it cannot."""
-    if hasattr(sink.output, "write"):
-        return "the output is an open file"
+def why_unplanned(source: Source, segments: Sequence[Segment]) -> str | None:
+    """Why the records cannot be cut into independent units beforehand, if it cannot."""
     if source.one_shot:
         return "the source can be read only once"
     if len(segments) > 1 or segments[0].row_limit is not None:
@@ -93,24 +115,35 @@ def _write_units(
     template = template_for(sink.shards, sink.shard_size, sink.name_template)
     with ShardSet(sink.output, sink.format, template, sink.overwrite) as output:  # type: ignore[arg-type]
         output.check(_inputs(source), sink.resume)
-        order = lay_out(source, segments, options.seed, options.epoch).order
-        units = plan_units(order, sink.shards, sink.shard_size)
-        signature = None
-        if sink.resume or template is not None:
-            layout = [
-                sink.format.records.name,
-                vars(sink.format.records),
-                sink.format.compression,
-                sink.format.index,
-            ]
-            draws = [options.seed, options.epoch, options.device.partition(":")[0]]
-            signature = {
-                "inputs": fingerprint([source.description, [part.stamp() for part in source.parts]]),
-                "options": fingerprint([stages, layout, draws, sink.shards, sink.shard_size, template], True),
-            }
-        recipe = recipe_for(source, segments[0], options, partial(SerializeStep, sink.format.records))
-        conversion = Conversion(units, recipe, options.workers, options.processes)
-        return convert(conversion, output, signature, sink.resume, errors, progress, run_locally)
+        signature = _signature(source, stages, sink, options, template)
+        resumes = sink.resume and signature is not None and output.can_resume(signature)
+        with sink.engine.started(source) as source:
+            order = lay_out(source, segments, options.seed, options.epoch).order
+            units = plan_units(order, sink.shards, sink.shard_size)
+            if resumes:
+                kept = {number: Receipt.from_json(each) for number, each in output.resume(len(units)).items()}
+            else:
+                kept = {}
+                output.begin(len(units), signature)
+            recipe = recipe_for(source, segments[0], options, partial(SerializeStep, sink.format.records))
+            report = convert(Conversion(units, recipe), output, kept, errors, progress, sink.engine)
+            return replace(report, notes=dict(source.notes()) | report.notes)
+
+
+def _signature(
+    source: Source, stages: Sequence[PlanStage], sink: Sink, options: RunOptions, template: str | None
+) -> dict[str, str] | None:
+    """What a resumed conversion must find unchanged."""
+    if template is None and not sink.resume and any(part.thread_bound for part in source.parts):
+        return None  # One file has little to resume, and stamping a user's records means reading them all.
+    format = sink.format
+    layout = [format.records.name, vars(format.records), format.compression, format.index]
+    draws = [options.seed, options.epoch, options.device.partition(":")[0]]
+    return {
+        "inputs": fingerprint([source.description, ask_each(lambda part: part.stamp(), source.parts)]),
+        "options": fingerprint([stages, layout, draws, sink.shards, sink.shard_size, template], True),
+        "tfdata version": __version__,
+    }
 
 
 def _write_stream(
@@ -153,6 +186,6 @@ def _write_stream(
         errors=errors.errors,
         features=features,
         missing=missing,
-        notes=dict(execution.tally.notes),
+        notes=dict(source.notes()) | dict(execution.tally.notes),
         stats=execution.tally.stats,
     )

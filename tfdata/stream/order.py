@@ -4,10 +4,12 @@ A position is `(checkpoint, skip)`: the order can be regenerated from the checkp
 and the position lies `skip` records after it. No buffered record is ever part of a position.
 """
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +18,7 @@ import numpy as np
 from tfdata.core.origin import Origin
 from tfdata.core.random import Random
 from tfdata.formats.source import Block, Ordinals, Part, Source
+from tfdata.stream.survey import survey
 
 Position: TypeAlias = tuple[Any, int]
 Blocks: TypeAlias = Generator[tuple[Block, Position], None, None]
@@ -42,9 +45,14 @@ class Order:
         """The same order over another source."""
         raise NotImplementedError
 
+    def files_used(self) -> list[int]:
+        """The ordinals of the parts that this order may read."""
+        raise NotImplementedError
+
     def counted(self) -> "CountedOrder":
         """This order in a form that can be measured and cut. Counts the records of the files."""
         self.source.require_rereadable("counting records")
+        survey(self.source, self.files_used())
         places_only = replace(self.source, parts=[_Places(part) for part in self.source.parts])
         blocks = [Block(None, block.files, block.records) for block, _ in self.over(places_only).blocks()]
         joined = Block.join(blocks) if blocks else Block(None, np.empty(0, np.int64), np.empty(0, np.int64))
@@ -94,9 +102,14 @@ class Ranges(CountedOrder):
     def over(self, source: Source) -> "Ranges":
         return replace(self, source=source)
 
+    def files_used(self) -> list[int]:
+        return sorted({file for file, _, _ in self.ranges})
+
     def counted(self, limit: int | None = None) -> "Ranges":
         """With `limit`, only that many records, which spares counting the later files."""
         self.source.require_rereadable("counting records")
+        if limit is None:
+            survey(self.source, [file for file, _, stop in self.ranges if stop is None])
         ranges, total = [], 0
         for file, start, stop in self.ranges:
             if limit is not None and total >= limit:
@@ -110,12 +123,19 @@ class Ranges(CountedOrder):
     def _lengths(self) -> list[int]:
         return [_known(stop) - start for _, start, stop in self.ranges]
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate(self._lengths(), initial=0))
+
     def __len__(self) -> int:
-        return sum(self._lengths())
+        return self._starts[-1]
 
     def cut(self, start: int, stop: int) -> "Ranges":
         ranges = []
-        for (file, first, last), before in zip(self.ranges, accumulate(self._lengths(), initial=0)):
+        for number in range(bisect_right(self._starts, start) - 1, len(self.ranges)):
+            (file, first, last), before = self.ranges[number], self._starts[number]
+            if before >= stop:
+                break
             low, high = max(first, first + start - before), min(_known(last), first + stop - before)
             if low < high:
                 ranges.append(Range(file, low, high))
@@ -127,6 +147,7 @@ class Ranges(CountedOrder):
         return Places(self.source, files, np.concatenate([np.empty(0, np.int64), *records]))
 
     def sizes(self) -> Ordinals:
+        survey(self.source, self.files_used(), sizes=True)
         sizes = [self.source.parts[file].sizes()[start:stop] for file, start, stop in self.ranges]
         return np.concatenate([np.empty(0, np.int64), *sizes])
 
@@ -146,6 +167,9 @@ class Places(CountedOrder):
 
     def over(self, source: Source) -> "Places":
         return replace(self, source=source)
+
+    def files_used(self) -> list[int]:
+        return list(np.unique(self.files).tolist())
 
     def __len__(self) -> int:
         return len(self.records)
@@ -181,6 +205,9 @@ class Interleaved(Order):
 
     def over(self, source: Source) -> Order:
         return replace(self, inner=self.inner.over(source))
+
+    def files_used(self) -> list[int]:
+        return self.inner.files_used()
 
     def blocks(self, position: Position = START) -> Blocks:
         return _dropping(self._from(position[0]), position[1])
@@ -248,6 +275,9 @@ class _Around(Order):
 
     def over(self, source: Source) -> Order:
         return replace(self, inner=self.inner.over(source))
+
+    def files_used(self) -> list[int]:
+        return self.inner.files_used()
 
 
 @dataclass(frozen=True)

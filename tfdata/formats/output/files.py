@@ -3,13 +3,24 @@
 import os
 import posixpath
 import uuid
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, Self
+from glob import has_magic
+from typing import IO, Any, Self, TypeVar
 
-from tfdata.formats.storage import filesystem_of, is_url, storage_errors
+from tfdata.core.errors import UsageError
+from tfdata.formats.remote.objects import protocol_of
+from tfdata.formats.storage import OBJECT_STORES, display_name, filesystem_of, is_url, storage_errors
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+PART_BYTES = 16 << 20
+_PARTS_PER_DOUBLING = 1000
+"""S3 takes 10,000 parts at most, so those of a very large file have to grow."""
 _MAX_WRITEV_PIECES = 1024
-_ATOMIC_UPLOADS = ("s3", "s3a", "gs", "gcs")
+_REQUESTS_AT_ONCE = 16
 
 
 class PendingFile:
@@ -80,42 +91,72 @@ class _PendingLocalFile(PendingFile):
 
 
 class _PendingUpload(PendingFile):
+    """Each part is sent while the next is made. A file of one part takes one request.
+
+    An object store shows an upload only when it is complete. Elsewhere the file is renamed.
+    """
+
     def __init__(self, location: str, temporary: str) -> None:
         self._location = location
-        self._atomic = location.partition(":")[0] in _ATOMIC_UPLOADS
+        self._atomic = location.partition(":")[0] in OBJECT_STORES
         self._upload = location if self._atomic else temporary
+        self._filesystem, self._path = filesystem_of(self._upload)
+        self._file: Any = None
+        self._pieces: list[bytes] = []
+        self._held_bytes = self._parts = 0
+        self._sender = ThreadPoolExecutor(1, "tfdata-upload")
+        self._sending: Future[None] | None = None
         self._done = False
-        filesystem, path = filesystem_of(self._upload)
-        with storage_errors("write", location):
-            if not self._atomic:
-                filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
-            self._file = filesystem.open(path, "wb", autocommit=not self._atomic)
+        if not self._atomic:
+            with storage_errors("write", location):
+                self._filesystem.makedirs(posixpath.dirname(self._path), exist_ok=True)
 
     def write(self, pieces: list[bytes]) -> None:
-        with storage_errors("write", self._location):
-            for piece in pieces:
-                self._file.write(piece)
+        self._pieces += pieces
+        self._held_bytes += sum(map(len, pieces))
+        if self._held_bytes >= PART_BYTES << self._parts // _PARTS_PER_DOUBLING:
+            self._wait_for_part()
+            self._sending = self._sender.submit(self._send, self._take_held())
+            self._parts += 1
+
+    def _take_held(self) -> bytes:
+        data, self._pieces, self._held_bytes = b"".join(self._pieces), [], 0
+        return data
+
+    def _send(self, data: bytes) -> None:
+        if self._file is None:
+            options = {"autocommit": False, "block_size": PART_BYTES} if self._atomic else {}
+            self._file = self._filesystem.open(self._path, "wb", **options)
+        self._file.write(data)
+
+    def _wait_for_part(self) -> None:
+        if self._sending is not None:
+            with storage_errors("write", self._location):
+                self._sending.result()
 
     def commit(self) -> None:
+        self._wait_for_part()
         with storage_errors("write", self._location):
-            self._file.close()
-            if self._atomic:
-                self._file.commit()
+            if self._atomic and self._file is None:
+                self._filesystem.pipe_file(self._path, self._take_held())
             else:
-                move(self._upload, self._location)
+                self._send(self._take_held())
+                self._file.close()
+                self._file.commit() if self._atomic else move(self._upload, self._location)
         self._done = True
 
     def discard(self) -> None:
-        if self._done:
+        self._sender.shutdown()
+        file, self._file, self._pieces = self._file, None, []
+        if self._done or file is None:
             return
-        self._done = True
         # The failure that led here matters more than one in cleaning up after it.
         with suppress(Exception):
             if self._atomic:
-                self._file.discard()
-                self._file.closed = True
+                file.closed = True  # Or the garbage collector would send what it still holds.
+                file.discard()
             else:
-                self._file.close()
+                file.close()
                 remove(self._upload)
 
 
@@ -143,10 +184,13 @@ def move(source: str, destination: str) -> None:
         if not is_url(destination):
             os.replace(source, destination)
             return
-        filesystem, path = filesystem_of(source)
-        # `mv` would read glob characters in the names.
-        filesystem.cp_file(path, filesystem_of(destination)[1])
-        filesystem.rm_file(path)
+        (filesystem, path), (_, new_path) = filesystem_of(source), filesystem_of(destination)
+        if destination.partition(":")[0] in OBJECT_STORES or has_magic(path + new_path):
+            # `mv` would take glob characters in the names for a pattern.
+            filesystem.cp_file(path, new_path)
+            filesystem.rm_file(path)
+        else:
+            filesystem.mv(path, new_path)
 
 
 def remove(location: str) -> None:
@@ -166,4 +210,57 @@ def listing(folder: str) -> dict[str, int | None]:
     return {
         posixpath.basename(entry["name"].rstrip("/")): None if entry["type"] == "directory" else entry["size"]
         for entry in entries
+        if not entry["name"].endswith("/") or entry["type"] == "directory"  # Not a folder's own marker.
     }
+
+
+def check_writable(location: str) -> None:
+    if not is_url(location):
+        return
+    filesystem, path = filesystem_of(location)
+    if protocol_of(filesystem) == "http":
+        raise UsageError(
+            "a web server can only be read; write to a bucket or a path", file=display_name(location)
+        )
+    if location.partition(":")[0] in OBJECT_STORES and "/" not in path:
+        example = posixpath.join(display_name(location), "train")
+        raise UsageError(
+            f"this is a bucket; name the output inside it, such as {example!r}", file=display_name(location)
+        )
+
+
+def for_each(function: Callable[[T], R], items: Collection[T], folder: str) -> list[R]:
+    """`map`, with many calls at once if each has to wait for the store that holds `folder`."""
+    if folder.partition(":")[0] not in OBJECT_STORES or len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "tfdata-store") as pool:
+        return list(pool.map(function, items))
+
+
+def flush_folder(folder: str) -> None:
+    """Make the renames in a local folder survive a power cut, where its file system allows that."""
+    if not is_url(folder):
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def abort_uploads(folder: str, is_ours: Callable[[str], bool]) -> None:
+    """Drop the unfinished uploads of killed writers, which S3 would keep, unseen and billed, for ever.
+
+    `is_ours` gets each one's path within `folder`.
+    """
+    if not folder.startswith(("s3://", "s3a://")):
+        return
+    filesystem, path = filesystem_of(folder)
+    bucket, _, key = path.partition("/")
+    start = posixpath.join(key, "")
+    with suppress(Exception):  # Listing them takes a permission that writing does not.
+        for upload in filesystem.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=start).get(
+            "Uploads", ()
+        ):
+            if is_ours(upload["Key"].removeprefix(start)):
+                filesystem.abort_mpu(bucket, upload["Key"], upload["UploadId"])

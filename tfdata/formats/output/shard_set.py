@@ -14,8 +14,17 @@ from dataclasses import replace
 from typing import Any, Self
 
 from tfdata.core.errors import StorageError, UsageError, listed
-from tfdata.formats.output.files import listing, move, remove, write_file
-from tfdata.formats.output.lock import OutputLock
+from tfdata.formats.output.files import (
+    abort_uploads,
+    check_writable,
+    flush_folder,
+    for_each,
+    listing,
+    move,
+    remove,
+    write_file,
+)
+from tfdata.formats.output.lock import lock_output
 from tfdata.formats.output.naming import ShardNames
 from tfdata.formats.output.shard import RECEIPT_VERSION, ShardFormat, ShardTarget
 from tfdata.formats.paths import PathLike
@@ -39,17 +48,15 @@ class ShardSet:
     def __init__(self, output: PathLike, format: ShardFormat, template: str | None, overwrite: bool) -> None:
         location = as_location(output)
         self.name = display_name(location)
+        check_writable(location)
         folder, name = posixpath.split(location)
         if name in ("", ".", "..") or (template is None and os.path.isdir(location)):
             example = posixpath.join(self.name, "train")
             raise UsageError(
                 f"this is a folder; name the output inside it, such as {example!r}", file=self.name
             )
-        if not is_url(location) and os.path.exists(location) and not os.path.isdir(location):
-            if not os.path.isfile(location):
-                raise UsageError(
-                    "this is a device or a pipe; pass an open file, or - for stdout", file=self.name
-                )
+        if os.path.exists(location) and not (os.path.isdir(location) or os.path.isfile(location)):
+            raise UsageError("this is a device or a pipe; pass an open file, or - for stdout", file=self.name)
         self._shown_folder = folder
         self._folder = folder if is_url(location) else os.path.abspath(folder)
         self._format = format
@@ -59,7 +66,7 @@ class ShardSet:
         self._work = posixpath.join(self.sidecars, "work")
         self._journal_location = posixpath.join(self.sidecars, "conversion.json")
         self._journal: dict[str, Any] = {}
-        self._lock = OutputLock(posixpath.join(self.sidecars, "lock"), location)
+        self._lock = lock_output(self.sidecars, location)
 
     def check(self, inputs: Iterable[str] = (), resume: bool = False) -> None:
         """Refuse, before any work is done, to touch an input or an earlier output."""
@@ -80,47 +87,67 @@ class ShardSet:
             )
         raise StorageError(f"the output exists ({listed(sorted(earlier)[:3])}); {advice}", file=self.name)
 
+    def can_resume(self, signature: dict[str, str]) -> bool:
+        """Whether there is a conversion to go on with. Raises if it was another one."""
+        journal = read_versioned(self._journal_location, JOURNAL_VERSION)
+        if journal is None:
+            return False
+        changed = [what for what in signature if (journal["signature"] or {}).get(what) != signature[what]]
+        if not changed:
+            return True
+        if self._overwrite and (journal["state"] == "done" or not journal["signature"]):
+            return False
+        cause = f"the {' and '.join(changed)} changed"
+        if not journal["signature"]:
+            if not self._earlier_shards():
+                return False
+            cause = "this output was written without a record of its inputs"
+        advice = "to start again, pass overwrite=True (--overwrite) without resuming"
+        raise UsageError(f"cannot resume: {cause}; {advice}", file=self.name)
+
     def begin(self, count: int | None, signature: dict[str, str] | None = None) -> None:
         """Start afresh. `signature` digests each thing that a resumed conversion must find unchanged."""
-        self._clear_work()
+        # An interrupted overwrite may have removed the manifest that listed the old shards.
+        self._journal = read_versioned(self._journal_location, JOURNAL_VERSION) or {}
         earlier = sorted(self._earlier_shards())
+        if self._journal:
+            # It must not outlive the work that it describes.
+            self._journal = {"signature": None, "earlier": earlier}
+            self._set_state("clearing")
+        self._clear_work()
         staged = bool(earlier) or count is None
         self._journal = {"count": count, "signature": signature, "staged": staged, "earlier": earlier}
         self._set_state("writing")
 
-    def resume(self, count: int, signature: dict[str, str]) -> dict[int, dict[str, Any]]:
-        """Go on with an earlier conversion, if there is one. Returns the receipts of its finished shards."""
+    def resume(self, count: int) -> dict[int, dict[str, Any]]:
+        """Go on with what `can_resume` has found. Returns the receipts of its finished shards."""
         journal = read_versioned(self._journal_location, JOURNAL_VERSION)
-        if journal is None:
-            self.begin(count, signature)
-            return {}
-        changed = [what for what in signature if (journal["signature"] or {}).get(what) != signature[what]]
-        if changed:
-            if self._overwrite and journal["state"] == "done":
-                self.begin(count, signature)
-                return {}
-            advice = "to start again, pass overwrite=True (--overwrite) without resuming"
-            raise UsageError(f"cannot resume: the {' and '.join(changed)} changed; {advice}", file=self.name)
-        self._journal = journal
-        return self._finished()
+        if journal is None or journal["count"] != count:
+            raise StorageError("cannot resume: the inputs now make another number of shards", file=self.name)
+        self._journal, work = journal, listing(self._work)
+        self._remove(self._work, [name for name in work if name.endswith(".tmp")])
+        sizes = self._stored_sizes(range(count), [self.target(number).name for number in range(count)])
 
-    def _finished(self) -> dict[int, dict[str, Any]]:
-        journal, work, finals = self._journal, listing(self._work), listing(self._folder)
-        for name in work:
-            if name.endswith(".tmp"):
-                remove(posixpath.join(self._work, name))
-        finished = {}
-        for number in range(journal["count"]):
-            target = self.target(number)
-            receipt = journal["receipts"][number] if journal["state"] != "writing" else None
-            if receipt is None and f"{number}.json" in work:
-                receipt = read_versioned(target.receipt_location, RECEIPT_VERSION)
-            size = work.get(f"{number}.shard")
-            if size is None and (not journal["staged"] or journal["state"] != "writing"):
-                size = finals.get(target.name)
-            if receipt is not None and size == receipt["shard"]["bytes"]:
-                finished[number] = receipt
-        return finished
+        def receipt_of(number: int) -> dict[str, Any] | None:
+            if f"{number}.json" in work:
+                return read_versioned(self.target(number).receipt_location, RECEIPT_VERSION)
+            return None if journal["state"] == "writing" else dict(journal["receipts"][number])
+
+        return {
+            number: receipt
+            for number, receipt in enumerate(for_each(receipt_of, range(count), self._work))
+            if receipt is not None and sizes[number] == receipt["shard"]["bytes"]
+        }
+
+    def _stored_sizes(self, numbers: Sequence[int], names: Sequence[str]) -> list[int | None]:
+        """The size of each shard that this conversion has completed, staged or under its final name."""
+        work = listing(self._work)
+        finals_are_ours = not self._journal["staged"] or self._journal["state"] != "writing"
+        finals = listing(self._folder) if finals_are_ours else {}
+        return [work.get(f"{number}.shard", finals.get(name)) for number, name in zip(numbers, names)]
+
+    def confirm_lock(self) -> None:
+        self._lock.confirm()
 
     def target(self, number: int) -> ShardTarget:
         name = self._names.shard(number, self._journal["count"] or 0)
@@ -129,33 +156,52 @@ class ShardSet:
             self._format, name, staged if self._journal["staged"] else final, self._work, number
         )
 
-    def publish(self, shards: Sequence[Shard], receipts: Sequence[dict[str, Any]] = ()) -> list[str]:
-        """Give everything its final name, and return the shards' paths. Safe to repeat after a crash."""
+    def publish(
+        self, shards: Sequence[Shard], receipts: Sequence[dict[str, Any]] = (), numbers: Sequence[int] = ()
+    ) -> list[str]:
+        """Give everything its final name, and return the shards' paths. Safe to repeat after a crash.
+
+        `numbers` are those of the shards' targets, if they do not simply count from 0.
+        """
         shards = [replace(shard, name=self._names.shard(i, len(shards))) for i, shard in enumerate(shards)]
-        names = [shard.name for shard in shards]
+        names, numbers = [shard.name for shard in shards], numbers or range(len(shards))
+        for shard, size in zip(shards, self._stored_sizes(numbers, names)):
+            if size != shard.bytes:
+                reason = "this shard was removed or changed before the conversion had ended"
+                raise StorageError(reason, file=display_name(posixpath.join(self._shown_folder, shard.name)))
         self._journal["receipts"] = list(receipts)
         self._set_state("publishing")
         remove(posixpath.join(self.sidecars, MANIFEST_NAME))
-        work = listing(self._work)
         wanted_indexes = {f"{name}.index" for name in names} if self._format.index else set()
-        for name in listing(self.sidecars).keys() - wanted_indexes:
-            if name.endswith(".index"):
-                remove(posixpath.join(self.sidecars, name))
-        if len(names) > 1 and f"{len(names) - 1}.shard" in work:
-            # With its last shard gone, a half-replaced set has a gap, which readers refuse.
-            remove(posixpath.join(self._folder, names[-1]))
-        for number, name in enumerate(names):
-            if f"{number}.index" in work:
-                move(posixpath.join(self._work, f"{number}.index"), index_location(self.sidecars, name))
-            if f"{number}.shard" in work:
-                move(posixpath.join(self._work, f"{number}.shard"), posixpath.join(self._folder, name))
-        for name in self._earlier_shards() - set(names):
-            remove(posixpath.join(self._folder, name))
+        others = listing(self.sidecars).keys() - wanted_indexes
+        self._remove(self.sidecars, [name for name in others if name.endswith(".index")])
+        self._unstage(list(zip(numbers, names)))
+        self._remove(self._folder, self._earlier_shards() - set(names))
+        flush_folder(self._folder)
         manifest = Manifest(self._format.records.name, self._format.compression, shards)
         write_file(posixpath.join(self.sidecars, MANIFEST_NAME), manifest.serialize(), self._work)
         self._set_state("done")
         self._clear_work()
+        work = self._work.removeprefix(self._folder).lstrip("/") + "/"
+        abort_uploads(self._folder, lambda name: self._names.belongs(name) or name.startswith(work))
         return [posixpath.join(self._shown_folder, name) for name in names]
+
+    def _unstage(self, shards: list[tuple[int, str]]) -> None:
+        work = listing(self._work)
+
+        def unstage(shard: tuple[int, str]) -> None:
+            number, name = shard
+            if f"{number}.index" in work:
+                move(posixpath.join(self._work, f"{number}.index"), index_location(self.sidecars, name))
+            if f"{number}.shard" in work:
+                move(posixpath.join(self._work, f"{number}.shard"), posixpath.join(self._folder, name))
+
+        *others, last = shards
+        if others and f"{last[0]}.shard" in work:
+            # With its last shard gone, a half-replaced set has a gap, which readers refuse.
+            remove(posixpath.join(self._folder, last[1]))
+        for_each(unstage, others, self._folder)
+        unstage(last)
 
     def _earlier_shards(self) -> set[str]:
         manifest = read_manifest(self.sidecars)
@@ -165,25 +211,41 @@ class ShardSet:
         return {name for name in files if name in known or self._names.belongs(name)}
 
     def _set_state(self, state: str) -> None:
-        self._journal |= {"version": JOURNAL_VERSION, "state": state}
-        write_file(self._journal_location, json.dumps(self._journal).encode(), self._work)
+        self._lock.confirm()
+        journal = self._journal | {"version": JOURNAL_VERSION, "state": state}
+        write_file(self._journal_location, json.dumps(journal).encode(), self._work)
+        self._journal = journal
 
     def _clear_work(self) -> None:
-        for name in listing(self._work):
-            remove(posixpath.join(self._work, name))
+        self._remove(self._work, listing(self._work))
+
+    def _remove(self, folder: str, names: Iterable[str]) -> None:
+        for_each(remove, [posixpath.join(folder, name) for name in names], folder)
+
+    def has_finished_shards(self) -> bool:
+        """Whether resuming would keep anything."""
+        if not self._journal.get("signature"):
+            return False
+        if self._journal.get("state") != "writing":
+            return True
+        if self._journal["staged"]:
+            return any(name.endswith(".shard") for name in listing(self._work))
+        return bool(self._earlier_shards())
 
     def close(self) -> None:
         """Release the lock. A conversion that finished no shard leaves nothing behind."""
         try:
             with suppress(StorageError):
-                has_receipts = any(name.endswith(".json") for name in listing(self._work))
-                if self._journal.get("state") == "writing" and not has_receipts:
+                if self._journal.get("state") == "writing" and not self.has_finished_shards():
+                    self._lock.confirm()
                     self._clear_work()
                     remove(self._journal_location)
         finally:
             self._lock.release()
-        for folder in (self._work, self.sidecars, posixpath.dirname(self.sidecars)):
-            with suppress(OSError):  # It is not empty, or not local.
+        for folder in (
+            () if is_url(self._work) else (self._work, self.sidecars, posixpath.dirname(self.sidecars))
+        ):
+            with suppress(OSError):  # It is not empty.
                 os.rmdir(folder)
 
     def __enter__(self) -> Self:

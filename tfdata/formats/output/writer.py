@@ -79,7 +79,7 @@ class RecordWriter:
         self._set = ShardSet(output, format, template, overwrite)
         try:
             self._set.check(inputs)
-            self._set.begin(count=None)
+            self._set.begin(count=1 if template is None else None)
             self._held = _HeldRecords() if shards is not None and shards > 1 else None
             self._next_shard()
         except BaseException:

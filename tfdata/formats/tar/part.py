@@ -94,7 +94,8 @@ class TarPart(Part):
     def _member_bytes(self, handle: Handle, offsets: Ordinals, sizes: Ordinals) -> list[bytes]:
         first, stops = int(offsets.min()), offsets + sizes
         span = int(stops.max()) - first
-        if span <= min(len(sizes) * _LARGE_MEMBER, 4 * READ_BYTES):
+        saves_requests = not self.file.is_local and span <= sizes.sum() + len(sizes) * _LARGE_MEMBER
+        if saves_requests or span <= min(len(sizes) * _LARGE_MEMBER, 4 * READ_BYTES):
             buffer = handle.read_at(first, span)
             values = [buffer[a:b] for a, b in zip((offsets - first).tolist(), (stops - first).tolist())]
         else:

@@ -17,6 +17,7 @@ from tfdata.formats.tfrecord import framing
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, Spans, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
 
+_MAPPED_BYTES = 32 << 20
 _HOP_BYTES = 32 << 10
 """Records this large are quicker to step over than to read."""
 
@@ -39,6 +40,10 @@ class TFRecordPart(Part):
         if index is not None and (codec := self.compression()):
             raise UsageError(f"an index cannot address a {codec} file; drop one or the other", file=self.name)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Parts travel to a cluster one by one.
+        return vars(self) | {"_sidecars": self._sidecars.about(self.file), "_recent_runs": deque(maxlen=64)}
+
     def compression(self) -> str | None:
         return _compression_of(peek(self.file, HEADER_BYTES))
 
@@ -48,7 +53,10 @@ class TFRecordPart(Part):
         codec = _compression_of(raw.read_at(0, HEADER_BYTES))
         return (compression.decompressed(raw, codec), False) if codec else (raw, True)
 
-    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
+    def read_mapped(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
+        return self.read(start, stop, mapped=self.file.is_local and not self.file.one_shot)
+
+    def read(self, start: int = 0, stop: int | None = None, mapped: bool = False) -> Iterator[Sequence[Any]]:
         handle, plain = self._open()
         with handle:
             ordinal = offset = 0
@@ -61,7 +69,7 @@ class TFRecordPart(Part):
                 bounds = self._scanned()
                 ordinal = min(start, len(bounds) - 1)
                 offset = int(bounds[ordinal])
-            for items in self._runs(handle, offset, ordinal, plain):
+            for items in self._runs(handle, offset, ordinal, plain, mapped=mapped and plain):
                 first, ordinal = ordinal, ordinal + len(items)
                 if ordinal > start:
                     yield items[max(start - first, 0) : None if stop is None else stop - first]
@@ -74,16 +82,17 @@ class TFRecordPart(Part):
                 raise StorageError(reason, file=self.name)
 
     def _runs(
-        self, handle: Handle, offset: int, ordinal: int, plain: bool, hop: bool = False
+        self, handle: Handle, offset: int, ordinal: int, plain: bool, hop: bool = False, mapped: bool = False
     ) -> Iterator[Spans | list[TFDataError]]:
         """Runs of whole records from `offset` on, then an error if damage ends the file.
 
         With `hop`, large records are stepped over: their spans have bounds but no bytes.
         """
-        size = READ_BYTES
-        while buffer := handle.read_at(offset, size):
+        read, usual = (handle.view_at, _MAPPED_BYTES) if mapped else (handle.read_at, READ_BYTES)
+        size = usual
+        while buffer := read(offset, size):
             bounds = self.find_records(buffer)
-            first = framed_size(buffer[:HEADER_BYTES])
+            first = framed_size(bytes(buffer[:HEADER_BYTES]))
             if len(bounds) == 1 and first > len(buffer) == size and offset + first <= _limit(handle):
                 if not hop:
                     size = first
@@ -95,9 +104,9 @@ class TFRecordPart(Part):
             yield Spans(buffer, bounds)
             offset += int(bounds[-1])
             ordinal += len(bounds) - 1
-            size = HEADER_BYTES if hop and bounds[-1] >= _HOP_BYTES * (len(bounds) - 1) else READ_BYTES
+            size = HEADER_BYTES if hop and bounds[-1] >= _HOP_BYTES * (len(bounds) - 1) else usual
         if buffer or handle.damage:
-            reason = self._why_it_ends(handle, buffer, offset, plain)
+            reason = self._why_it_ends(handle, bytes(buffer), offset, plain)
             yield [TFDataError(reason, file=self.name, record=ordinal, offset=offset)]
 
     def _why_it_ends(self, handle: Handle, rest: bytes, offset: int, plain: bool) -> str:

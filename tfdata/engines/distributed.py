@@ -1,0 +1,141 @@
+"""The engine that runs each unit as a Ray task. The task is the local engine with one unit to do."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from tfdata.core.errors import TFDataError
+from tfdata.core.policy import ErrorTally, Skip
+from tfdata.engines.cluster import connected
+from tfdata.engines.conversion import Conversion, Observer
+from tfdata.engines.local import LocalEngine
+from tfdata.engines.shipping import Beacon, Setting, Shipment, detached, put, received
+from tfdata.engines.tasks import Tasks
+from tfdata.engines.units import Receipt, Units
+from tfdata.formats.output.shard import ShardTarget
+from tfdata.formats.source import Part, Source
+from tfdata.stream.fetching import waits_for_each_record
+from tfdata.stream.order import Order, Places, Ranges
+from tfdata.stream.stats import Stats
+from tfdata.stream.survey import survey
+
+_THREADS_FOR_SMALL_FILES = 8
+
+
+class RayEngine:
+    def __init__(self, address: str | None, workers: int | None) -> None:
+        self._address = address
+        self._workers = workers
+        self._tasks = Tasks(workers)
+
+    @contextmanager
+    def started(self, source: Source) -> Iterator[Source]:
+        with connected(self._address, self._workers):
+            yield scanned_by(self._tasks, source)
+
+    def run(
+        self, conversion: Conversion, targets: Mapping[int, ShardTarget], observer: Observer
+    ) -> dict[int, Receipt]:
+        units, policy = conversion.units, observer.errors.policy
+        scan_shared_parts(units, list(targets))
+        source, skip = units.order.source, policy and Skip(policy.limit)
+        shipment = Shipment.of(source, conversion.recipe)
+        beacon = Beacon(next(iter(targets.values())).work)
+
+        def arguments_of(number: int) -> tuple[object, ...]:
+            order = detached(units.span(number, number + 1))
+            return shipment, beacon, order, units.length(number), targets[number], skip
+
+        outcomes: dict[int, _Outcome] = {}
+        unreported = deque(sorted(targets))
+        finished = self._tasks.each(_write_unit, sorted(targets), arguments_of, lambda n: targets[n].name)
+        try:
+            with closing(finished):
+                for number, outcome in finished:
+                    outcomes[number] = outcome
+                    observer.stats.merge(outcome.stats)
+                    observer.advance(outcome.receipt.read)
+                    for file, notes in outcome.part_notes.items():
+                        source.parts[file].notes = notes
+                    # Skipped records are reported in the input's order, as they are locally.
+                    while unreported and unreported[0] in outcomes:
+                        errors = outcomes[unreported.popleft()].errors
+                        for error in errors:
+                            observer.errors.handle(error)
+                        errors.clear()
+        finally:
+            beacon.remove()
+        observer.retried = self._tasks.retried
+        return {number: outcome.receipt for number, outcome in outcomes.items()}
+
+
+def scanned_by(tasks: Tasks, source: Source) -> Source:
+    """`source`, with a Ray task for each file that has to be scanned."""
+    parts, setting = list(source.parts), Setting()
+    scanned: set[int] = set()
+
+    def scan_parts(files: Sequence[int]) -> None:
+        wanted = sorted(set(files) - scanned)
+        finished = tasks.each(
+            _scan, wanted, lambda file: (setting, [put(parts[file])]), lambda f: parts[f].name
+        )
+        with closing(finished):
+            for file, part in finished:
+                parts[file] = part
+                scanned.add(file)
+
+    return replace(source, parts=parts, scan_parts=scan_parts)
+
+
+def _scan(setting: Setting, references: list[object]) -> Part:
+    setting.adopt()
+    part: Part = received(references)[0]
+    part.sizes()
+    return part
+
+
+def scan_shared_parts(units: Units, numbers: Sequence[int]) -> None:
+    """A manifest gives a file's count but not its offsets, which every task would then seek for itself."""
+    files = []
+    if isinstance(units.order, Places):
+        files = units.order.files_used()
+    elif isinstance(units.order, Ranges) and len(units) > 1:
+        spans = (units.span(number, number + 1) for number in numbers)
+        firsts = (span.ranges[0] for span in spans if isinstance(span, Ranges) and span.ranges)
+        entered = Counter(first.file for first in firsts if first.start)
+        files = [file for file, count in entered.items() if count > 1]
+    survey(units.order.source, files, sizes=True)
+
+
+def threads_for(order: Order) -> int:
+    """A task has one CPU, so threads serve only to wait for storage."""
+    return _THREADS_FOR_SMALL_FILES if order.source.slow_to_load else int(waits_for_each_record(order))
+
+
+class _Outcome(NamedTuple):
+    receipt: Receipt
+    errors: list[TFDataError]
+    stats: Stats
+    part_notes: dict[int, Mapping[str, int]]
+
+
+def _write_unit(
+    shipment: Shipment,
+    beacon: Beacon,
+    order: Order,
+    length: int | None,
+    target: ShardTarget,
+    skip: Skip | None,
+) -> _Outcome:
+    order, recipe = shipment.open(order)
+    beacon.check(target.location)
+    errors: list[TFDataError] = []
+    observer = Observer(ErrorTally(skip and Skip(skip.limit, on_skip=errors.append)), lambda _: None)
+    conversion = Conversion(Units(order, None if length is None else [0, length]), recipe)
+    receipts = LocalEngine(threads_for(order)).run(conversion, {0: target}, observer)
+    # The driver has the notes of the parts that it had scanned.
+    files = () if isinstance(order, Places) else order.files_used()
+    notes = {file: order.source.parts[file].notes for file in files if order.source.parts[file].notes}
+    return _Outcome(receipts[0], errors, observer.stats, notes)

@@ -1,0 +1,1 @@
+"""Reading from object stores and web servers, through fsspec."""

@@ -1,0 +1,80 @@
+"""Going on after a request has failed."""
+
+import random
+import re
+import threading
+from collections.abc import Generator
+from contextlib import closing
+
+from tfdata.core.errors import StorageError, TFDataError
+from tfdata.formats.remote.objects import Details, RemoteObject
+
+MAX_ATTEMPTS = 8
+FIRST_PAUSE_SECONDS = 0.25
+"""It doubles with each failure, so a store may be away for about half a minute."""
+_FIRST_CONTACT_ATTEMPTS = 4
+"""Fewer, because the likeliest cause is a mistyped address."""
+_PROGRESS_BYTES = 1 << 20
+"""Once this much has arrived, the failures before it are forgiven."""
+_FINAL = (FileNotFoundError, IsADirectoryError, PermissionError, NotImplementedError, TypeError, ValueError)
+
+
+def cause_of(error: Exception) -> str:
+    """What a store's client has raised, in a few words."""
+    if isinstance(error, FileNotFoundError):
+        return "no such bucket" if "bucket does not exist" in str(error) else "no such file"
+    cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+    return re.sub(r"(://)[^/@\s]*@|\?[^\s'\"]+", lambda secret: secret[1] or "", cause)
+
+
+class _Attempts:
+    def __init__(self, name: str, limit: int, abandoned: threading.Event) -> None:
+        self._name = name
+        self._limit = limit
+        self._abandoned = abandoned
+        self.failures = 0
+
+    def pause_or_raise(self, error: Exception, offset: int | None = None) -> None:
+        if isinstance(error, TFDataError):
+            raise error.at(offset=offset)
+        self.failures += 1
+        if not isinstance(error, _FINAL) and self.failures < self._limit:
+            # Uneven pauses keep a cluster's workers from all coming back at once.
+            pause = FIRST_PAUSE_SECONDS * 2 ** (self.failures - 1) * random.uniform(0.75, 1.25)
+            if not self._abandoned.wait(pause):
+                return
+        tries = f" after {self.failures} attempts" if self.failures > 1 else ""
+        raise StorageError(
+            f"cannot read{tries}: {cause_of(error)}", file=self._name, offset=offset
+        ) from error
+
+
+def details_of(remote: RemoteObject) -> Details:
+    attempts = _Attempts(remote.name, _FIRST_CONTACT_ATTEMPTS, threading.Event())
+    while True:
+        try:
+            return remote.details()
+        except Exception as error:
+            attempts.pause_or_raise(error)
+
+
+def download(
+    remote: RemoteObject, known: Details, start: int, stop: int | None, abandoned: threading.Event
+) -> Generator[bytes, None, None]:
+    """The bytes from `start` to `stop`. A transfer that breaks off goes on from the byte that it reached."""
+    attempts, forgiven_at = _Attempts(remote.name, MAX_ATTEMPTS, abandoned), start
+    while start != stop and not abandoned.is_set():
+        try:
+            with closing(remote.pieces(known, start, stop)) as pieces:  # type: ignore[type-var]
+                for piece in pieces:
+                    start += len(piece)
+                    yield piece
+                    if abandoned.is_set():
+                        return
+            if stop in (None, start):
+                return
+            raise ConnectionError("the answer has the wrong length")
+        except Exception as error:
+            if start - forgiven_at >= _PROGRESS_BYTES:
+                attempts.failures, forgiven_at = 0, start
+            attempts.pause_or_raise(error, start)
