@@ -42,6 +42,10 @@ def take(primitive: Take, source: Array, out: Array | None) -> Array:
 
 
 def store(primitive: Store, source: Array, out: Array | None) -> Array:
+    scale, offset, dtype, clamp, planar = primitive
+    if source.ndim in (1, 2) and offset == (0.0,) and dtype == np.float32 and not clamp and not planar:
+        # A gain on audio or its PCM: NumPy does that in one pass, with nothing to compile.
+        return np.asarray(np.multiply(source, scale[0], out=out, dtype=np.float32, casting="unsafe"))
     from tfdata.kernels.cpu.arithmetic import run_store
 
     return run_store(primitive, source, out)
