@@ -25,6 +25,8 @@ Array = NDArray[Any]
 _BEYOND_THE_LAST_ROW = "extraneous bytes before marker 0xd9"
 _CONTEXT_ROWS = 4
 """Chroma is interpolated from the rows below, so a few more than the window's must be decoded."""
+_WORTH_ITS_TABLES = 8000
+"""The bytes from which the decoder of windows makes up for the time that it takes to set up."""
 _JFIF, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
 
 
@@ -49,6 +51,11 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
         raise TFDataError("a colour JPEG has no palette indices")
     if frame.precision != 8:
         raise TFDataError(f"only JPEGs of 8 bits can be decoded, and this has {frame.precision}")
+    if len(data) >= _WORTH_ITS_TABLES:
+        from tfdata.kernels.cpu.jpeg import decode_window
+
+        if (window := decode_window(primitive, data)) is not None:
+            return window
     try:
         return _decode_strictly(primitive, frame, data, stop_early=frame.ends_properly)
     except ValueError:

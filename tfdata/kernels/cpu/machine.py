@@ -45,6 +45,51 @@ def clamp(typing: Any, value: Any, low: Any, high: Any) -> Any:
     return value(value, value, value), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def read(typing: Any, address: Any, dtype: Any) -> Any:
+    """The number at an address, which need not be aligned. A narrow integer comes as an int64."""
+    stored = dtype.instance_type
+    result = types.int64 if isinstance(stored, types.Integer) and stored.bitwidth < 64 else stored
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        place = b.inttoptr(arguments[0], context.get_value_type(stored).as_pointer())
+        return context.cast(b, b.load(place, align=1), stored, result)
+
+    return result(types.int64, dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def write(typing: Any, address: Any, value: Any) -> Any:
+    """Store a number, in its own type, at an address that need not be aligned."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        b.store(arguments[1], b.inttoptr(arguments[0], arguments[1].type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, value), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def swap_bytes(typing: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, arguments: builder.bswap(arguments[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def address_of(typing: Any, array: Any) -> Any:
+    """Where an array starts. Numba frees an array after its last use by name: see `keep_alive`."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        return b.ptrtoint(context.make_array(array)(context, b, arguments[0]).data, ir.IntType(64))
+
+    return types.int64(array), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def keep_alive(typing: Any, arrays: Any) -> Any:
+    """Counts as a use of an array, or a tuple of them, that has been reached only by address."""
+    return types.void(arrays), lambda context, builder, signature, arguments: context.get_dummy_value()
+
+
 # Numba has no float16, and LLVM's own conversions call a missing library on processors without F16C.
 @intrinsic  # type: ignore[untyped-decorator]
 def from_half(typing: Any, half: Any) -> Any:
