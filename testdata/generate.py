@@ -55,7 +55,7 @@ def whistled(notes: list[str], draws: random.Random) -> bytes:
     for note in notes:
         time = np.arange(draws.randint(2500, 4000)) / 16_000
         overtones = sum(np.sin(2 * np.pi * n * NOTES[note] * time) / n**2 for n in (1, 2, 3))
-        pieces.append(0.05 * overtones * np.hanning(len(time)))
+        pieces.append(0.5 * overtones * np.hanning(len(time)))
     encoded = io.BytesIO()
     soundfile.write(encoded, np.concatenate([*pieces, np.zeros(3000)]), 16_000, format="FLAC")
     return encoded.getvalue()

@@ -106,9 +106,25 @@ def test_joined_mp3s_are_read_to_the_end():
     assert [round(pitch_of(part, RATE), -1) for part in (found[:8000], found[-8000:])] == [500, 2000]
 
 
-def test_joined_oggs_are_refused():
-    with pytest.raises(TFDataError, match="2 streams"):
-        mono(encoded(tone(), "OGG") + encoded(tone(), "OGG"))
+def test_an_mp3_that_counts_its_header_as_a_frame_is_not_taken_for_a_cut_one():
+    data = bytearray(encoded(tone(), "MP3"))
+    place = data.index(b"Xing") + 8
+    (frames,) = struct.unpack_from(">I", data, place)
+    struct.pack_into(">I", data, place, frames + 1)
+    assert len(mono(data)) == frames * 576
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG"])
+def test_other_joined_files_are_refused(format):
+    with pytest.raises(TFDataError, match="joined"):
+        mono(encoded(tone(), format) + encoded(tone(), format))
+
+
+def test_a_wav_may_hold_mp3_frames():
+    frames, length = mp3_frames(tone(), bitrate_mode="CONSTANT", compression_level=0.5)
+    form = struct.pack("<HHIIHHHHIHHH", 0x55, 1, RATE, 10_000, 1, 0, 12, 1, 0, 360, 1, 0)
+    found = mono(chunk(b"RIFF", b"WAVE" + chunk(b"fmt ", form) + chunk(b"data", frames)))
+    assert (len(found), round(pitch_of(found, RATE), -1)) == (length, 440)
 
 
 @pytest.mark.parametrize(("format", "subtype"), [*COMPRESSED, *OTHERS, ("WAV", "PCM_16"), ("WAV", "FLOAT")])

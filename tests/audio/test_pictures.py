@@ -1,8 +1,10 @@
+import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.audio.signals import babble, encoded, tone
-from tfdata import audio
+from tfdata import Field, Pipeline, audio
 from tfdata.audio.pictures import draw_sound, is_sound
 from tfdata.core import TFDataError
 from tfdata.core.sample import NO_INFO, EntryInfo
@@ -53,3 +55,38 @@ def test_awkward_audio_is_drawn_or_refused():
     for samples in (np.zeros(0), np.array([np.nan])):
         with pytest.raises(TFDataError):
             draw_sound(samples, WAVEFORM, 64, 64)
+
+
+def test_the_command_draws_a_tile_for_each_file(cli, testdata):
+    cli("preview", testdata / "tunes.tar", "-o", "tunes.png")
+    sheet = np.asarray(Image.open("tunes.png").convert("RGB"))
+    sample = next(iter(Pipeline.from_tar(testdata / "tunes.tar").take(1)))
+    assert holds(sheet, draw_sound(sample["flac"], NO_INFO, 168, 224)[0])
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("shape", [(None,), (None, 40), (40, None)])
+def test_a_pipeline_draws_its_waveforms_and_features(here, testdata, stored, shape):
+    layout = {(None,): "T", (None, 40): "TF", (40, None): "FT"}[shape]
+    steps = (
+        []
+        if layout == "T"
+        else [audio.Spectrogram(layout=layout), audio.MelFilterBank(40), audio.ToDecibels()]
+    )
+    pipeline = Pipeline.from_tar(testdata / "tunes.tar").transform(
+        audio.Decode(key="flac", downmix=True), *steps
+    )
+    expected, _ = draw_sound(next(iter(pipeline.take(1)))["audio"], EntryInfo(layout=layout), 168, 224)
+    if stored:
+        types = {"audio": Field("float32_list", shape=shape)}
+        pipeline = pipeline.to_examples(types).to_samples(types)
+    pipeline.preview("sheet.png")
+    assert holds(np.asarray(Image.open("sheet.png").convert("RGB")), expected)
+
+
+def holds(sheet, part):
+    """Whether `part` lies somewhere in `sheet`."""
+    top, left = np.unravel_index(
+        (scores := cv2.matchTemplate(sheet, part, cv2.TM_SQDIFF)).argmin(), scores.shape
+    )
+    return np.array_equal(sheet[top : top + len(part), left : left + part.shape[1]], part)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.audio.base import MAX_CHANNELS, SPECTROGRAMS, WAVEFORMS, full_scale
+from tfdata.audio.base import SPECTROGRAMS, WAVEFORMS, full_scale
 from tfdata.audio.coding import Decode
 from tfdata.audio.files.signatures import looks_like_audio
 from tfdata.core.errors import TFDataError
@@ -17,16 +17,23 @@ _BACKGROUND, _AXIS, _WAVE, _CLIPPED = (16, 18, 28), (60, 64, 80), (110, 200, 250
 _HEAT = np.array([(0, 0, 8), (60, 20, 110), (175, 50, 110), (245, 135, 55), (252, 250, 180)])
 _RANGE_DB = 80
 _MOST_LANES = 4
+_USUAL_CHANNELS = 8
 _WINDOW_SECONDS = 0.025
 _FRAMES_PER_COLUMN = 4
 
 
-def is_sound(value: Any, info: EntryInfo = NO_INFO) -> bool:
-    """Whether an entry is an audio file, or an array that is declared a waveform or a spectrogram."""
+def is_sound(value: Any, info: EntryInfo = NO_INFO, name: str = "") -> bool:
+    """Whether an entry is an audio file, or an array that is declared a waveform or a spectrogram.
+
+    An array read from an Example declares nothing, so there the entry's `name` decides.
+    """
     if isinstance(value, bytes):
         return looks_like_audio(value)
-    is_declared = info.layout in WAVEFORMS + SPECTROGRAMS or (info.layout is None and bool(info.sample_rate))
-    return is_declared and getattr(value, "ndim", 0) in (1, 2)
+    if getattr(value, "ndim", 0) not in (1, 2):
+        return False
+    if info.layout is None:
+        return bool(info.sample_rate) or (name == "audio" and value.dtype.kind == "f")
+    return info.layout in WAVEFORMS + SPECTROGRAMS
 
 
 def draw_sound(value: Any, info: EntryInfo, height: int, width: int) -> tuple[NDArray[np.uint8], str]:
@@ -42,8 +49,9 @@ def draw_sound(value: Any, info: EntryInfo, height: int, width: int) -> tuple[ND
         raise TFDataError("the audio has no samples")
     if not np.isfinite(value).all():
         raise TFDataError("the audio holds NaN or infinite values")
-    if info.layout in SPECTROGRAMS or value[0].size > MAX_CHANNELS:
-        features = value.T if info.layout == "TF" else value
+    layout = info.layout or _likely_layout(value.shape, info.ragged_axis)
+    if layout in SPECTROGRAMS:
+        features = value.T if layout == "TF" else value
         return _heat_map(_as_levels(features), height, width), "{} bins, {:,} frames".format(*features.shape)
     samples = value.reshape(len(value), -1) / np.float32(full_scale(value.dtype))
     rate, channels, upper = info.sample_rate, samples.shape[1], height // 3
@@ -53,6 +61,12 @@ def draw_sound(value: Any, info: EntryInfo, height: int, width: int) -> tuple[ND
     )
     caption = f"{len(samples) / rate:,.2f} s, {rate / 1000:g} kHz" if rate else f"{len(samples):,} samples"
     return picture, caption + (f", {channels} channels" if channels > 1 else "")
+
+
+def _likely_layout(shape: tuple[int, ...], ragged_axis: int | None) -> str:
+    if len(shape) == 1 or (shape[1] <= _USUAL_CHANNELS and ragged_axis != 1):
+        return "TC"[: len(shape)]
+    return "TF" if ragged_axis == 0 else "FT"
 
 
 def _starts(length: int, count: int) -> Array:

@@ -32,12 +32,9 @@ def _to_mel(hz: float, formula: str) -> float:
 
 
 def _to_hz(mels: NDArray[Any], formula: str) -> NDArray[Any]:
-    hz: NDArray[Any]
-    if formula == "htk":
-        hz = 700 * np.expm1(mels / 1127)
-    else:
-        above = _SLANEY_KNEE_HZ * np.exp((mels - _SLANEY_KNEE_MEL) * _SLANEY_LOG_STEP)
-        hz = np.where(mels < _SLANEY_KNEE_MEL, mels * _SLANEY_KNEE_HZ / _SLANEY_KNEE_MEL, above)
+    above = _SLANEY_KNEE_HZ * np.exp((mels - _SLANEY_KNEE_MEL) * _SLANEY_LOG_STEP)
+    slaney = np.where(mels < _SLANEY_KNEE_MEL, mels * _SLANEY_KNEE_HZ / _SLANEY_KNEE_MEL, above)
+    hz: NDArray[Any] = 700 * np.expm1(mels / 1127) if formula == "htk" else slaney
     return hz
 
 

@@ -56,9 +56,9 @@ def starts_at(data: bytes, position: int) -> bool:
 
 
 def _count_frames(data: bytes, position: int) -> tuple[int, int]:
-    """The number of frames from `position` on, and of the bytes after them."""
+    """The number of whole frames from `position` on, and of the bytes after them."""
     count = 0
-    while frame := _frame(data[position : position + 3]):
+    while (frame := _frame(data[position : position + 3])) and position + frame.size <= len(data):
         count, position = count + 1, after_tags(data, position + frame.size)
     return count, max(0, len(data) - position)
 
@@ -80,7 +80,8 @@ def without_declared_length(data: bytes) -> tuple[bytes, int] | None:
     count, unread = _count_frames(data, start)
     declared = _declared_frames(data[start : start + first.size])
     if declared is not None:
-        if count <= declared + 1:
+        # The header's own frame should not be in its count, but some encoders include it.
+        if count <= declared + 1 and (count, unread) != (declared, 0):
             return None
         start, count = after_tags(data, start + first.size), count - 1
         first = _frame(data[start : start + 3]) or first

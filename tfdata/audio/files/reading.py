@@ -14,6 +14,7 @@ from tfdata.core.errors import TFDataError
 
 _WRONG_SIZE = re.compile(r"(?:SSND|data|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)\)")
 _NIST_LENGTH = re.compile(rb"sample_count -i (\d{1,18})")
+_FLAC_OPENING = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _UNKNOWN_LENGTH = 2**62
 _BLOCK_VALUES = 2**18
 
@@ -42,6 +43,8 @@ class AudioFile:
         self._stream: Any = None
         self._is_exact = True
         data = data[start_of_audio(data) :]
+        if _is_joined(data):
+            raise TFDataError("these are several files joined together; split them first")
         if wav.is_wav(data):
             self._open_wav(data, wav.parse(data))
         else:
@@ -77,8 +80,6 @@ class AudioFile:
             self.header, self._is_exact = self.header._replace(samples=lengthened[1]), False
             return
         self._open(data)
-        if self._stream.subtype in ("MPEG_LAYER_I", "MPEG_LAYER_II"):
-            self._is_exact = False
         # libsndfile shortens these formats to what is there, and says so only in its log.
         sizes = _WRONG_SIZE.findall(self._stream.extra_info)
         if self.header.format == "NIST":
@@ -94,6 +95,11 @@ class AudioFile:
         name = stream.subtype.title() if stream.format == "OGG" else stream.format.replace("WAVEX", "WAV")
         samples = stream.frames if stream.frames < _UNKNOWN_LENGTH else None
         self.header = AudioHeader(name, stream.samplerate, stream.channels, samples)
+        # Only an MP3 file can state the length of its MPEG frames; otherwise libsndfile estimates it.
+        self._is_exact = not stream.subtype.startswith("MPEG") or (name, stream.subtype) == (
+            "MP3",
+            "MPEG_LAYER_III",
+        )
 
     def read(self, limit: int) -> NDArray[Any]:
         """(samples, channels) as float32, or as a read-only view of the bytes if those hold int16.
@@ -132,3 +138,11 @@ class _Bytes(io.BytesIO):
             return super().seek(offset, whence)
         except (ValueError, OverflowError):
             return super().seek(0, io.SEEK_END)
+
+
+def _is_joined(data: bytes) -> bool:
+    """Whether a second WAV or FLAC follows the first, which is all that libsndfile would read."""
+    if wav.is_wav(data):
+        end = 8 + int.from_bytes(data[4:8], "little")
+        return wav.is_wav(data[end : end + 12])
+    return data.startswith(b"fLaC") and _FLAC_OPENING.search(data, 4) is not None

@@ -87,8 +87,12 @@ def _spectrum(
     for first in range(0, frames, LANES):
         count = min(LANES, frames - first)
         _read(signal, edges, start + first * step, (count - 1) * step + len(window), stretch)
-        _cut_frames(stretch, step, window, nfft, block)
-        power_spectra(block, plan, powers)
+        if _is_silent(stretch):  # As most of a clip is, once padded for Whisper.
+            for k in range(bins):
+                put(powers, k * LANES, spread(0.0))
+        else:
+            _cut_frames(stretch, step, window, nfft, block)
+            power_spectra(block, plan, powers)
         if take_root:
             for i in range(bins * LANES):
                 powers[i] = np.sqrt(powers[i])
@@ -133,6 +137,14 @@ def _read(
         i += 1
     for i in range(count, len(out)):
         out[i] = 0
+
+
+@helper
+def _is_silent(samples: Floats) -> bool:
+    loud = False
+    for i in range(len(samples)):
+        loud |= samples[i] != 0
+    return not loud
 
 
 @helper
