@@ -13,10 +13,14 @@ from tfdata.core.sample import Sample
 
 
 class SampleSelection(Protocol):
+    """What `SampleSelections` takes."""
+
     def select_sample(self, sample: Sample) -> list[str]: ...
 
 
 class TFExampleSelection(Protocol):
+    """What `ExampleSelections` takes."""
+
     def select_example(self, example: TFExample) -> list[str]: ...
 
 

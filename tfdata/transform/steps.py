@@ -17,12 +17,16 @@ from tfdata.core.sample import Sample
 
 @runtime_checkable
 class SampleTransformation(Protocol):
+    """What `SampleTransformer` and `Pipeline.transform` apply to samples."""
+
     def transform_sample(self, sample: Sample) -> Mapping[str, Any]:
         """The transformed sample. A plain dict inherits the origin and info of `sample`."""
 
 
 @runtime_checkable
 class TFExampleTransformation(Protocol):
+    """What `TFExampleTransformer` and `Pipeline.transform` apply to Examples."""
+
     def transform_example(self, example: TFExample) -> TFExample:
         """The transformed example."""
 
@@ -139,6 +143,7 @@ class TransformStep(Step):
     def __init__(self, stage: Stage) -> None:
         self.name = stage.name
         self.is_light = getattr(stage.transformation, "_is_light", False)
+        self.transformation = stage.transformation
         self._stage = stage
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
