@@ -11,7 +11,7 @@ from tests.image.files import assert_within, encoded
 from tests.operators.case import picture
 from tests.operators.shared import run
 from tfdata import Pipeline, Sample, image
-from tfdata.kernels.program import backend_for
+from tfdata.kernels.cpu import CpuBackend
 from tfdata.operators.steps import OperatorStep, group_stages
 from tfdata.transform import ID, SampleTransformer
 from tfdata.transform.steps import ChunkContext, name_stages
@@ -65,7 +65,7 @@ def test_fused_equals_unfused(data, decoder, chain, seed):
 
 
 def primitives(chain):
-    step = OperatorStep(name_stages(chain, Counter()), backend_for("cpu"))
+    step = OperatorStep(name_stages(chain, Counter()), CpuBackend())
     _, (program,), _ = step.lower([Sample(image=FILES[0])], ChunkContext())
     return program.primitives
 

@@ -9,6 +9,7 @@ from typing import IO, Self
 
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.readers import close_if_closable
+from tfdata.formats.mapping import mapped
 
 COPY_BYTES = 1 << 20
 
@@ -22,6 +23,10 @@ class Handle:
     def read_at(self, offset: int, size: int) -> bytes:
         """`size` bytes from `offset`; fewer only at the end."""
         raise NotImplementedError
+
+    def view_at(self, offset: int, size: int) -> bytes | memoryview:
+        """As `read_at`, but perhaps without a copy."""
+        return self.read_at(offset, size)
 
     def chunks(self, size: int = COPY_BYTES) -> Iterator[bytes]:
         offset = 0
@@ -64,6 +69,10 @@ class DescriptorHandle(Handle):
         except OSError as error:
             raise StorageError(f"cannot read: {error.strerror}", file=self._name, offset=offset) from error
         return data
+
+    def view_at(self, offset: int, size: int) -> bytes | memoryview:
+        size = min(size, self.length - offset)
+        return (size >= COPY_BYTES and mapped(self._descriptor, offset, size)) or self.read_at(offset, size)
 
     def duplicate(self) -> "DescriptorHandle":
         return DescriptorHandle(os.dup(self._descriptor), self._name)

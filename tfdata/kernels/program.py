@@ -4,13 +4,14 @@ Every primitive takes one array and gives one. It never changes its input. Arith
 storing to an integer type rounds halves to even, then saturates. NaN is stored as the type's lowest value.
 """
 
+import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from tfdata.core.errors import UsageError
 from tfdata.transform.steps import BatchRows
 
 Shape: TypeAlias = tuple[int, ...]
@@ -62,13 +63,12 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def backend_for(device: str) -> Backend:
-    """The back end of "cpu", "cuda" or "cuda:N"."""
-    kind = str(device).partition(":")[0]
-    if device != "cpu" and kind != "cuda":
-        raise UsageError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
-    backend: Backend = import_module(f"tfdata.kernels.{kind}").open_backend(device)
-    return backend
+@cache
+def implementation(package: str, kind: type) -> Callable[..., Any]:
+    """For the primitive `tfdata.kernels.family.SomeName`, the function `package.family.some_name`."""
+    module = import_module(f"{package}.{kind.__module__.rpartition('.')[2]}")
+    function: Callable[..., Any] = getattr(module, re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower())
+    return function
 
 
 MergeRule: TypeAlias = Callable[[list[Any], Any, Shape], bool]

@@ -21,7 +21,14 @@ from tfdata.formats.iterable import iterable_source
 from tfdata.formats.source import Block, Source
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.options import RunOptions
-from tfdata.pipeline.planner import Segment, build_steps, column_parser
+from tfdata.pipeline.planner import (
+    Segment,
+    build_steps,
+    column_parser,
+    ending_of,
+    gpu_batch_steps,
+    sample_parser,
+)
 from tfdata.pipeline.serializing import SerializeStep
 from tfdata.stream.batching import Batch, Batcher
 from tfdata.stream.chunks import Chunk, Result
@@ -32,15 +39,17 @@ from tfdata.stream.ordering import Slice, arrange
 from tfdata.stream.parallel import prefetch
 from tfdata.stream.records import RecordStream
 from tfdata.stream.workers import PREFETCHED, Recipe, Tally, Workers
-from tfdata.transform.steps import bind, failure
+from tfdata.transform.steps import ChunkContext, Step, bind, failure
 
 
 def recipe_for(
     source: Source, segment: Segment, options: RunOptions, last: Callable[[], SerializeStep] | None = None
 ) -> Recipe:
-    parser = column_parser(source, segment)
-    steps = partial(build_steps, [] if parser else segment.work, options.device, last)
-    return Recipe(steps, options.seed, options.epoch, parser)
+    device = options.located().device
+    columns, samples = column_parser(source, segment), sample_parser(source, segment, device)
+    work = [] if columns else segment.work[1:] if samples else segment.work
+    steps = partial(build_steps, work, device, last, ending_of(segment))
+    return Recipe(steps, options.seed, options.epoch, columns, samples)
 
 
 class Execution:
@@ -55,7 +64,10 @@ class Execution:
         cursor: Cursor | None = None,
         sink: Callable[[], SerializeStep] | None = None,
     ) -> None:
-        self.source = source
+        options = options.located()
+        self.source = source = replace(
+            source, mapped=bool(sample_parser(source, segments[0], options.device))
+        )
         self.tally = Tally()
         self.filtered = 0
         self._segments = segments
@@ -70,7 +82,7 @@ class Execution:
             recipe = recipe_for(source, segment, options, sink if segment is segments[-1] else None)
             self._workers.append(Workers(recipe, options.workers, options.processes))
             self._open.callback(self._workers[-1].close)
-        if column_parser(source, segments[0]):
+        if source.mapped or column_parser(source, segments[0]):
             _frame_in_compiled_code(source)
 
     def cursor(self) -> Cursor:
@@ -133,17 +145,32 @@ class Execution:
         padding = (
             _Padding(partial(self._reading_on, number), partial(self._record_at, number)) if pads else None
         )
-        collate, limit = Collate(options.pad, options.pad_value), self._segments[number].row_limit
+        collate, limit = self._collate(options), self._segments[number].row_limit
         bucket_key = stage_key(self._options.seed, self._options.epoch, "bucket")
         with closing(results):
             yield from Batcher(
                 options, collate, cursor, self.tally.stats, padding, steps, limit, bucket_key
             ).run(results)
 
+    def _collate(self, options: Batch) -> Collate:
+        if self._options.device == "cpu":
+            return Collate(options.pad, options.pad_value)
+        from tfdata.pipeline.gpu import GpuCollate
+
+        return self._open.enter_context(
+            closing(GpuCollate(options.pad, options.pad_value, self._options.device))
+        )
+
+    def _batch_functions(self, segment: Segment) -> list[tuple[str, Callable[[Any], Any]]]:
+        seed, epoch, device = self._options.seed, self._options.epoch, self._options.device
+        if device == "cpu":
+            return [(stage.name, bind(stage, seed, epoch)) for stage in segment.after_batch]
+        steps = [self._open.enter_context(closing(step)) for step in gpu_batch_steps(segment, device)]
+        return [(step.name, partial(_through, step, ChunkContext(seed, epoch))) for step in steps]
+
     def _finished(self, segment: Segment, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
         """The batches, through the stages that follow `batch`."""
-        options = self._options
-        functions = [(stage.name, bind(stage, options.seed, options.epoch)) for stage in segment.after_batch]
+        functions = self._batch_functions(segment)
         rank = next((shard.rank for shard in self._segments[0].shards), 0)
         is_last, given = segment is self._segments[-1], self._start.batches
         with closing(batches):
@@ -200,6 +227,13 @@ class Execution:
                 if not isinstance(run, TFDataError) and len(run):
                     return run
         return next(self._reading_on(number))
+
+
+def _through(step: Step, context: ChunkContext, batch: Any) -> Any:
+    (outcome,) = step.run([batch], context)
+    if isinstance(outcome, TFDataError):
+        raise outcome
+    return outcome
 
 
 class _Padding:

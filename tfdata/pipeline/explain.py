@@ -3,8 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from tfdata.formats.source import Source
-from tfdata.pipeline.planner import Segment, build_steps, column_parser
+from tfdata.pipeline.planner import (
+    Segment,
+    build_steps,
+    column_parser,
+    ending_of,
+    gpu_batch_steps,
+    sample_parser,
+)
 from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
+from tfdata.transform.steps import Step
 
 _READER, _CALLER = "reader", "caller"
 
@@ -30,18 +38,31 @@ def _rows(source: Source, segment: Segment, device: str) -> Iterator[tuple[str, 
     if parser := column_parser(source, segment):
         yield "cpu", f"{parser.name}: frames, checks and parses whole blocks in one pass"
     else:
-        for step in build_steps(segment.work, device):
-            yield step.place, f"fused: {step.name}" if " + " in step.name else step.name
-            step.close()
+        if samples := sample_parser(source, segment, device):
+            yield "cpu", f"{samples.name}: checks and parses whole blocks, mapped from local files"
+        work = segment.work[1:] if samples else segment.work
+        yield from _steps(build_steps(work, device, None, ending_of(segment)))
     if segment.row_limit is not None:
         yield _READER, f"take {segment.row_limit:,}"
     if (batch := segment.batch) is not None:
         bucketed = ", bucketed by length" if batch.bucket_by is not None else ""
         yield _READER, f"batch {batch.size:,} (last batch: {batch.last_batch}{bucketed})"
-    for named in segment.after_batch:
+        if device != "cpu":
+            yield device, "copy to the GPU: any arrays of the batch that are on the host"
+            for place, what in _steps(gpu_batch_steps(segment, device)):
+                yield _CALLER if place == "cpu" else place, f"{what}, on whole batches"
+    for named in segment.after_batch if device == "cpu" else ():
         yield _CALLER, f"{named.name}, on whole batches"
     if segment.batch_limit is not None:
         yield _CALLER, f"take {segment.batch_limit:,} batches"
+
+
+def _steps(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
+    for step in steps:
+        if uploaded := getattr(step, "uploads", None):
+            yield step.place, f"copy to the GPU: {uploaded!r}"
+        yield step.place, f"fused: {step.name}" if " + " in step.name else step.name
+        step.close()
 
 
 def _ordering(stage: Ordering, is_listing: bool) -> str:

@@ -1,7 +1,7 @@
 """The options of one run."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tfdata.core.errors import UsageError, check_count
@@ -30,3 +30,11 @@ class RunOptions:
             str(device),
             processes,
         )
+
+    def located(self) -> Self:
+        """With the number of the GPU that "cuda" means on this thread. Says what is missing if there is none."""
+        if self.device == "cpu":
+            return self
+        from tfdata.kernels.cuda.card import find_card
+
+        return replace(self, device=find_card(self.device).name)

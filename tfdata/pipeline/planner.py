@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
-from typing import Any
+from itertools import groupby, pairwise
+from typing import Any, Literal
 
 from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.reader import RecordLoader
@@ -18,10 +18,14 @@ from tfdata.pipeline.stages import Filter, Pipe, PlanStage, RecordStage, ToExamp
 from tfdata.stream.batching import Batch
 from tfdata.stream.column_parser import ColumnParser, can_parse_columns
 from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
+from tfdata.stream.sample_parser import SampleParser, can_parse_samples
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.encoding import ExampleEncoder
 from tfdata.transform.readers import unless_empty
 from tfdata.transform.steps import RecordStep, Stage, Step, TransformStep, name_stages
+
+Ending = Literal["rows", "anywhere", "host", "gpu"]
+"""Where arrays must be after the last step. "rows" is anywhere, and on their way into a batch."""
 
 
 @dataclass
@@ -37,6 +41,8 @@ class Segment:
     batch: Batch | None = None
     after_batch: list[Stage] = field(default_factory=list)
     batch_limit: int | None = None
+    follows_batch: bool = False
+    is_last: bool = True
 
     @property
     def filters(self) -> bool:
@@ -80,6 +86,8 @@ def plan(stages: Sequence[PlanStage]) -> list[Segment]:
             segment.ordering.append(stage)
         else:
             segment.work.append(stage)
+    for earlier, later in pairwise(segments):
+        earlier.is_last, later.follows_batch = False, earlier.follows_batch or earlier.batch is not None
     return segments
 
 
@@ -97,7 +105,11 @@ def _counts_results(segment: Segment, later: Sequence[PlanStage]) -> bool:
 
 
 def build_steps(
-    work: Sequence[RecordStage], device: str, last: Callable[[], SerializeStep] | None = None
+    work: Sequence[RecordStage],
+    device: str,
+    last: Callable[[], SerializeStep] | None = None,
+    ending: Ending = "anywhere",
+    on_gpu: bool = False,
 ) -> list[Step]:
     steps: list[Step] = []
     for is_transform, group in groupby(work, lambda stage: isinstance(stage, Stage)):
@@ -108,11 +120,28 @@ def build_steps(
         if isinstance(final, ToExamples) and serialize.absorb(ExampleEncoder(final.fields, final.infer)):
             steps.pop()
         steps.append(serialize)
+    if device != "cpu":
+        from tfdata.pipeline.gpu import with_transfers
+
+        steps = with_transfers(steps, device, ending, on_gpu)
     seen: Counter[str] = Counter()
     for step in steps:
         seen[step.name] += 1
         step.name += f" ({seen[step.name]})" if seen[step.name] > 1 else ""
     return steps
+
+
+def ending_of(segment: Segment) -> Ending:
+    if segment.batch is not None:
+        return "rows" if segment.batch.bucket_by is None else "anywhere"
+    return "host" if not segment.is_last else "gpu" if segment.follows_batch else "anywhere"
+
+
+def gpu_batch_steps(segment: Segment, device: str) -> list[Step]:
+    """What a batch goes through after it has been collated and copied to a GPU."""
+    if segment.is_last and not segment.after_batch:
+        return []
+    return build_steps(segment.after_batch, device, None, "gpu" if segment.is_last else "host", on_gpu=True)
 
 
 def _fused(stages: Sequence[Stage], device: str) -> list[Step]:
@@ -151,3 +180,22 @@ def column_parser(source: Source, segment: Segment) -> ColumnParser | None:
     if stage.fields is None or not can_parse_columns(stage.fields) or segment.batch.pad:
         return None
     return ColumnParser(stage.fields, load.checksums)
+
+
+def sample_parser(source: Source, segment: Segment, device: str) -> SampleParser | None:
+    """The parser that does the first stage of `segment`, if a GPU has to be fed and there is one."""
+    if device == "cpu" or segment.barrier or len(segment.work) < 2:
+        return None
+    from tfdata.image.decoders import Decode
+
+    (stage, following, *_), load = segment.work, source.load
+    if (
+        not isinstance(load, RecordLoader)
+        or load.record_type != "example"
+        or not isinstance(stage, ToSamples)
+    ):
+        return None
+    if stage.fields is None or not can_parse_samples(stage.fields):
+        return None
+    operator = getattr(following, "transformation", None)
+    return SampleParser(stage.fields, load.checksums, operator.key if isinstance(operator, Decode) else None)

@@ -13,7 +13,7 @@ from tfdata.core.errors import TFDataError, UsageError, check_choice, check_coun
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.stream.chunks import Result
-from tfdata.stream.collate import PADDING
+from tfdata.stream.collate import PADDING, Collate
 from tfdata.stream.cursor import Cursor
 from tfdata.stream.stats import Stats
 from tfdata.transform.steps import failure
@@ -54,7 +54,7 @@ class Batcher:
     """Yields errors, and pairs of a batch and the cursor just after it."""
 
     options: Batch
-    collate: Callable[[Sequence[Any]], dict[str, Any]]
+    collate: Collate
     cursor: Cursor
     stats: Stats
     padding: PaddingSource | None = None
@@ -196,7 +196,7 @@ class Batcher:
         started = time.perf_counter()
         batch = self.collate(self._pieces)
         if self.padding is not None:
-            batch[PADDING] = np.arange(self._held + padding) >= self._held
+            batch |= self.collate.placed({PADDING: np.arange(self._held + padding) >= self._held})
             # A row that lies in a batch buffer is fetched again instead: the consumer may write to that.
             self._last_row = self._last_row if padding else None
         self.stats.add("batch", started, self._held, self._held + padding)

@@ -88,6 +88,8 @@ class Worker:
     seed: int
     epoch: int
     column_parser: ColumnParser | None = None
+    sample_parser: Callable[[Block, Loader], list[Any]] | None = None
+    """Stands in for the loader and `to_samples`."""
 
     def __call__(self, chunk: Chunk) -> Result:
         result = Result(chunk, None)
@@ -108,7 +110,9 @@ class Worker:
             columns = self.column_parser(block, self.loader)
             stats.add(self.column_parser.name, started, len(block), len(columns))
             return columns
-        outcomes = loaded = self.loader(block)
+        outcomes = loaded = (
+            self.sample_parser(block, self.loader) if self.sample_parser else self.loader(block)
+        )
         alive = len(block) - count_gone(outcomes)
         started = stats.add("load", started, len(block), alive)
         for step in self.steps:
@@ -118,8 +122,9 @@ class Worker:
             before, alive = alive, len(block) - count_gone(outcomes)
             started = stats.add(step.name, started, before, alive)
         if alive < len(block):
-            for outcome, first in zip(outcomes, loaded):
+            for slot, (outcome, first) in enumerate(zip(outcomes, loaded)):
                 if isinstance(outcome, TFDataError):
+                    first = self.loader(block[slot : slot + 1])[0] if self.sample_parser else first
                     # A selection may have dropped the key before the step that failed.
                     outcome.at(key=getattr(first, "key", None))
         return outcomes

@@ -58,7 +58,7 @@ class Collate:
         is_ragged = info.ragged_axis is not None or name in self.pad
         if any(issubclass(kind, Row) for kind in kinds):
             if len(kinds) == 1 and not is_ragged and len({row.rows.shape[1:] for row in values}) == 1:
-                return {name: values[0].stack(values)}
+                return {name: self.stack_rows(values)}
             values = [value.value() if isinstance(value, Row) else value for value in values]
         is_float32 = info.field is not None and info.field.type.kind == "float_list"
         if all(issubclass(kind, _NUMBER) for kind in kinds):
@@ -73,7 +73,7 @@ class Collate:
             return {name: values}
         shapes = {value.shape for value in values}
         if len(shapes) == 1 and not is_ragged:
-            return {name: np.stack(values)}
+            return {name: self.stack(values)}
         if name not in self.pad and info.ragged_axis is None and info.layout is not None:
             raise _mismatch(
                 name, samples, values, f"resize them to one size, or pass pad=[{name!r}] to batch"
@@ -88,13 +88,24 @@ class Collate:
         shapes = np.array([array.shape for array in arrays], np.int64)
         if axis is not None and np.ptp(np.delete(shapes, axis, axis=1), axis=0).any():
             raise _mismatch(name, samples, arrays, f"to pad every axis, pass pad=[{name!r}] to batch")
-        dtype = np.result_type(*{array.dtype for array in arrays})
-        padded = np.full_like(
-            arrays[0], self._fill_value(name), dtype, shape=(len(arrays), *shapes.max(axis=0).tolist())
-        )
+        padded = self.stack_padded(arrays, tuple(shapes.max(axis=0).tolist()), self._fill_value(name))
+        return {name: padded, name + LENGTH_SUFFIX: shapes if axis is None else shapes[:, axis].copy()}
+
+    def placed(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """Entries of a batch, with their arrays where this keeps a batch's."""
+        return entries
+
+    def stack_rows(self, rows: Sequence[Row]) -> Any:
+        return Row.stack(rows)
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return np.stack(arrays)
+
+    def stack_padded(self, arrays: list[Any], shape: tuple[int, ...], fill: float) -> Any:
+        padded = np.full((len(arrays), *shape), fill, np.result_type(*{array.dtype for array in arrays}))
         for row, array in enumerate(arrays):
             padded[(row, *map(slice, array.shape))] = array
-        return {name: padded, name + LENGTH_SUFFIX: shapes if axis is None else shapes[:, axis].copy()}
+        return padded
 
 
 def _as_number_arrays(lists: list[Any], is_float32: bool) -> list[Any] | None:

@@ -188,21 +188,21 @@ def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, 
 
 @compiled()
 def parse_block(
-    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals
+    data: Bytes, starts: Ordinals, ends: Ordinals, check: bool, keys: Bytes, table: Ordinals
 ) -> tuple[NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
-    """Parse the framed records between `bounds`.
+    """Parse the framed records from `starts` to `ends`.
 
     Returns which records were rejected; for each feature, the bounds of each record's values; and the two
     arrays that those bounds point into: `words` for ints and for the (start, end) in `data` of byte
     strings, and the bytes of floats. If any record was rejected, only the first result is meaningful.
     """
-    records, features = len(bounds) - 1, len(table)
+    records, features = len(starts), len(table)
     rejected = np.zeros(records, np.bool_)
     found = np.empty((records, features, 3), np.int64)
     value_bounds = np.empty((features, records + 1), np.int64)
     any_rejected = False
     for record in range(records):
-        start, end = bounds[record], bounds[record + 1]
+        start, end = starts[record], ends[record]
         good = start >= 0 and start + OVERHEAD <= end <= len(data)
         start, end = start + HEADER_BYTES, end - FOOTER_BYTES
         good = good and (not check or matches_checksum(data, start, end))

@@ -32,6 +32,17 @@ def can_parse_columns(fields: Mapping[str, Field]) -> bool:
     )
 
 
+def feature_table(fields: Mapping[str, Field]) -> tuple[Any, Ordinals]:
+    """The `keys` and the `table` of `parse_block`, with no defaults."""
+    keys, table = b"", []
+    for name, field in fields.items():
+        first, keys = len(keys), keys + name.encode()
+        table.append(
+            [_KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0, first, len(keys), 0, 0]
+        )
+    return np.frombuffer(keys, np.uint8), np.array(table, np.int64)
+
+
 class ColumnParser:
     name = "to_samples + batch (column parser)"
 
@@ -40,20 +51,12 @@ class ColumnParser:
         self._checksums = checksums
         self._decode, self._encode = ExampleDecoder(fields), ExampleEncoder(fields)
         defaults = self._encode(Sample(self._decode.defaults))
-        keys, self._defaults, table = b"", b"", []
-        for name, field in fields.items():
-            key, default = (
-                name.encode(),
-                defaults.get_feature(name).SerializeToString() if name in defaults else b"",
-            )
-            key_span = len(keys), len(keys) + len(key)
-            default_span = (len(self._defaults), len(self._defaults) + len(default)) if default else (0, 0)
-            table.append(
-                [_KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0, *key_span, *default_span]
-            )
-            keys, self._defaults = keys + key, self._defaults + default
-        self._keys = np.frombuffer(keys, np.uint8)
-        self._table = np.array(table, np.int64)
+        self._keys, self._table = feature_table(fields)
+        self._defaults = b""
+        for name, row in zip(fields, self._table):
+            if name in defaults and (default := defaults.get_feature(name).SerializeToString()):
+                row[-2:] = len(self._defaults), len(self._defaults) + len(default)
+                self._defaults += default
 
     def __call__(self, block: Block, loader: Loader) -> Columns:
         assert block.items is not None
@@ -96,7 +99,7 @@ class ColumnParser:
             table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
         data = np.frombuffer(buffer, np.uint8)
         rejected, value_bounds, words, float_bytes = parse_block(
-            data, bounds, self._checksums, self._keys, table
+            data, bounds[:-1], bounds[1:], self._checksums, self._keys, table
         )
         if rejected.any():
             return None, np.flatnonzero(rejected).tolist()

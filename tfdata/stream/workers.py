@@ -10,10 +10,12 @@ from functools import partial
 
 from tfdata.formats.source import Loader, Source
 from tfdata.stream.chunks import Chunk, Chunker, ColumnParser, Result, Worker
+from tfdata.stream.fetching import fetched_ahead, waits_for_each_record
 from tfdata.stream.order import START, Blocks, Order, Places, Position
 from tfdata.stream.parallel import ordered_map
 from tfdata.stream.processes import ProcessPool
 from tfdata.stream.rows import BufferPool
+from tfdata.stream.sample_parser import SampleParser
 from tfdata.stream.stats import Stats
 from tfdata.transform.steps import Step
 
@@ -33,9 +35,12 @@ class Recipe:
     seed: int = 0
     epoch: int = 0
     column_parser: ColumnParser | None = None
+    sample_parser: SampleParser | None = None
 
     def worker(self, loader: Loader) -> Worker:
-        return Worker(None, loader, self.build_steps(), self.seed, self.epoch, self.column_parser)
+        return Worker(
+            None, loader, self.build_steps(), self.seed, self.epoch, self.column_parser, self.sample_parser
+        )
 
 
 @dataclass
@@ -74,7 +79,8 @@ class Workers:
         threads = 0 if self._is_light(order) else self._count
         ahead = threads + 1 if whole else 2 * threads + 1
         buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
-        blocks = _timed(order.blocks(position), tally.stats)
+        fetches = self._count and waits_for_each_record(order)
+        blocks = _timed(fetched_ahead(order, position) if fetches else order.blocks(position), tally.stats)
         chunks = chunker.chunks(blocks, buffers, stop or threading.Event(), consumed)
         with closing(ordered_map(self._function(order.source), chunks, threads, ahead)) as results:
             for result in results:
@@ -94,7 +100,13 @@ class Workers:
     def inline(self, source: Source) -> Worker:
         recipe = self._recipe
         return Worker(
-            source.fetch, source.loader(), self._steps, recipe.seed, recipe.epoch, recipe.column_parser
+            source.fetch,
+            source.loader(),
+            self._steps,
+            recipe.seed,
+            recipe.epoch,
+            recipe.column_parser,
+            recipe.sample_parser,
         )
 
     def _function(self, source: Source) -> Callable[[Chunk], Result]:

@@ -93,6 +93,6 @@ def _find_records(data: Bytes) -> Ordinals:
     return bounds[: count + 1].copy()
 
 
-def find_records(buffer: bytes) -> Ordinals:
+def find_records(buffer: bytes | memoryview) -> Ordinals:
     """The same as `framing.find_records`, without the GIL."""
     return _find_records(np.frombuffer(buffer, np.uint8))

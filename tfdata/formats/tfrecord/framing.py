@@ -46,11 +46,11 @@ def framed_size(head: bytes) -> int:
     return int.from_bytes(head[:8], "little") + OVERHEAD
 
 
-def find_records(buffer: bytes) -> Ordinals:
+def find_records(buffer: bytes | memoryview) -> Ordinals:
     """The bounds of the whole records at the start of `buffer`. Stops at a damaged header."""
     bounds = [0]
     position, end = 0, len(buffer)
-    while (size := framed_size(buffer[position : position + HEADER_BYTES])) and position + size <= end:
+    while (size := framed_size(bytes(buffer[position : position + HEADER_BYTES]))) and position + size <= end:
         position += size
         bounds.append(position)
     return np.array(bounds, np.int64)
@@ -69,7 +69,7 @@ class Spans(Sequence[memoryview]):
 
     __slots__ = ("bounds", "buffer")
 
-    def __init__(self, buffer: bytes, bounds: Ordinals) -> None:
+    def __init__(self, buffer: Any, bounds: Ordinals) -> None:
         self.buffer = buffer
         self.bounds = bounds
 

@@ -5,16 +5,13 @@ source, out)`, which is imported when first needed. `out` is `None`, or an unset
 kernel may fill and return. A kernel may also return a view of `source`.
 """
 
-import re
-from collections.abc import Callable, Sequence
-from functools import cache
-from importlib import import_module
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.kernels.program import Program
+from tfdata.kernels.program import Program, implementation
 from tfdata.stream.rows import Row
 from tfdata.transform.steps import BatchRows
 
@@ -46,18 +43,14 @@ class CpuBackend:
         pass
 
 
-def open_backend(device: str) -> CpuBackend:
-    return CpuBackend()
-
-
 def evaluate(source: Any, primitives: Sequence[Any], out: NDArray[Any] | None = None) -> Any:
     """The result of a program, written to `out` if that is given."""
     if not primitives:
         return source
     value = source
     for primitive in primitives[:-1]:
-        value = _kernel(primitive.__class__)(primitive, value, None)
-    value = _kernel(primitives[-1].__class__)(primitives[-1], value, out)
+        value = implementation(__name__, primitive.__class__)(primitive, value, None)
+    value = implementation(__name__, primitives[-1].__class__)(primitives[-1], value, out)
     if value is out:
         return value
     if out is None and isinstance(value, np.ndarray) and _is_borrowed(value, source):
@@ -73,12 +66,3 @@ def _is_borrowed(value: NDArray[Any], source: Any) -> bool:
     if not value.flags.c_contiguous or not value.flags.writeable:
         return True
     return isinstance(source, np.ndarray) and np.may_share_memory(value, source)
-
-
-@cache
-def _kernel(kind: type) -> Callable[[Any, Any, Any], Any]:
-    module = import_module(f"{__name__}.{kind.__module__.rpartition('.')[2]}")
-    kernel: Callable[[Any, Any, Any], Any] = getattr(
-        module, re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower()
-    )
-    return kernel

@@ -1,0 +1,37 @@
+"""Reading a local file by mapping it, which copies nothing."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+_FAILED = ctypes.c_void_p(-1).value
+
+
+@cache
+def _libc() -> Any:
+    # Python's own `mmap` holds a descriptor for each mapping, and a large shuffle buffer would run out of them.
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    return libc
+
+
+class _Mapping:
+    def __init__(self, address: int, size: int) -> None:
+        self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1", "version": 3}
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False
+
+
+def mapped(descriptor: int, offset: int, size: int) -> memoryview | None:
+    """Bytes of a file, read in at once and mapped while any slice of them lives. `None` where that cannot be."""
+    if not hasattr(mmap, "MAP_POPULATE") or offset + size > os.fstat(descriptor).st_size:
+        return None
+    lead, flags = offset % mmap.PAGESIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE
+    address = _libc().mmap(None, lead + size, mmap.PROT_READ, flags, descriptor, offset - lead)
+    return None if address == _FAILED else np.asarray(_Mapping(address, lead + size)).data[lead:]

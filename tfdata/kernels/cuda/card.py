@@ -1,0 +1,122 @@
+"""What all the runs on one GPU share, and the task that each piece of work is."""
+
+import ctypes
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdata.core.errors import UsageError
+from tfdata.kernels.cuda.memory import Block, Pool
+
+if TYPE_CHECKING:
+    from tfdata.kernels.cuda.nvjpeg import Engines
+    from tfdata.kernels.cuda.runtime import Loan, Runtime, Stream
+
+INSTALL_ADVICE = 'install it with: pip install "tfdata[gpu]"'
+
+_AnyBytes = ctypes.c_uint8 * (1 << 44)
+"""ctypes would keep a type for each length that it is asked for."""
+
+_cards: dict[int, "Card"] = {}
+_opening = threading.Lock()
+
+
+def find_card(device: str) -> "Card":
+    """The card of "cuda:N", or for "cuda" the calling thread's current one. Says what is missing otherwise."""
+    try:
+        from tfdata.kernels.cuda.nvjpeg import Engines
+        from tfdata.kernels.cuda.runtime import Runtime, find_gpu
+    except ImportError as error:
+        raise UsageError(f"device={device!r} needs the gpu extra ({error}); {INSTALL_ADVICE}") from error
+    number = device.partition(":")[2]
+    index = find_gpu(int(number) if number else None)
+    with _opening:
+        if index not in _cards:
+            runtime = Runtime(index)
+            with runtime.current():
+                _cards[index] = Card(f"cuda:{index}", runtime, Engines.open())
+        return _cards[index]
+
+
+class Card:
+    """Memory is kept for reuse while any back end has the card open."""
+
+    def __init__(self, name: str, runtime: "Runtime", engines: "Engines | None") -> None:
+        self.name = name
+        self.runtime = runtime
+        self.engines = engines
+        self.decoded: Counter[str] = Counter()
+        """How many images the "engines" and the "cpu" have been given."""
+        self.scratch = Pool(partial(runtime.allocate, pinned=False), name)
+        self.results = Pool(partial(runtime.allocate, pinned=False), name)
+        self.pinned = Pool(partial(runtime.allocate, pinned=True), "pinned host memory")
+        self._streams: deque[Stream] = deque()
+        self._users: set[int] = set()
+
+    def join(self, user: object) -> None:
+        self._users.add(id(user))
+
+    def leave(self, user: object) -> None:
+        self._users.discard(id(user))
+        if not self._users:
+            for pool in (self.scratch, self.results, self.pinned):
+                pool.clear()
+
+    def take_back(self, block: Block, fences: list[Any]) -> None:
+        # Freeing waits for the whole GPU, so it needs no fence.
+        if self._users:
+            self.results.give(block._replace(fences=fences))
+
+    @contextmanager
+    def task(self) -> Iterator["Task"]:
+        """All its work is done when the block ends, so its results are ready for any stream."""
+        with self.runtime.current():
+            try:
+                stream = self._streams.pop()
+            except IndexError:
+                stream = self.runtime.new_stream()
+            task = Task(self, stream)
+            try:
+                yield task
+            finally:
+                stream.finish()
+                self._streams.append(stream)
+                for pool, block in task.borrowed:
+                    pool.give(block)
+
+
+class Task:
+    """A stream of its own, and memory that lasts until it is over."""
+
+    def __init__(self, card: Card, stream: "Stream") -> None:
+        self.card = card
+        self.stream = stream
+        self.borrowed: list[tuple[Pool, Block]] = []
+
+    def scratch(self, size: int) -> int:
+        return self._borrow(self.card.scratch, size)
+
+    def pinned(self, size: int) -> tuple[int, NDArray[np.uint8]]:
+        """The address and the bytes of host memory that the GPU can reach by itself."""
+        address = self._borrow(self.card.pinned, size)
+        return address, np.frombuffer(_AnyBytes.from_address(address), np.uint8, size)
+
+    def _borrow(self, pool: Pool, size: int) -> int:
+        block = pool.take(size)
+        self.borrowed.append((pool, block))
+        return block.address
+
+    def result(self, size: int) -> tuple[int, "Loan"]:
+        """Memory that lasts as long as any array made from the loan."""
+        block = self.card.results.take(size)
+        for fence in block.fences:
+            self.stream.wait_for(fence)
+        return block.address, self.card.runtime.lend(
+            block.address, block.size, partial(self.card.take_back, block)
+        )

@@ -1,0 +1,115 @@
+// Resampling, with the store that follows it. A thread makes one pixel and works out its own weights.
+
+enum Filter { ROUND_PREFER_CEIL, ROUND_PREFER_FLOOR, FLOOR, CEIL, TENT, CUBIC, LANCZOS, GAUSSIAN };
+
+struct Axis {
+    i64 length;
+    double step, start, divisor, stretch;
+
+    __device__ double centre(i64 i) const { return (i * step + start) / divisor; }
+};
+
+struct ResampleJob {
+    const void* source;
+    void* out;
+    i64 count, kind, height, width, channels;
+    Axis rows, columns;
+    i64 filter;
+    double radius, cubic_a;
+    i64 exclude_outside;
+    Store store;
+};
+
+__device__ inline i64 picked(double centre, int filter, i64 length) {
+    double index = filter == ROUND_PREFER_CEIL    ? floor(centre + 0.5)
+                   : filter == ROUND_PREFER_FLOOR ? ceil(centre - 0.5)
+                   : filter == FLOOR              ? floor(centre)
+                                                  : ceil(centre);
+    return (i64)fmin(fmax(index, 0.0), length - 1.0);
+}
+
+KERNEL(pick, ResampleJob) {
+    const ResampleJob job = jobs[blockIdx.y];
+    EACH(pixel, job.count) {
+        i64 row = pixel / job.columns.length, frame = row / job.rows.length;
+        i64 y = picked(job.rows.centre(row % job.rows.length), job.filter, job.height);
+        i64 x = picked(job.columns.centre(pixel % job.columns.length), job.filter, job.width);
+        i64 at = ((frame * job.height + y) * job.width + x) * job.channels;
+        for (i64 c = 0; c < job.channels; c++) copy_item(job.out, pixel * job.channels + c, job.source, at + c, job.kind);
+    }
+}
+
+__device__ inline float filter_weight(float u, int filter, float a) {
+    if (filter == TENT) return fmaxf(0, 1 - u);
+    if (filter == GAUSSIAN) return expf(-4 * u * u);
+    if (filter == CUBIC) return u <= 1 ? ((a + 2) * u - (a + 3)) * u * u + 1 : u < 2 ? a * (((u - 5) * u + 8) * u - 4) : 0;
+    if (u < 1e-6f || u >= 3) return u < 3;
+    return 3 * sinpif(u) * sinpif(u / 3) / (9.8696044f * u * u);
+}
+
+// The taps of one output index along one axis, folded into the input: `first` to `last`, both included.
+struct Taps {
+    int first, last, filter, origin;
+    float fraction, per_tap, cubic_a, before, after, total;
+
+    __device__ Taps(const ResampleJob& job, const Axis& axis, i64 index, int length, int filter)
+        : filter(filter), cubic_a(job.cubic_a), before(0), after(0), total(0) {
+        double reach = job.radius * axis.stretch;
+        // Far outside the input every tap reads the edge, so the exact place does not matter.
+        double centre = fmin(fmax(axis.centre(index), -reach - 2), length + reach + 1);
+        origin = (int)floor(centre);
+        fraction = centre - origin;
+        per_tap = 1 / axis.stretch;
+        int low = (int)ceil(centre - reach), high = low + (int)ceil(2 * reach) - 1;
+        first = clamp_index(low, length);
+        last = clamp_index(high, length);
+        for (int j = low; j <= high; j++) {
+            float weight = plain(j);
+            if (j >= 0 && j < length) total += weight;
+            else if (!job.exclude_outside) (j < 0 ? before : after) += weight;
+        }
+        total += before + after;
+        if (total == 0 || low >= length || high < 0) {
+            first = last = centre < 0 ? 0 : length - 1;
+            total = 1, before = 1 - plain(first), after = 0;
+        }
+    }
+
+    __device__ float plain(int j) const { return filter_weight(fabsf((j - origin) - fraction) * per_tap, filter, cubic_a); }
+
+    __device__ float weight(int j) const { return plain(j) + (j == first ? before : 0) + (j == last ? after : 0); }
+};
+
+// `kind`, `channels` and `filter` are the job's. Passing constants lets the compiler drop the branches.
+__device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int channels, int filter) {
+    EACH(pixel, job.count) {
+        i64 row = pixel / job.columns.length, frame = row / job.rows.length;
+        const Taps down(job, job.rows, row - frame * job.rows.length, job.height, filter);
+        const Taps across(job, job.columns, pixel - row * job.columns.length, job.width, filter);
+        float sums[4] = {};
+        for (int y = down.first; y <= down.last; y++) {
+            float line[4] = {}, row_weight = down.weight(y);
+            i64 at = ((frame * job.height + y) * job.width + across.first) * channels;
+            for (int x = across.first; x <= across.last; x++, at += channels) {
+                float weight = across.weight(x);
+#pragma unroll
+                for (int c = 0; c < 4; c++)
+                    if (c < channels) line[c] = fmaf(weight, load(job.source, kind, at + c), line[c]);
+            }
+#pragma unroll
+            for (int c = 0; c < 4; c++) sums[c] = fmaf(row_weight, line[c], sums[c]);
+        }
+        float share = 1 / (down.total * across.total);
+        i64 area = job.rows.length * job.columns.length;
+#pragma unroll
+        for (int c = 0; c < 4; c++)
+            if (c < channels) job.store.write(job.out, pixel, area, c, channels, rounded(sums[c] * share, kind));
+    }
+}
+
+KERNEL(resample, ResampleJob) {
+    const ResampleJob& job = jobs[blockIdx.y];
+    weigh(job, job.kind, job.channels, job.filter);
+}
+
+KERNEL(resample_photograph, ResampleJob) { weigh(jobs[blockIdx.y], U8, 3, TENT); }

@@ -1,0 +1,36 @@
+"""The plan for resampling."""
+
+import math
+from typing import get_args
+
+from tfdata.kernels.arrays import Store
+from tfdata.kernels.cuda.arrays import STORE_FIELDS, store, store_fields
+from tfdata.kernels.cuda.plan import Array, Kernel, Planner
+from tfdata.kernels.program import UINT8
+from tfdata.kernels.resample import RADII, Filter, Resample
+
+_FILTERS = {name: code for code, name in enumerate(get_args(Filter))}
+_PICK, _ANY, _PHOTOGRAPH = (
+    Kernel("resample", name, "PPqqqqq qdddd qdddd qddq" + STORE_FIELDS)
+    for name in ("pick", "resample", "resample_photograph")
+)
+
+
+def resample(primitive: Resample, source: Array, out: Array, planner: Planner) -> None:
+    rows, columns, filter, cubic_a, exclude_outside, merged = primitive
+    *frames, height, width, channels = source.shape
+    count = math.prod(frames) * rows.length * columns.length
+    if filter in RADII:
+        kernel = _PHOTOGRAPH if filter == "tent" and channels == 3 and source.dtype == UINT8 else _ANY
+    elif merged is None:
+        kernel = _PICK
+    else:
+        address = planner.scratch(count * channels * source.dtype.itemsize)
+        picked = source._replace(address=address, shape=(*frames, rows.length, columns.length, channels))
+        resample(primitive._replace(store=None), source, picked, planner)
+        store(merged, picked, out, planner)
+        return
+    images = source.address, out.address, count, source.kind, height, width, channels
+    weights = _FILTERS[filter], RADII.get(filter, 0.0), cubic_a, exclude_outside
+    storing = store_fields(merged or Store((1.0,), (0.0,), source.dtype), planner)
+    planner.launch(kernel, count, *images, *rows, *columns, *weights, *storing)

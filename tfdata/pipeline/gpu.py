@@ -1,0 +1,184 @@
+"""The steps of a pipeline that runs on a GPU, and the transfers between them.
+
+Operators leave their results on the GPU. Anything else that looks at a value gets NumPy arrays, as it would
+with `device="cpu"`.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.sample import Sample
+from tfdata.kernels.arrays import View
+from tfdata.kernels.cuda.backend import CudaBackend
+from tfdata.kernels.cuda.plan import is_on_gpu, make_plan
+from tfdata.kernels.program import Program
+from tfdata.operators.steps import OperatorStep
+from tfdata.pipeline.gpu_helpers import Helpers, Lowered
+from tfdata.pipeline.planner import Ending
+from tfdata.selection import ByKey, ByPrefix, BySubstring, BySuffix
+from tfdata.stream.collate import Collate
+from tfdata.stream.rows import Row
+from tfdata.transform import ID, Rename, SampleSelections
+from tfdata.transform.steps import ChunkContext, Stage, Step, TransformStep, failure
+
+
+class GpuStep(OperatorStep):
+    uploads: str | None = None
+    """The entry that it works on, if that comes from the host."""
+    makes_rows = False
+
+    def __init__(self, stages: Sequence[Stage], device: str) -> None:
+        self._gpu = CudaBackend(device)
+        super().__init__(stages, self._gpu)
+        self._helpers = Helpers(stages)
+
+    def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
+        results, owners, entries, sources, plan = self._helpers.lower(outcomes, context) or self._lowered(
+            outcomes, context
+        )
+        for owner, entry, value in zip(owners, entries, self._gpu.execute(plan, sources, self.makes_rows)):
+            if isinstance(value, Exception):
+                results[owner] = failure(value, outcomes[owner], self.name).at(field=self._key)
+            elif isinstance(results[owner], Sample):
+                results[owner][entry] = value
+        return results
+
+    def _lowered(self, outcomes: list[Any], context: ChunkContext) -> Lowered:
+        results, programs, owners = self.lower(outcomes, context)
+        entries, sources = [each.entry for each in programs], [each.source for each in programs]
+        return Lowered(results, owners, entries, sources, make_plan(programs))
+
+    def close(self) -> None:
+        self._helpers.close()
+        super().close()
+
+
+class Transfer(Step):
+    """Moves every array of numbers to the GPU, or every one that is there to the host."""
+
+    def __init__(self, device: str, to_gpu: bool) -> None:
+        self.name = "copy to the GPU" if to_gpu else "copy to the host"
+        self.place = device
+        self._backend = CudaBackend(device)
+        self._moves: Callable[[Any], bool] = _is_host_numbers if to_gpu else is_on_gpu
+        self._move = self._backend.upload if to_gpu else self._backend.download
+
+    def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
+        results = [each.copy() if isinstance(each, Sample) else each for each in outcomes]
+        records = [each for each in results if isinstance(each, Sample)]
+        places = [
+            (record, name) for record in records for name, value in record.items() if self._moves(value)
+        ]
+        if places:
+            for (record, name), moved in zip(places, self._move([record[name] for record, name in places])):
+                record[name] = moved
+        return results
+
+    def close(self) -> None:
+        self._backend.close()
+
+
+def _is_host_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+
+
+def with_transfers(steps: Sequence[Step], device: str, ending: Ending, on_gpu: bool = False) -> list[Step]:
+    """`steps` and the copies that they need. `on_gpu` says whether there are arrays on it at the start."""
+    placed: list[Step] = []
+    made: set[str] = set()
+    for step in steps:
+        if isinstance(step, GpuStep):
+            operators = [stage.transformation for stage in step.stages if stage.transformation.has_kernel]
+            if operators and operators[0].key not in made and (made or not on_gpu):
+                step.uploads = operators[0].key
+            made.update(operator.target for operator in operators)
+            on_gpu = on_gpu or bool(operators)
+        elif on_gpu and not _only_names(step):
+            placed.append(Transfer(device, to_gpu=False))
+            on_gpu, made = False, set()
+        elif isinstance(rename := getattr(step, "transformation", None), Rename) and made & set(rename.src):
+            made.add(rename.dest)
+        placed.append(step)
+    if ending == "host" and on_gpu:
+        placed.append(Transfer(device, to_gpu=False))
+    elif ending == "gpu":
+        placed.append(Transfer(device, to_gpu=True))
+    elif ending == "rows":
+        last = next((step for step in reversed(placed) if not _only_names(step, may_copy=False)), None)
+        if isinstance(last, GpuStep):
+            last.makes_rows = True
+    return placed
+
+
+def _only_names(step: Step, may_copy: bool = True) -> bool:
+    """Whether it never looks at a value."""
+    transformation = step.transformation if isinstance(step, TransformStep) else None
+    if type(transformation) is SampleSelections:
+        return all(
+            type(each) in (ByKey, ByPrefix, BySuffix, BySubstring) for each in transformation.selections
+        )
+    return type(transformation) is ID or (
+        type(transformation) is Rename and (may_copy or not transformation.keep)
+    )
+
+
+class GpuCollate(Collate):
+    """Stacks and pads on the GPU whatever is there already, and copies the other arrays to it."""
+
+    def __init__(self, pad: Collection[str], pad_value: float | Mapping[str, float], device: str) -> None:
+        super().__init__(pad, pad_value)
+        self.backend = CudaBackend(device)
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def __call__(self, pieces: Sequence[Any]) -> dict[str, Any]:
+        return self.placed(super().__call__(pieces))
+
+    def placed(self, entries: dict[str, Any]) -> dict[str, Any]:
+        names = [name for name, value in entries.items() if _is_host_numbers(value)]
+        return entries | dict(zip(names, self.backend.upload([entries[name] for name in names])))
+
+    def stack_rows(self, rows: Sequence[Row]) -> Any:
+        if not is_on_gpu(rows[0].rows):
+            return super().stack_rows(rows)
+        pieces = list(_runs(rows))
+        if len({piece.dtype for piece in pieces}) > 1:
+            return self.stack([row.value() for row in rows])
+        return rows[0].rows if pieces[0] is rows[0].rows and len(pieces) == 1 else self.backend.joined(pieces)
+
+    def stack(self, arrays: list[Any]) -> Any:
+        if not _alike_on_gpu(arrays):
+            return super().stack(self._on_host(arrays))
+        return self._stacked(arrays, [], arrays[0].shape)
+
+    def stack_padded(self, arrays: list[Any], shape: tuple[int, ...], fill: float) -> Any:
+        if not _alike_on_gpu(arrays):
+            return super().stack_padded(self._on_host(arrays), shape, fill)
+        return self._stacked(arrays, [View.window((0,) * len(shape), shape, (fill,))], shape)
+
+    def _stacked(self, arrays: list[Any], primitives: list[Any], shape: tuple[int, ...]) -> Any:
+        programs = [
+            Program(array, primitives, shape, array.dtype, "", row) for row, array in enumerate(arrays)
+        ]
+        return self.backend.execute(make_plan(programs), arrays, as_rows=True)[0].rows
+
+    def _on_host(self, arrays: list[Any]) -> list[Any]:
+        resident = list(filter(is_on_gpu, arrays))
+        fetched = iter(self.backend.download(resident) if resident else ())
+        return [next(fetched) if is_on_gpu(array) else array for array in arrays]
+
+
+def _alike_on_gpu(arrays: list[Any]) -> bool:
+    return all(map(is_on_gpu, arrays)) and len({array.dtype for array in arrays}) == 1
+
+
+def _runs(rows: Sequence[Row]) -> Iterator[Any]:
+    """The rows as few slices. After a skipped record, each batch is the end of one chunk and the start of the next."""
+    for _, group in groupby(enumerate(rows), lambda pair: (id(pair[1].rows), pair[1].index - pair[0])):
+        run = [row for _, row in group]
+        whole, first = run[0].rows, run[0].index
+        yield whole if len(run) == len(whole) else whole[first : first + len(run)]
