@@ -15,6 +15,12 @@ def note(what: str, count: int = 1) -> None:
         notes[what] += count
 
 
+def note_all(notes: Counter[str]) -> None:
+    """Count what another thread or process collected."""
+    for what, count in notes.items():
+        note(what, count)
+
+
 @contextmanager
 def collecting_notes(notes: Counter[str]) -> Iterator[None]:
     """Count in `notes` whatever this thread notes meanwhile."""

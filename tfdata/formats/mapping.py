@@ -14,7 +14,7 @@ _FAILED = ctypes.c_void_p(-1).value
 
 @cache
 def _libc() -> Any:
-    # Python's own `mmap` holds a descriptor for each mapping, and a large shuffle buffer would run out of them.
+    # Python's `mmap` holds a descriptor for each mapping, so a large shuffle buffer would run out of them.
     libc = ctypes.CDLL(None)
     libc.mmap.restype = ctypes.c_void_p
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -29,7 +29,7 @@ class _Mapping:
 
 
 def mapped(descriptor: int, offset: int, size: int) -> memoryview | None:
-    """Bytes of a file, read in at once and mapped while any slice of them lives. `None` where that cannot be."""
+    """Bytes of a file, mapped while any slice of them lives; or `None` where the system cannot map them."""
     if not hasattr(mmap, "MAP_POPULATE") or offset + size > os.fstat(descriptor).st_size:
         return None
     lead, flags = offset % mmap.PAGESIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE

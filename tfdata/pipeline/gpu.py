@@ -177,7 +177,7 @@ def _alike_on_gpu(arrays: list[Any]) -> bool:
 
 
 def _runs(rows: Sequence[Row]) -> Iterator[Any]:
-    """The rows as few slices. After a skipped record, each batch is the end of one chunk and the start of the next."""
+    """The rows as few slices. After a skip, each batch is the end of one chunk and the start of the next."""
     for _, group in groupby(enumerate(rows), lambda pair: (id(pair[1].rows), pair[1].index - pair[0])):
         run = [row for _, row in group]
         whole, first = run[0].rows, run[0].index

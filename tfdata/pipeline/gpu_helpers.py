@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdata.core.errors import TFDataError
-from tfdata.core.notes import collecting_notes, note
+from tfdata.core.notes import collecting_notes, note_all
 from tfdata.core.origin import Origin
 from tfdata.core.sample import Sample, make_sample
 from tfdata.image.decoders import Decode
@@ -80,8 +80,7 @@ class Helpers:
         except TFDataError:
             self._key = None
             return None
-        for what, count in notes.items():
-            note(what, count)
+        note_all(notes)
         results = list(outcomes)
         for slot, answer in zip(slots, answers):
             is_error = isinstance(answer, TFDataError)
@@ -128,7 +127,7 @@ def _packed(samples: list[Sample], key: str) -> list[_Packed] | None:
     packed: list[_Packed] = []
     for sample in samples:
         entries = dict(sample)
-        if type(encoded := entries.get(key)) in (bytes, memoryview):
+        if isinstance(encoded := entries.get(key), bytes | memoryview):
             entries[key] = jpeg_without_pixels(encoded)
         packed.append((entries, tuple(sample.origin), sample.info))
     kinds = set(map(type, chain.from_iterable(entries.values() for entries, _, _ in packed)))

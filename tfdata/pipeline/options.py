@@ -32,7 +32,7 @@ class RunOptions:
         )
 
     def located(self) -> Self:
-        """With the number of the GPU that "cuda" means on this thread. Says what is missing if there is none."""
+        """With the GPU that "cuda" means on this thread. Without one, says what is missing."""
         if self.device == "cpu":
             return self
         from tfdata.kernels.cuda.card import find_card

@@ -104,7 +104,7 @@ class Collate:
     def stack_padded(self, arrays: list[Any], shape: tuple[int, ...], fill: float) -> Any:
         padded = np.full((len(arrays), *shape), fill, np.result_type(*{array.dtype for array in arrays}))
         for row, array in enumerate(arrays):
-            padded[(row, *map(slice, array.shape))] = array
+            padded[row][tuple(map(slice, array.shape))] = array
         return padded
 
 

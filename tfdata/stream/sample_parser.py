@@ -35,7 +35,7 @@ class SampleParser:
         self._keys, self._table = feature_table(fields)
 
     def __call__(self, block: Block, loader: Loader) -> list[Any]:
-        """The same outcomes as from `loader` and `to_samples`, which decide on each record that is rejected."""
+        """The same outcomes as from `loader` and `to_samples`, which decide on any rejected record."""
         assert block.items is not None
         items, files, records = list(block.items), block.files.tolist(), block.records.tolist()
         slots = [slot for slot, item in enumerate(items) if type(item) is memoryview]
@@ -58,7 +58,7 @@ class SampleParser:
 
         if not records:
             return [], []
-        # The kernel takes one array, and reads only within the records. So give it all that lies between them.
+        # The kernel takes one array and reads only within the records, so that array may span them all.
         views = [np.frombuffer(record, np.uint8) for record in records]
         addresses = np.array([view.ctypes.data for view in views], np.int64)
         starts = addresses - addresses.min()

@@ -50,7 +50,7 @@ def warp(primitive: Warp, source: Array, out: Array | None) -> Array:
 
 
 # Without fused multiply-adds, so that a position on the border of two pixels falls alike on every machine.
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", fastmath=False)
 def _locate(mapping: _Mapping, height: int, width: int, y: int, xs: Positions, ys: Positions) -> None:
     """Fill `xs` and `ys` with the source positions of row `y`."""
     kind, parameters, key = mapping

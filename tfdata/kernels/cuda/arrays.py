@@ -29,7 +29,8 @@ _STANDARDIZE = Kernel("arrays", "standardize", "PPqq PPPP dd")
 
 def view(primitive: View, source: Array, out: Array, planner: Planner) -> None:
     shape, axes, starts, steps, fill = primitive
-    strides, table = _strides(source.shape, source.shape), []
+    strides = _strides(source.shape, source.shape)
+    table: list[int] = []
     for length, axis, start, step in reversed(list(zip(shape, axes, starts, steps))):
         table += length, start, step, source.shape[axis], strides[axis]
     fill, count = fill or (0,), math.prod(shape)

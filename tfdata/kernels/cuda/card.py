@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 INSTALL_ADVICE = 'install it with: pip install "tfdata[gpu]"'
 
-_AnyBytes = ctypes.c_uint8 * (1 << 44)
+_AnyBytes: Any = ctypes.c_uint8 * (1 << 44)
 """ctypes would keep a type for each length that it is asked for."""
 
 _cards: dict[int, "Card"] = {}
@@ -28,7 +28,7 @@ _opening = threading.Lock()
 
 
 def find_card(device: str) -> "Card":
-    """The card of "cuda:N", or for "cuda" the calling thread's current one. Says what is missing otherwise."""
+    """The card of "cuda:N", or for "cuda" this thread's current one. Without one, says what is missing."""
     try:
         from tfdata.kernels.cuda.nvjpeg import Engines
         from tfdata.kernels.cuda.runtime import Runtime, find_gpu

@@ -1,6 +1,7 @@
 """Decoding to GPU memory, by the JPEG engines and by CPU threads beside them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future, wait
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdata.core.notes import collecting_notes, note_all
 from tfdata.core.random import mix_array
 from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.cuda.card import Task
@@ -24,7 +26,7 @@ _CONTEXT_ROWS = 4
 def goes_to_engines(
     decodings: Sequence[Decoding], lengths: NDArray[np.int64], cpu_fraction: float
 ) -> list[bool]:
-    """The two decoders may round differently, so the choice depends on nothing but the file and the window."""
+    """The decoders may round differently, so the choice depends on only the file and the window."""
     corners = np.array([each.top << 16 | each.left for each in decodings], np.int64)
     lots = mix_array((corners << 32 | lengths).view(np.uint64)) >> np.uint64(11)
     suitable = np.array([each.height_offset > 0 for each in decodings]) & (lengths <= _LONGEST_FILE)
@@ -40,7 +42,7 @@ class Decoders:
         self._threads = threads
         self._sources = sources
         self._bases = bases
-        self._on_cpu: dict[int, Future[Exception | None]] = {}
+        self._on_cpu: dict[int, Future[Exception | Counter[str]]] = {}
 
     def decode(self, decodings: Sequence[Decoding], cpu_fraction: float) -> dict[int, Exception]:
         """Queue the pixels on the task's stream. Gives the errors of bad files, by program."""
@@ -56,8 +58,13 @@ class Decoders:
             # The threads write to the task's memory, so it must not end before they do.
             wait(self._on_cpu.values())
         card.decoded.update(engines=len(decodings) - len(self._on_cpu), cpu=len(self._on_cpu))
-        outcomes = {program: future.result() for program, future in self._on_cpu.items()}
-        return {program: error for program, error in outcomes.items() if error is not None}
+        errors = {}
+        for program, future in self._on_cpu.items():
+            if isinstance(outcome := future.result(), Exception):
+                errors[program] = outcome
+            else:
+                note_all(outcome)
+        return errors
 
     def _target(self, decoding: Decoding) -> int:
         region, offset = divmod(decoding.address, 1 << OFFSET_BITS)
@@ -76,17 +83,22 @@ class Decoders:
             self._on_cpu[decoding.program] = job
             offset += aligned(size)
 
-    def _decode_on_cpu(self, decoding: Decoding, pixels: NDArray[Any], address: int) -> Exception | None:
+    def _decode_on_cpu(
+        self, decoding: Decoding, pixels: NDArray[Any], address: int
+    ) -> Exception | Counter[str]:
+        """Gives its error, or its notes."""
+        notes: Counter[str] = Counter()
         program, _, top, left, height, width, mode, dtype, eighths, *_ = decoding
         source = self._sources[program]
         try:
             primitive = DecodeImage(read_header(source), mode, dtype, eighths, top, left, height, width)
-            evaluate(source, [primitive], pixels)
+            with collecting_notes(notes):
+                evaluate(source, [primitive], pixels)
         except Exception as error:
             return error
         with self._task.card.runtime.current():
             self._task.stream.copy(self._target(decoding), address, pixels.nbytes)
-        return None
+        return notes
 
     def _on_engines(self, decodings: Sequence[Decoding], lengths: NDArray[np.int64]) -> list[Decoding]:
         """Gives those that are left for the CPU."""
@@ -98,7 +110,7 @@ class Decoders:
         passed = self._vetted(address, starts, lengths)
         table = np.array([(*each[2:6], self._target(each), *each[-2:]) for each in decodings], np.int64)
         top, _, height, _, _, height_offset, stored_height = table.T
-        # With a lower height in its header, an engine stops there. That saves a seventh of a random crop's time.
+        # An engine decodes the rows below a window too, unless the header says that there are none.
         rows = np.minimum(np.maximum(top + height + _CONTEXT_ROWS, ENGINE_SIDES.start), stored_height)
         files[starts + height_offset], files[starts + height_offset + 1] = rows >> 8, rows & 0xFF
         jobs = np.column_stack([address + starts, lengths, table[:, :5]])

@@ -29,6 +29,8 @@ __device__ bool read_huffman_tables(const u8* at, const u8* end, Header& header)
             if (codes >= 1 << length) return false;
         }
         if (symbols > 256 || end - at < 17 + symbols) return false;
+        for (int symbol = 0; at[0] < 16 && symbol < symbols; symbol++)
+            if (at[17 + symbol] > 15) return false;
         header.tables[at[0] >> 3 | (at[0] & 1)] = at + 1;
         at += 17 + symbols;
     }

@@ -28,8 +28,8 @@ TABLES, UPLOADS, EVEN_SCRATCH, ODD_SCRATCH = range(4)
 
 _ALIGNMENT = 16
 _MOST_BLOCKS = 1 << 15
-_KINDS = {np.dtype(name): kind for kind, name in enumerate(["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"])}
-_KINDS[np.dtype(bool)] = 0
+_KINDS = {np.dtype(code): kind for kind, code in enumerate("BbHhIiQqefd")} | {np.dtype(bool): 0}
+"""As in `enum Kind`."""
 
 _ENGINE_SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11")
 ENGINE_SIDES = range(16, 16_384 + 1)

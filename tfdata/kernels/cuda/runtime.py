@@ -71,7 +71,7 @@ class Runtime:
         return Loan(self, address, size, self._index, take_back)
 
     def resident(self, array: Any) -> tuple[Any, int]:
-        """A contiguous copy of `array` on this GPU, unless it is one, and its address. Any stream may read it."""
+        """`array` or a copy that is contiguous, on this GPU and ready for any stream; and its address."""
         memory = array.data.mem if isinstance(array, cupy.ndarray) else None
         if not (isinstance(memory, Loan) and memory.device_id == self._index and array.flags.c_contiguous):
             array = cupy.asarray(array, order="C")

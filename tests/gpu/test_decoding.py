@@ -1,0 +1,202 @@
+"""Which decoder gets which file, and that damage never passes for a picture."""
+
+import numpy as np
+import pytest
+import simplejpeg
+from PIL import Image, ImageOps
+
+from tests.gpu import emulator
+from tests.gpu.comparing import assert_devices_agree, run_chunk
+from tests.image.files import assert_within, decoded, encoded, opened
+from tests.operators.case import picture
+from tfdata import image
+from tfdata.core.errors import TFDataError, UsageError
+from tfdata.kernels.cuda.backend import CPU_FRACTION_VARIABLE
+from tfdata.kernels.headers import jpeg_without_pixels, read_header
+
+PIXELS = picture(203, 301)
+JPEG = encoded(PIXELS, quality=92)
+SCAN = JPEG.index(b"\xff\xda") + 14
+
+FOR_THE_ENGINES = {
+    **{
+        name: simplejpeg.encode_jpeg(PIXELS, 90, colorsubsampling=name)
+        for name in ("444", "422", "420", "440")
+    },
+    "grey": encoded(PIXELS[..., 0]),
+    "optimised tables": encoded(PIXELS, optimize=True),
+    "quality 100": encoded(PIXELS, quality=100, subsampling=0),
+    "quality 3": encoded(PIXELS, quality=3),
+    "noise": encoded(np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8), quality=98),
+    "flat": encoded(np.full((700, 900), 90, np.uint8), optimize=True),
+    "restart each unit": encoded(PIXELS, restart_marker_blocks=1),
+    "restart each row": encoded(PIXELS, restart_marker_rows=1),
+    "restart unevenly": encoded(PIXELS, restart_marker_blocks=7),
+    "a JPEG inside a comment": encoded(PIXELS, comment=encoded(PIXELS[:9, :9])),
+    "smallest": encoded(PIXELS[:16, :17]),
+}
+FOR_THE_CPU = {
+    "progressive": encoded(PIXELS, progressive=True),
+    "CMYK": encoded(Image.fromarray(PIXELS).convert("CMYK")),
+    "stored as RGB": encoded(PIXELS, keep_rgb=True),
+    "411": simplejpeg.encode_jpeg(PIXELS, 90, colorsubsampling="411"),
+    "bytes after the end": JPEG + b"\0\0\0",
+    "bytes before the end": JPEG[:-2] + bytes(40) + JPEG[-2:],
+    "1 × 1": encoded(PIXELS[:1, :1]),
+    "1 × 5000": encoded(picture(1, 5000)),
+    "too wide": encoded(picture(16, 16_400)),
+    "RGBA": encoded(picture(30, 40, 4), "PNG"),
+    "palette": encoded(Image.fromarray(PIXELS).quantize(16), "PNG", transparency=3),
+    **{name: encoded(PIXELS, name) for name in ("PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")},
+}
+DAMAGED = {
+    "cut to 60%": JPEG[: len(JPEG) * 6 // 10],
+    "cut, with an end marker": JPEG[: len(JPEG) * 6 // 10] + JPEG[-2:],
+    "a hole": JPEG[: SCAN + 2000] + JPEG[SCAN + 6000 :],
+    "no scan": JPEG[:SCAN] + JPEG[-2:],
+    "empty": b"",
+    "HTML": b"<!doctype html><title>404</title>",
+    "60,000 × 60,000": JPEG.replace(b"\x08\x00\xcb\x01\x2d", b"\x08\xea\x60\xea\x60"),
+    "a PNG cut short": FOR_THE_CPU["PNG"][:9000],
+}
+
+
+@pytest.fixture(autouse=True)
+def prefer_the_engines(monkeypatch):
+    monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0")
+
+
+@pytest.fixture
+def engines(gpu):
+    if gpu.engines is None:
+        pytest.skip("this GPU has no JPEG engines")
+    return gpu
+
+
+def samples_of(files):
+    return [{"__key__": f"k{n}", "image": file} for n, file in enumerate(files)]
+
+
+@pytest.mark.parametrize("name", FOR_THE_ENGINES)
+def test_the_engines_decode_plain_jpegs(engines, name):
+    (outcome,) = run_chunk([image.Decode()], samples_of([FOR_THE_ENGINES[name]]), "cuda:0")
+    assert engines.decoded == {"engines": 1, "cpu": 0}
+    assert_within(outcome["image"], decoded(FOR_THE_ENGINES[name]), 2)
+
+
+def test_the_cpu_decodes_the_rest(gpu):
+    outcomes = assert_devices_agree([image.Decode()], samples_of(FOR_THE_CPU.values()), tolerance=0)
+    assert gpu.decoded == {"engines": 0, "cpu": len(FOR_THE_CPU)}
+    for outcome, file in zip(outcomes, FOR_THE_CPU.values()):
+        assert_within(outcome["image"], decoded(file), 2)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "BGR", "GRAY"])
+def test_windows_of_a_mixed_chunk_match_the_cpu(gpu, mode):
+    files = [*FOR_THE_ENGINES.values(), *FOR_THE_CPU.values()][::-1]
+    assert_devices_agree([image.DecodeRandomCrop(mode)], samples_of(files * 2), tolerance=2)
+
+
+def test_deep_pngs_palettes_and_scaled_decoding(gpu):
+    deep = encoded(np.array([[0, 256, 32768, 65535]], np.uint16), "PNG")
+    for dtype, expected in (("uint8", [0, 1, 128, 255]), ("uint16", [0, 256, 32768, 65535])):
+        (outcome,) = run_chunk([image.Decode("GRAY", dtype=dtype)], samples_of([deep]), "cuda:0")
+        assert outcome["image"].ravel().tolist() == expected
+    assert_devices_agree([image.Decode("INDEX")], samples_of([FOR_THE_CPU["palette"]]), tolerance=0)
+    assert_devices_agree([image.Decode(max_size=80), image.Convert(layout="CHW")], samples_of([JPEG]))
+
+
+def test_every_exif_orientation_comes_out_upright(gpu):
+    files = [encoded(PIXELS, orientation=orientation, subsampling=0) for orientation in range(1, 9)]
+    outcomes = run_chunk([image.Decode(), image.CropRoi((20, 30, 90, 70))], samples_of(files), "cuda:0")
+    for outcome, file in zip(outcomes, files):
+        assert_within(outcome["image"], np.asarray(ImageOps.exif_transpose(opened(file)))[30:100, 20:110], 2)
+
+
+def test_a_damaged_file_is_an_error_with_its_key_and_spares_the_others(gpu):
+    files = [file for damaged in DAMAGED.values() for file in (JPEG, damaged)]
+    outcomes = assert_devices_agree([image.Decode()], samples_of(files), tolerance=2)
+    for n, outcome in enumerate(outcomes):
+        assert isinstance(outcome, TFDataError) == bool(n % 2)
+    assert [error.key for error in outcomes[1::2]] == [f"k{n}" for n in range(1, len(files), 2)]
+
+
+@pytest.mark.parametrize("roi", [(0, 0, 20, 20), (250, 180, 20, 20)])
+def test_a_cut_is_noticed_wherever_the_crop_falls(gpu, roi):
+    (outcome,) = run_chunk(
+        [image.Decode(), image.CropRoi(roi)], samples_of([DAMAGED["cut to 60%"]]), "cuda:0"
+    )
+    assert isinstance(outcome, TFDataError) and outcome.key == "k0"
+
+
+def mutations(file, count):
+    draws = np.random.default_rng(len(file))
+    for _ in range(count):
+        at, span = int(draws.integers(2, len(file) - 2)), int(draws.choice([1, 2, 30, 900]))
+        at = at % 600 + 2 if draws.random() < 0.25 else at
+        patch = (b"", bytes(span), draws.bytes(span), b"\xff" * span)[draws.integers(4)]
+        yield (file[:at] + patch + file[at + span :])[:-2] + file[-2:]
+
+
+@pytest.mark.parametrize("name", ["420", "grey", "restart unevenly"])
+def test_the_engines_never_get_what_strict_libjpeg_complains_of(engines, name):
+    suspects = []
+    for file in mutations(FOR_THE_ENGINES[name], 250):
+        try:
+            simplejpeg.decode_jpeg(file, strict=True)
+        except ValueError:
+            suspects.append(file)
+    assert len(suspects) > 100
+    assert_devices_agree([image.Decode(max_pixels=10**6)], samples_of(suspects), tolerance=0)
+    assert engines.decoded["engines"] == 0 and engines.decoded["cpu"] > 100
+
+
+def test_a_file_that_the_engines_refuse_goes_to_the_cpu_alone(emulated_gpu):
+    files = [JPEG] * 11
+    files[3] = files[9] = encoded(PIXELS, comment=emulator.Engines.REFUSED)
+    assert_devices_agree([image.Decode()], samples_of(files), tolerance=0)
+    assert emulated_gpu.decoded == {"engines": 9, "cpu": 2}
+
+
+def test_without_engines_the_cpu_decodes_everything(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "engines", None)
+    assert_devices_agree([image.DecodeRandomCrop()], samples_of([JPEG] * 5), tolerance=0)
+    assert gpu.decoded == {"engines": 0, "cpu": 5}
+
+
+def test_the_cpu_takes_its_fraction(engines, monkeypatch):
+    monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0.25")
+    run_chunk([image.DecodeRandomCrop()], samples_of([encoded(PIXELS[:64, :64])] * 400), "cuda:0")
+    assert 70 < engines.decoded["cpu"] < 130
+
+
+@pytest.mark.parametrize("text", ["half", "2", "-0.1", "nan"])
+def test_a_bad_fraction_is_refused(monkeypatch, text):
+    monkeypatch.setenv(CPU_FRACTION_VARIABLE, text)
+    with pytest.raises(UsageError, match=CPU_FRACTION_VARIABLE):
+        run_chunk([image.Decode()], [], "cuda:0")
+
+
+def test_photographs_decode_as_on_the_cpu(engines, public_data):
+    files = [path.read_bytes() for path in sorted((public_data / "coco/images").iterdir())]
+    assert_devices_agree([image.DecodeRandomCrop()], samples_of(files), tolerance=2)
+    assert engines.decoded == {"engines": len(files), "cpu": 0}
+
+
+def test_a_header_reads_the_same_without_the_pixels():
+    def reading(file):
+        try:
+            header = read_header(file)
+        except TFDataError as error:
+            return str(error)
+        # No decoder takes more than 4 components.
+        return header.jpeg.components if header.jpeg and header.jpeg.components > 4 else header
+
+    assert len(jpeg_without_pixels(JPEG)) < 700
+    for file in (
+        *FOR_THE_ENGINES.values(),
+        *FOR_THE_CPU.values(),
+        *DAMAGED.values(),
+        *mutations(JPEG[:900], 2000),
+    ):
+        assert reading(jpeg_without_pixels(memoryview(file))) == reading(file)

@@ -1,0 +1,200 @@
+"""Whole pipelines with device="cuda"."""
+
+import json
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.gpu.comparing import assert_alike, fetched
+from tests.image.files import encoded
+from tests.operators.case import picture
+from tfdata import FeatureType, Field, Pipeline, Skip, TFDataError, TFRecordReader, audio, image, tensor
+from tfdata.kernels.cuda.plan import is_on_gpu
+from tfdata.pipeline import gpu_helpers
+from tfdata.transform import Rename, SampleF
+
+TYPES = {"jpg": FeatureType.BYTES, "cls": FeatureType.INT64}
+FILES = [encoded(picture(40 + 3 * n, 90 - 2 * n, seed=n), "PNG" if n == 4 else "JPEG") for n in range(9)]
+CROP = image.Decode(key="jpg"), image.RandomResizedCrop(16), image.Flip(horizontal=0.5)
+NORMALIZE = image.Normalize(image.IMAGENET_MEAN, image.IMAGENET_STD, layout="CHW", dtype="float16")
+
+
+def records(folder, count=50, bad=(), **entries):
+    samples = [
+        {
+            "__key__": f"k{n}",
+            "jpg": FILES[0][:-200] if n in bad else FILES[n % len(FILES)],
+            "cls": n,
+            **entries,
+        }
+        for n in range(count)
+    ]
+    Pipeline.from_samples(samples).to_examples(TYPES, infer=True).write_tfrecord(folder / "in.tfrecord")
+    return Pipeline.from_tfrecord(folder / "in.tfrecord")
+
+
+@pytest.fixture
+def samples(tmp_path):
+    return records(tmp_path).to_samples(TYPES)
+
+
+def batches_of(plan, device="cuda", workers=2, **options):
+    with plan.run(seed=3, epoch=1, device=device, workers=workers, **options) as run:
+        batches = list(run)
+    arrays = [value for batch in batches for value in batch.values() if hasattr(value, "shape")]
+    assert arrays and all(is_on_gpu(array) == (device != "cpu") for array in arrays)
+    return list(map(fetched, batches))
+
+
+def assert_same_as_on_cpu(plan, tolerance=None, **options):
+    found = batches_of(plan, **options)
+    for batch, expected in zip(found, batches_of(plan, "cpu", **options), strict=True):
+        assert_alike(batch, expected, tolerance)
+    return found
+
+
+def as_bytes(batches):
+    return b"".join(batch["image"].tobytes() for batch in batches)
+
+
+def invert(sample):
+    assert type(sample["image"]) is np.ndarray
+    return sample | {"image": 255 - sample["image"]}
+
+
+def pass_on(reader):
+    return map(invert, reader)
+
+
+CHAINS = {
+    "training": lambda p: p.shuffle(20).transform(*CROP, NORMALIZE).batch(8),
+    "global shuffle": lambda p: p.shuffle().transform(*CROP).batch(8, last_batch="fill"),
+    "even shards": lambda p: p.shard(2, 3, even=True).transform(*CROP).batch(4, pad_last_batch=False),
+    "renamed": lambda p: p.transform(*CROP, Rename("x", "image")).batch(8),
+    "two views": lambda p: p.transform(*CROP, image.Flip(1, out="mirror")).batch(8),
+    "padded": lambda p: p.transform(CROP[0]).batch(8, pad=["image"], pad_value=7),
+    "function first": lambda p: p.transform(SampleF(lambda s: s | {"jpg": s["jpg"] + b""}), *CROP).batch(8),
+    "function between": lambda p: p.transform(CROP[0], SampleF(invert), *CROP[1:]).batch(8),
+    "function last": lambda p: p.transform(*CROP, SampleF(invert)).batch(8),
+    "filter": lambda p: (
+        p.transform(*CROP).filter(lambda s: np.asarray(s["image"]).size and s["cls"] % 3).batch(8)
+    ),
+    "pipe": lambda p: p.transform(*CROP).pipe(pass_on).transform(image.Flip(0.5)).batch(8),
+    "after the batch": lambda p: p.transform(*CROP).batch(8).transform(SampleF(invert), NORMALIZE),
+    "pipe of batches": lambda p: p.transform(*CROP).batch(8).pipe(pass_on),
+    "no operators": lambda p: p.batch(8),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_changing_the_device_changes_only_where_the_arrays_are(gpu, samples, name):
+    is_normalised = name in ("training", "after the batch")
+    assert_same_as_on_cpu(CHAINS[name](samples), 1.15 / min(image.IMAGENET_STD) if is_normalised else 1)
+
+
+def test_samples_without_a_batch_stay_on_the_gpu(gpu, samples):
+    assert len(assert_same_as_on_cpu(samples.transform(*CROP))) == 50
+
+
+def test_a_sink_writes_what_the_gpu_made(gpu, samples, tmp_path):
+    plan = samples.transform(*CROP).to_examples({"cls": FeatureType.INT64})
+    plan.write_tfrecord(tmp_path / "out.tfrecord", device="cuda", seed=3, epoch=1)
+    assert len(list(TFRecordReader(tmp_path / "out.tfrecord"))) == 50
+    back = Pipeline.from_tfrecord(tmp_path / "out.tfrecord").to_samples(
+        {"image": Field(FeatureType.BYTES, encoding="npy")}
+    )
+    assert as_bytes(back) == as_bytes(batches_of(samples.transform(*CROP)))
+
+
+def test_masks_and_boxes_follow_the_image(gpu):
+    mask, boxes = np.arange(40 * 90, dtype=np.int32).reshape(40, 90), np.array([[5, 5, 80, 35]], np.float32)
+    plan = Pipeline.from_samples([{"jpg": FILES[0], "mask": mask, "boxes": boxes}] * 6)
+    declared = plan.transform(CROP[0], image.Masks("mask"), image.Boxes("boxes", "ltrb", normalized=False))
+    assert_same_as_on_cpu(declared.transform(*CROP[1:], image.Rotate()).batch(4))
+
+
+@pytest.mark.parametrize("bucket_by", [None, "audio"])
+def test_ragged_spectrograms_are_padded(gpu, bucket_by):
+    draws = np.random.default_rng(0)
+    clips = [{"audio": draws.normal(0, 0.1, 3000 + 700 * n).astype(np.float32)} for n in range(7)]
+    chain = (
+        audio.PreemphasisFilter(),
+        audio.Spectrogram(nfft=512, window_length=400, window_step=160),
+        audio.MelFilterBank(nfilter=80, sample_rate=16_000),
+        audio.ToDecibels(),
+        tensor.Normalize(axes=1, key="audio"),
+    )
+    plan = Pipeline.from_samples(clips).transform(*chain).batch(3, bucket_by=bucket_by)
+    assert "audio__length" in assert_same_as_on_cpu(plan, tolerance=1e-3)[0]
+
+
+def test_bytes_depend_on_neither_workers_nor_batch_size(gpu, samples):
+    plan = samples.transform(*CROP, NORMALIZE)
+    runs = [
+        as_bytes(batches_of(plan.batch(size), workers=n)) for size, n in ((8, 0), (8, 4), (8, 4), (13, 3))
+    ]
+    assert len(set(runs)) == 1
+
+
+def test_a_run_resumes_with_the_same_bytes(gpu, samples):
+    plan = CHAINS["training"](samples)
+    with plan.run(seed=3, epoch=1, device="cuda") as run:
+        batches, states = zip(*[(fetched(batch), json.dumps(run.state())) for batch in run])
+    for done in (1, 4, 6):
+        assert as_bytes(batches_of(plan, state=json.loads(states[done - 1]))) == as_bytes(batches[done:])
+
+
+def test_a_bad_image_raises_with_its_key_or_is_skipped_from_full_batches(gpu, tmp_path):
+    plan = records(tmp_path, bad={5, 6, 20}).to_samples(TYPES).transform(*CROP).batch(8)
+    with pytest.raises(TFDataError, match=r"in\.tfrecord, record 5, key 'k5', field 'jpg'"):
+        batches_of(plan)
+    batches = assert_same_as_on_cpu(plan, on_error=Skip(3))
+    assert [len(batch["cls"]) for batch in batches] == [8, 8, 8, 8, 8, 7]
+
+
+def test_helper_processes_change_nothing(gpu, tmp_path, monkeypatch):
+    plan = records(tmp_path, bad={30}, boxes=[5.0, 5.0, 500.0, 35.0]).to_samples(
+        TYPES | {"boxes": Field(FeatureType.FLOAT32_LIST, shape=(None, 4))}
+    )
+    plan = plan.transform(
+        CROP[0], image.Boxes("boxes", "ltrb", normalized=False), *CROP[1:], NORMALIZE
+    ).batch(8)
+
+    def outcome():
+        with plan.run(epoch=0, device="cuda", workers=2, on_error=(skip := Skip())) as run:
+            batches = [{name: value.get().tobytes() for name, value in batch.items()} for batch in run]
+            return batches, list(map(str, skip.errors)), run.notes
+
+    alone, answers, lower = outcome(), [], gpu_helpers.Helpers.lower
+
+    def lower_with_helpers(self, *arguments):
+        if not self.ready.is_set():
+            assert lower(self, *arguments) is None or self.ready.is_set()
+            assert self.ready.wait(60)
+        answers.append(lower(self, *arguments))
+        return answers[-1]
+
+    for name in ("PROCESSES", "LEAST_RECORDS", "LEAST_THREADS"):
+        monkeypatch.setattr(gpu_helpers, name, 1)
+    monkeypatch.setattr(gpu_helpers.Helpers, "lower", lower_with_helpers)
+    children = psutil.Process().children()
+    assert outcome() == alone and alone[1] and alone[2]
+    assert len(answers) == 7 and None not in answers
+    assert psutil.Process().children() == children
+
+
+def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):
+    plan = samples.transform(*CROP).batch(2)
+    with plan.run(seed=3, epoch=1, device="cuda", workers=1) as run:
+        held = [batch["image"][1] for batch in run][::3]
+    expected = batches_of(plan)[::3]
+    assert [row.get().tobytes() for row in held] == [batch["image"][1].tobytes() for batch in expected]
+
+
+def test_a_batch_of_one_size_is_one_launch_and_memory_is_reused(emulated_gpu, tmp_path):
+    plan, runtime = records(tmp_path, 400).to_samples(TYPES).transform(*CROP, NORMALIZE), emulated_gpu.runtime
+    with plan.batch(8).run(device="cuda", workers=0) as run:
+        allocated = [runtime.allocated for _ in run]
+    assert [launch.jobs for launch in runtime.launches if launch.name != "vet"] == [8] * 50
+    assert allocated[-1] == allocated[30]
