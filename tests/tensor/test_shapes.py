@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.image.files import encoded
 from tests.operators.case import picture, sample_of
 from tests.operators.shared import run
 from tfdata import image, tensor
@@ -103,3 +104,43 @@ def test_moving_only_the_channels_leaves_boxes_valid():
     sample = sample_of({"image": picture(), "boxes": [1, 2, 10, 20]}, layout="HWC")
     found = run([image.Boxes(), tensor.Transpose("CHW"), image.Flip(1)], sample)
     assert (found["image"].shape, found["boxes"].tolist()) == ((3, 37, 53), [[43, 2, 52, 20]])
+
+
+@pytest.mark.parametrize(
+    ("operator", "is_kept"),
+    [
+        (tensor.Slice(1, 9), True),
+        (tensor.Reshape((1, 37, 53, 3), "FHWC"), True),
+        (tensor.Slice(1, 1, "C"), False),
+        (tensor.Reshape((37, -1, 1), "HWC"), False),
+    ],
+    ids=str,
+)
+def test_a_normalisation_by_channel_is_remembered_only_while_the_channels_stay(operator, is_kept):
+    after = run([image.Normalize(image.IMAGENET_MEAN, image.IMAGENET_STD), operator], {"image": picture()})
+    assert (after.info_of("image").normalization is not None) == is_kept
+
+
+def test_random_chains_after_a_decoder_are_the_same_fused_or_not():
+    operators = [
+        image.Resize((19, 24)),
+        image.Flip(1, 1),
+        image.Brightness(1.1),
+        image.Pixelate(30),
+        image.Fog(0.2),
+        image.Convert(layout="CHW"),
+        tensor.Copy(),
+        tensor.Transpose("HWC"),
+        tensor.Slice((1, 2), axes="HW"),
+        tensor.Slice(-2, 12, "W", "pad", 5),
+        tensor.Slice(0, 1, "C"),
+    ]
+    endings = [tensor.Slice(99, 1, policy="trim_to_shape"), tensor.TensorMulScalar(2), tensor.Normalize("HW")]
+    generator, data = np.random.default_rng(0), encoded(picture())
+    for _ in range(150):
+        decode = image.Decode(generator.choice(["RGB", "BGR"]).item())
+        chain = [decode, *generator.choice(operators, 4), generator.choice(endings)]
+        (plain,) = SampleTransformer([{"image": data}], *chain)
+        np.testing.assert_allclose(
+            run(chain, {"image": data})["image"], plain["image"], atol=1e-5, err_msg=str(chain)
+        )

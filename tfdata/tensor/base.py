@@ -33,6 +33,13 @@ def refuse_annotated(trace: Trace) -> None:
         refuse_followers(trace)
 
 
+def forget_channels(trace: Trace) -> None:
+    """Drop what is known of an image's channels one by one, now that they may be others."""
+    trace.bgr = False
+    if trace.normalization is not None and len(trace.normalization[0]) > 1:
+        trace.normalization = None
+
+
 def check_integers(name: str, values: Any) -> tuple[int, ...]:
     """One whole number or several, as a tuple."""
     numbers = check_numbers(name, values)

@@ -13,7 +13,15 @@ from tfdata.core.sample import EntryInfo, Sample
 from tfdata.kernels import arrays
 from tfdata.operators.base import Operator
 from tfdata.operators.trace import Trace
-from tfdata.tensor.base import Axes, TensorOperator, check_axes, check_integers, find_axes, refuse_annotated
+from tfdata.tensor.base import (
+    Axes,
+    TensorOperator,
+    check_axes,
+    check_integers,
+    find_axes,
+    forget_channels,
+    refuse_annotated,
+)
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,10 @@ class Reshape(TensorOperator):
         shape = tuple([size // -math.prod(given) if length < 0 else length for length in given])
         if math.prod(shape) != size:
             raise TFDataError(f"the {size:,} elements of the shape {trace.shape} do not fill {given}")
+        if dict(zip(trace.layout or "", trace.shape)).get("C") != dict(zip(self.layout or "", shape)).get(
+            "C"
+        ):
+            forget_channels(trace)
         trace.add(arrays.Reshape(shape))
         trace.set_layout(self.layout)
         trace.ragged_axis = given.index(-1) if trace.ragged_axis is not None and -1 in given else None

@@ -13,7 +13,7 @@ from tfdata.kernels.arrays import View
 from tfdata.kernels.program import Shape
 from tfdata.operators.parameters import Bounds, Distribution, Entry, Parameter, check_numbers
 from tfdata.operators.trace import Trace
-from tfdata.tensor.base import Axes, TensorOperator, check_axes, find_axes, refuse_annotated
+from tfdata.tensor.base import Axes, TensorOperator, check_axes, find_axes, forget_channels, refuse_annotated
 
 PerAxis: TypeAlias = float | Distribution | Entry | tuple[float | Distribution | Entry | None, ...]
 
@@ -83,6 +83,9 @@ class Slice(TensorOperator):
             starts[axis], shape[axis] = anchor, max(old[axis] - anchor, 0) if length is None else length
             if axis == trace.ragged_axis and self._shape.is_fixed(n) and self.policy != "trim_to_shape":
                 trace.ragged_axis = None
+        channel = (trace.layout or "").find("C")
+        if channel >= 0 and (starts[channel], shape[channel]) != (0, old[channel]):
+            forget_channels(trace)
         trace.add(self._window(tuple(starts), tuple(shape), trace))
 
     def _window(self, starts: Shape, shape: Shape, trace: Trace) -> View:

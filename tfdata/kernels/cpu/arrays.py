@@ -12,6 +12,9 @@ Array = NDArray[Any]
 
 def view(primitive: View, source: Array, out: Array | None) -> Array:
     shape, axes, starts, steps, fill = primitive
+    if 0 in shape:
+        # Reversed, an empty axis starts at -1, which NumPy would read as its end.
+        return np.empty(shape, source.dtype)
     if fill is None:
         stops = [start + length * step for start, length, step in zip(starts, shape, steps)]
         index = [
