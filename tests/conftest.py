@@ -23,6 +23,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.servers.fixtures"]
 pytest.register_assert_rewrite("tests.helpers", "tests.oracles")
 
 

@@ -8,8 +8,9 @@ import posixpath
 import socket
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import ray
 
@@ -98,6 +99,7 @@ class _Opened:
     ) -> None:
         setting.adopt()
         self.identity = identity
+        self._source: Source
         self._source, self.plan = received(bare)
         self._references = parts
         self._absent = [_Absent(name) for name in names]
@@ -109,7 +111,7 @@ class _Opened:
         if missing := [file for file in files if file not in self._held]:
             self._held.update(zip(missing, received([self._references[file] for file in missing])))
         parts = [self._held.get(file, absent) for file, absent in enumerate(self._absent)]
-        return cast(Source, replace(self._source, parts=parts))
+        return replace(self._source, parts=parts)
 
 
 _opened: _Opened | None = None
@@ -140,7 +142,5 @@ class Beacon:
                 raise UsageError(reason, file=display_name(output)) from None
 
     def remove(self) -> None:
-        try:
+        with suppress(TFDataError):  # Then it goes with the other temporary files.
             remove(self._location)
-        except TFDataError:
-            return  # It goes with the other temporary files.

@@ -5,7 +5,7 @@ import posixpath
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -62,6 +62,10 @@ class ShardTarget:
     @property
     def receipt_location(self) -> str:
         return posixpath.join(self.work, f"{self.number}.json")
+
+    def staged_as(self, number: int) -> "ShardTarget":
+        """Another shard of the same output, which waits in the work folder for its final name."""
+        return replace(self, location=posixpath.join(self.work, f"{number}.shard"), number=number)
 
     def open(self) -> "ShardFile":
         return ShardFile(self.format, pending_file(self.location, self.work), self.name, self.index_location)

@@ -151,10 +151,8 @@ class ShardSet:
 
     def target(self, number: int) -> ShardTarget:
         name = self._names.shard(number, self._journal["count"] or 0)
-        final, staged = posixpath.join(self._folder, name), posixpath.join(self._work, f"{number}.shard")
-        return ShardTarget(
-            self._format, name, staged if self._journal["staged"] else final, self._work, number
-        )
+        target = ShardTarget(self._format, name, posixpath.join(self._folder, name), self._work, number)
+        return target.staged_as(number) if self._journal["staged"] else target
 
     def publish(
         self, shards: Sequence[Shard], receipts: Sequence[dict[str, Any]] = (), numbers: Sequence[int] = ()

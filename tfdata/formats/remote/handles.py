@@ -41,7 +41,7 @@ class RangedHandle(Handle):
         self._known = known
         self._head = head
         self._blocks: deque[_Block] = deque()
-        self._consumed = self._reached = 0
+        self._reads = self._consumed = self._reached = 0
         self._abandoned = threading.Event()
         self._lock = threading.Lock()
 
@@ -62,9 +62,11 @@ class RangedHandle(Handle):
         blocks = self._blocks
         if not (blocks and blocks[0].start <= offset <= blocks[-1].stop + _GAP_BYTES):
             self.close()
-            self._abandoned, self._consumed, self._reached = threading.Event(), 0, offset
-        # Reads that hop over what lies between them earn read-ahead too, but only after a few hops.
-        ahead = min(2 * self._consumed, AHEAD_BYTES)
+            self._abandoned, self._reads, self._consumed, self._reached = threading.Event(), 0, 0, offset
+        self._reads += 1
+        # Two reads may be neighbours by chance.
+        ahead = min(2 * self._consumed, AHEAD_BYTES) if self._reads > 2 else 0
+        # What was hopped over counts too, but no more than would double the total.
         self._consumed += min(max(stop - self._reached, 0), 2 * (stop - offset) + self._consumed)
         self._reached = max(self._reached, stop)
         while blocks and blocks[0].stop <= offset:

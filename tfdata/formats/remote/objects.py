@@ -4,9 +4,11 @@ S3 and HTTP are spoken to through their fsspec file system's own connection, bec
 starts a broken transfer again from its first byte, and does not say which version it has read.
 """
 
+import errno
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from tfdata.core.errors import StorageError
@@ -15,23 +17,37 @@ _VERSION_FIELDS = ("generation", "ETag", "etag", "Last-Modified", "LastModified"
 _PIECE_BYTES = 1 << 20
 _SILENT_SECONDS = 60
 _WORTH_ASKING_AGAIN = (408, 429, 500, 502, 503, 504)
+_REFUSALS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
 class Details(NamedTuple):
     size: int | None
-    version: str | None
-    """Changes when the object does."""
+    version: tuple[str, str] | None
+    """The name and value of something that changes when the object does."""
     has_ranges: bool = True
 
     @classmethod
     def from_info(cls, info: Mapping[str, Any]) -> "Details":
         return cls(info.get("size"), _version_in(info))
 
+    def contradicts(self, other: "Details") -> bool:
+        if self.size is not None and other.size is not None and self.size != other.size:
+            return True
+        return bool(
+            self.version
+            and other.version
+            and self.version[0] == other.version[0]
+            and self.version != other.version
+        )
 
-def _version_in(info: Mapping[str, Any]) -> str | None:
-    # Some stores quote an ETag in one answer and not in another.
-    return next((str(info[name]).strip('"') for name in _VERSION_FIELDS if info.get(name)), None)
+
+def _version_in(info: Mapping[str, Any]) -> tuple[str, str] | None:
+    for name in _VERSION_FIELDS:
+        if value := info.get(name):
+            # A store's listing and its answer about one object may spell the same value differently.
+            return name.lower(), str(value.timestamp() if isinstance(value, datetime) else value).strip('"')
+    return None
 
 
 class RemoteObject:
@@ -50,14 +66,14 @@ class RemoteObject:
             raise StorageError(f"this is a folder; {advice}", file=self.name)
         return Details.from_info(info)
 
-    def pieces(self, known: Details, start: int, stop: int | None) -> Iterator[bytes]:
+    def pieces(self, known: Details, start: int, stop: int | None) -> Generator[bytes, None, None]:
         """The bytes from `start` to `stop` of the version `known`, from one request, as they arrive."""
         data = self._filesystem.cat_file(self._path, start=start, end=stop)
         self._expect(known, self.details())
         yield data
 
     def _expect(self, known: Details, found: Details) -> None:
-        if any(None not in pair and pair[0] != pair[1] for pair in zip(known[:2], found[:2])):
+        if known.contradicts(found):
             raise self._changed()
 
     def _changed(self) -> StorageError:
@@ -68,26 +84,31 @@ class RemoteObject:
 
         return sync(self._filesystem.loop, coroutine_function, *arguments)
 
-    def _body(self, stream: Any, owner: Any) -> Iterator[bytes]:
+    def _body(self, stream: Any) -> Iterator[bytes]:
+        while True:
+            pieces, error = self._wait(_receive, stream)
+            yield from pieces
+            if error is not None:
+                raise error
+            if not pieces[-1]:
+                return
+
+    @contextmanager
+    def _closing(self, response: Any) -> Iterator[Any]:
         try:
-            while True:
-                pieces, error = self._wait(_receive, stream)
-                yield from pieces
-                if error is not None:
-                    raise error
-                if not pieces:
-                    return
+            yield response
         finally:
-            self._filesystem.loop.call_soon_threadsafe(owner.close)
+            self._filesystem.loop.call_soon_threadsafe(response.close)
 
 
 async def _receive(stream: Any) -> tuple[list[bytes], Exception | None]:
-    """About a megabyte for each trip to the event loop. What came before a failure is kept."""
-    pieces, size = [], 0
+    """About a megabyte for each trip to the event loop, even if a failure follows. `b""` is the end."""
+    pieces: list[bytes] = []
+    size = 0
     try:
-        while size < _PIECE_BYTES and (piece := await stream.read(_PIECE_BYTES)):
-            pieces.append(piece)
-            size += len(piece)
+        while size < _PIECE_BYTES and (not pieces or pieces[-1]):
+            pieces.append(await stream.read(_PIECE_BYTES))
+            size += len(pieces[-1])
     except Exception as error:
         return pieces, error
     return pieces, None
@@ -98,7 +119,7 @@ def _range(start: int, stop: int | None) -> str:
 
 
 class S3Object(RemoteObject):
-    def pieces(self, known: Details, start: int, stop: int | None) -> Iterator[bytes]:
+    def pieces(self, known: Details, start: int, stop: int | None) -> Generator[bytes, None, None]:
         bucket, key, version = self._filesystem.split_path(self._path)
         request = {"Bucket": bucket, "Key": key, "Range": _range(start, stop), **self._filesystem.req_kw}
         try:
@@ -108,35 +129,28 @@ class S3Object(RemoteObject):
         except OSError:
             self._expect(known, self.details())  # An object that has shrunk refuses the range.
             raise
-        if _version_in(answer) != known.version and known.version is not None:
-            self._filesystem.loop.call_soon_threadsafe(answer["Body"].close)
-            raise self._changed()
-        return self._body(answer["Body"], answer["Body"])
+        body, served = answer["Body"], _CONTENT_RANGE.fullmatch(answer.get("ContentRange", ""))
+        with self._closing(body):
+            self._expect(known, Details(int(served[2]) if served else None, _version_in(answer)))
+            yield from self._body(body)
 
 
 class WebObject(RemoteObject):
     """Only GET is used: a signed URL allows nothing else."""
 
     def details(self) -> Details:
-        response = self._request(0, 1)
-        self._filesystem.loop.call_soon_threadsafe(response.close)
-        return _described(response)
+        with self._closing(self._request(0, 1)) as response:
+            return _described(response)
 
-    def pieces(self, known: Details, start: int, stop: int | None) -> Iterator[bytes]:
-        response = self._request(start, stop) if known.has_ranges else self._request()
-        found = _described(response)
-        served = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        position = int(served[1]) if served and response.status == 206 else 0
-        try:
-            self._expect(known, found)
+    def pieces(self, known: Details, start: int, stop: int | None) -> Generator[bytes, None, None]:
+        with self._closing(self._request(start, stop) if known.has_ranges else self._request()) as response:
+            served = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+            position = int(served[1]) if served and response.status == 206 else 0
+            self._expect(known, _described(response))
             if response.status == 416 or position > start:
                 raise self._changed()
-        except StorageError:
-            self._filesystem.loop.call_soon_threadsafe(response.close)
-            raise
-        # A server may ignore the range, and send everything.
-        with closing(self._body(response.content, response)) as body:  # type: ignore[type-var]
-            for piece in body:
+            # A server may ignore the range, and send everything.
+            for piece in self._body(response.content):
                 if position + len(piece) > start:
                     yield piece[max(start - position, 0) : None if stop is None else stop - position]
                 position += len(piece)
@@ -149,8 +163,10 @@ class WebObject(RemoteObject):
             return response
         self._filesystem.loop.call_soon_threadsafe(response.close)
         reason = f"the server answered {response.status} {response.reason}"
+        if response.status in _REFUSALS:
+            raise OSError(_REFUSALS[response.status], reason)  # This makes the subclass for that number.
         if response.status in _WORTH_ASKING_AGAIN:
-            raise ConnectionError(reason)
+            raise OSError(errno.EIO, reason)
         raise StorageError(f"cannot read: {reason}", file=self.name)
 
     async def _get(self, headers: dict[str, str]) -> Any:

@@ -14,7 +14,7 @@ FIRST_PAUSE_SECONDS = 0.25
 """It doubles with each failure, so a store may be away for about half a minute."""
 _FIRST_CONTACT_ATTEMPTS = 4
 """Fewer, because the likeliest cause is a mistyped address."""
-_PROGRESS_BYTES = 1 << 20
+_PROGRESS_BYTES = 64 << 10
 """Once this much has arrived, the failures before it are forgiven."""
 _FINAL = (FileNotFoundError, IsADirectoryError, PermissionError, NotImplementedError, TypeError, ValueError)
 
@@ -65,7 +65,7 @@ def download(
     attempts, forgiven_at = _Attempts(remote.name, MAX_ATTEMPTS, abandoned), start
     while start != stop and not abandoned.is_set():
         try:
-            with closing(remote.pieces(known, start, stop)) as pieces:  # type: ignore[type-var]
+            with closing(remote.pieces(known, start, stop)) as pieces:
                 for piece in pieces:
                     start += len(piece)
                     yield piece

@@ -1,0 +1,253 @@
+"""Conversions that are interrupted: by a signal, at every step of the way, and by a full disk."""
+
+import errno
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.engines.inputs import all_files, noisy_tar, numbers_in, write_inputs
+from tests.helpers import visible_files
+from tfdata import Pipeline, Skip, StorageError, TFDataError, TFRecordReader, UsageError
+from tfdata.transform import SampleF
+
+# Forked before any thread starts, each conversion is a real process that needs no time to load.
+CONVERTER = """
+import os, sys
+from tfdata.cli import run
+import fsspec.implementations.local
+for line in sys.stdin:
+    if (child := os.fork()) == 0:
+        os._exit(run(line.split()))
+    print(child, flush=True)
+    sys.stdin.readline()
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt_at(count):
+    def progress(reached):
+        if reached.done >= count:
+            raise Interrupted
+
+    return progress
+
+
+def finished_output(folder):
+    """The shards and their sidecars. The journal also tells how the conversion went."""
+    return {
+        name: Path(folder, name).read_bytes()
+        for name in all_files(Path(folder))
+        if "conversion.json" not in name
+    }
+
+
+def test_sigkill_at_random_moments(here, cli):
+    inputs = write_inputs(here / "in", files=4, each=60, size=20_000)
+    flags = [inputs, "--shards", "6", "--shuffle", "--index", "--type", "cls=int64"]
+    cli("convert", *flags, "-o", "whole/train")
+    cli("convert", *flags, "--seed", "1", "-o", "old/train")
+    wanted, old = finished_output("whole"), finished_output("old")
+    assert sorted(numbers_in(visible_files("whole"))) == list(range(240))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", CONVERTER], text=True, **pipes) as converter:
+
+        def convert(extra, kill_after=None):
+            print("convert", *flags, *extra, file=converter.stdin, flush=True)
+            child, started = int(converter.stdout.readline()), time.monotonic()
+            if kill_after is not None:
+                time.sleep(kill_after)
+                os.kill(child, signal.SIGKILL)
+            print(file=converter.stdin, flush=True)
+            return int(converter.stdout.readline()), time.monotonic() - started
+
+        seconds = min(convert(["-o", f"timed{n}/train"])[1] for n in range(2))
+        draws, kept = random.Random(8), []
+        while len(kept) < 20:
+            shutil.rmtree("out", ignore_errors=True)
+            replaces = len(kept) % 3 == 2
+            shutil.copytree("old", "out") if replaces else os.mkdir("out")
+            extra = ["-o", "out/train", *["--overwrite"] * replaces]
+            if convert(extra, kill_after=draws.uniform(0, seconds))[0] != -signal.SIGKILL:
+                seconds *= 0.9
+                continue
+            for name, data in visible_files("out").items():
+                assert data in (wanted[name], old[name] if replaces else None)
+            kept.append("finished shards were kept" in cli("convert", *flags, *extra, "--resume").err)
+            assert finished_output("out") == wanted
+    assert any(kept)
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 3), (3, 3), (2, 3), (4, 3), (None, None)])
+def test_a_crash_at_any_step_can_be_resumed(here, monkeypatch, before, after):
+    """A copy of the output, taken just before each rename and removal, is what a crash there would leave."""
+    pipeline = Pipeline.from_tar(write_inputs(here / "in", each=5))
+    options = {"shards": after, "index": True, "overwrite": before is not None, "workers": 0}
+    os.mkdir("out")
+    if before:
+        pipeline.shuffle().write_tfrecord("out/train", shards=before, index=True)
+    old, crashes = visible_files("out"), []
+
+    def copying_first(change):
+        def changed(*paths):
+            crashes.append(shutil.copytree("out", f"crash{len(crashes)}"))
+            change(*paths)
+
+        return changed
+
+    with monkeypatch.context() as patches:
+        patches.setattr(os, "replace", copying_first(os.replace))
+        patches.setattr(os, "remove", copying_first(os.remove))
+        pipeline.write_tfrecord("out/train", **options)
+    wanted = finished_output("out")
+    assert len(crashes) > 12
+    for crash in crashes:
+        with suppress(StorageError):  # A set that readers accept is all of the old one, or all of the new.
+            TFRecordReader(f"{crash}/train*")
+            assert visible_files(crash) in (old, visible_files("out"))
+        if Path(crash, ".tfdata/train/manifest.json").exists():
+            assert visible_files(crash) in (old, visible_files("out"))
+        pipeline.write_tfrecord(f"{crash}/train", resume=True, **options)
+        assert finished_output(crash) == wanted
+
+
+def refuse_sevens(sample):
+    if int(sample["cls"]) % 7 == 0:
+        raise ValueError("a seven")
+    return sample
+
+
+def test_resuming_does_only_what_is_missing_and_reports_on_all(here):
+    pipeline = Pipeline.from_tar(write_inputs(here / "in")).transform(SampleF(refuse_sevens))
+    pipeline = pipeline.filter(lambda sample: int(sample["cls"]) % 5)
+    whole = pipeline.write_tfrecord("whole/train", shards=6, on_error=Skip())
+    with pytest.raises(Interrupted):
+        pipeline.write_tfrecord("out/train", shards=6, on_error=Skip(), progress=interrupt_at(70))
+    assert len(visible_files("out")) == 3
+    assert not (here / "out/.tfdata/train/manifest.json").exists()
+    with pytest.raises(StorageError, match=r"it is unfinished: pass resume=True"):
+        pipeline.write_tfrecord("out/train", shards=6)
+    (here / "out/train-00001-of-00006").write_bytes(b"cut")
+    inodes, steps = {path.name: path.stat().st_ino for path in here.glob("out/train-*")}, []
+    report = pipeline.write_tfrecord(
+        "out/train", shards=6, on_error=Skip(), resume=True, progress=steps.append
+    )
+    assert finished_output("out") == finished_output("whole")
+    assert [(here / "out" / name).stat().st_ino == inode for name, inode in sorted(inodes.items())] == [
+        True,
+        False,
+        True,
+    ]
+    assert (report.resumed, report.stats["load"].records_in, steps[0], steps[-1]) == (
+        2,
+        80,
+        (40, 120),
+        (120, 120),
+    )
+    assert (report.read, report.records, report.filtered, report.skipped) == (
+        120,
+        whole.records,
+        whole.filtered,
+        18,
+    )
+    assert sorted(map(str, report.errors)) == sorted(map(str, whole.errors))
+    with pytest.raises(TFDataError, match="a seven"):
+        pipeline.write_tfrecord("out/train", shards=6, resume=True)
+
+
+def labelled(offset):
+    return SampleF(lambda sample: {**sample, "cls": int(sample["cls"]) + offset})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"shards": 5}, {"seed": 1}, {"compression": "gzip"}, {"index": True}, {"offset": 2}, "edited", "added"],
+    ids=str,
+)
+def test_resuming_is_refused_after_a_change(here, change):
+    def convert(offset=1, **options):
+        pipeline = Pipeline.from_tar("in/*.tar").transform(labelled(offset))
+        return pipeline.write_tfrecord("out/train", **{"shards": 4} | options)
+
+    write_inputs(here / "in")
+    with pytest.raises(Interrupted):
+        convert(progress=interrupt_at(70))
+    left = finished_output("out")
+    if isinstance(change, str):
+        (here / ("in/0.tar" if change == "edited" else "in/9.tar")).write_bytes(noisy_tar(range(1, 41)))
+    options = {} if isinstance(change, str) else change
+    with pytest.raises(UsageError, match=f"cannot resume: the {'options' if options else 'inputs'} changed"):
+        convert(resume=True, **options)
+    assert finished_output("out") == left
+    convert(overwrite=True, **options)
+    assert len(list(TFRecordReader("out/train-*"))) == (160 if change == "added" else 120)
+
+
+@pytest.mark.parametrize("room", [100, 30_000, 46_500])
+def test_a_full_disk_is_named_and_can_be_resumed_from(here, cli, monkeypatch, room):
+    flags = ["convert", write_inputs(here / "in"), "--shards", "6", "--on-error", "skip"]
+    cli(*flags, "-o", "whole/train")
+    writev = os.writev
+
+    def filling(descriptor, pieces):
+        nonlocal room
+        if (room := room - sum(map(len, pieces))) < 0:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return writev(descriptor, pieces)
+
+    with monkeypatch.context() as patches:
+        patches.setattr(os, "writev", filling)
+        [message] = cli(*flags, "-o", "out/train", status=1).err.splitlines()
+    assert "cannot write: No space left on device" in message
+    assert ("--resume" in message) == bool(visible_files("out"))
+    assert not list(here.glob("out/**/*.tmp"))
+    cli(*flags, "-o", "out/train", "--resume")
+    assert finished_output("out") == finished_output("whole")
+
+
+def test_a_second_conversion_is_refused_while_the_first_runs(here):
+    inputs, refusals = write_inputs(here / "in"), []
+
+    def start_another(reached):
+        if reached.done > 50 and not refusals:
+            command = [sys.executable, "-m", "tfdata", "convert", inputs, "-o", "out/train", "--overwrite"]
+            refusals.append(subprocess.run(command, capture_output=True, text=True))
+            Pipeline.from_tar(inputs).write_tfrecord("out/other")
+
+    Pipeline.from_tar(inputs).write_tfrecord("out/train", shards=4, progress=start_another)
+    assert (refusals[0].returncode, refusals[0].stderr) == (
+        1,
+        "error: out/train: another conversion is writing here\n",
+    )
+    assert numbers_in(visible_files("out")) == list(range(120)) * 2
+
+
+def test_a_shard_that_vanishes_is_never_listed_in_a_manifest(here):
+    def remove_first(reached):
+        (here / "out/train-00000-of-00004").unlink(missing_ok=True)
+
+    with pytest.raises(StorageError, match="train-00000-of-00004: this shard was removed"):
+        Pipeline.from_tar(write_inputs(here / "in")).write_tfrecord(
+            "out/train", shards=4, progress=remove_first
+        )
+    assert not (here / "out/.tfdata/train/manifest.json").exists()
+
+
+def test_what_cannot_be_resumed_says_why(here):
+    with pytest.raises(UsageError, match="cannot be resumed: the source can be read only once"):
+        Pipeline.from_samples(iter([{"a": b""}])).write_tfrecord("out", resume=True)
+    samples = Pipeline.from_samples([{"a": b""}])
+    samples.write_tfrecord("out")
+    with pytest.raises(UsageError, match="written without a record of its inputs"):
+        samples.write_tfrecord("out", resume=True)
