@@ -1,30 +1,31 @@
 """tfdata convert"""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-import typer
+from typer import Option
 
-from tfdata.cli.sources import From, Input, Sources, open_input
+from tfdata.cli.dry_run import dry_run
+from tfdata.cli.edits import Edits, parse_split
+from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.targets import Layout, Target
 from tfdata.cli.terminal import Json, progress_bar, show_json, tell
 from tfdata.core.errors import UsageError
-from tfdata.core.example import TFExample
-from tfdata.core.fields import Field, as_fields
 from tfdata.core.policy import Skip
 from tfdata.engines.report import Report
+from tfdata.formats.companions import beside
+from tfdata.formats.rejects import Rejects
+from tfdata.formats.storage import display_name
 from tfdata.formats.tar.grouping import Split
-from tfdata.pipeline import Pipeline
-from tfdata.selection import ByKey
-from tfdata.transform import ExampleSelections, Rename, SampleSelections
-from tfdata.transform.decoding import ExampleDecoder
-from tfdata.transform.encoding import ExampleEncoder
+from tfdata.formats.tfrecord.reader import TFRecordType
 
-Option = typer.Option
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 
 
+@takes_source_flags
 def convert(
     sources: Sources,
     output: Annotated[str, Option("--output", "-o", help="The file, the shards' prefix, or - for stdout.")],
@@ -38,7 +39,14 @@ def convert(
     ] = None,
     resize: Annotated[int | None, Option(min=1, help="Re-encode images with this shorter side.")] = None,
     quality: Annotated[int | None, Option(min=1, max=100, help="Re-encode images at this quality.")] = None,
-    source_kind: From = None,
+    layout: Annotated[Layout | None, Option(help="Write the features that such a trainer expects.")] = None,
+    label_offset: Annotated[
+        int | None, Option(min=0, help="The first class's imagenet label. Default: 1.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME=FRACTION,...", help="Split by a hash of the key.")
+    ] = None,
+    split_by: Annotated[str | None, Option(metavar="ENTRY", help="Hash this entry instead.")] = None,
     to: Annotated[
         Literal["tfrecord", "tar"] | None,
         Option(help="Default: tar if OUTPUT ends in .tar, .tar.gz or .tgz."),
@@ -61,39 +69,61 @@ def convert(
     address: Annotated[str | None, Option(help="The Ray cluster. Default: start a local Ray.")] = None,
     on_error: Annotated[Literal["raise", "skip"], Option(help="What a bad record does.")] = "raise",
     max_errors: Annotated[int | None, Option(min=0, help="The most records to skip.")] = None,
+    rejects: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Lists skipped records. Default: rejects-NAME.jsonl beside OUTPUT."),
+    ] = None,
+    check_media: Annotated[bool, Option("--check-media", help="Decode every image and audio file.")] = False,
+    dry: Annotated[bool, Option("--dry-run", help="Show the features, and write nothing.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier output.")] = False,
     resume: Annotated[bool, Option("--resume", help="Keep an interrupted conversion's shards.")] = False,
     as_json: Json = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
-    """Convert tars to TFRecord, TFRecord to tars, or either to new shards."""
+    """Convert tars, zips, folders, manifests, COCO, LibriSpeech or TFRecords to TFRecord or tar shards."""
     to = to or ("tar" if output.lower().endswith(_TAR_ENDINGS) else "tfrecord")
     compression = compression or ("gzip" if output.lower().endswith((".gz", ".tgz")) else "none")
-    if output == "-" and (as_json or sys.stdout.isatty()):
+    if output == "-" and not dry and (as_json or sys.stdout.isatty()):
         raise UsageError("with -o -, stdout takes the records: redirect it, and do without --json")
     if to == "tar" and (index or types):
         raise UsageError("a tar has no index and no types; drop --index and --type")
-    if max_errors is not None and on_error != "skip":
-        raise UsageError("--max-errors needs --on-error skip")
-    edits = Edits(
-        as_fields(dict(_pair("--type", text, "cls=int64") for text in types or ())),
-        [
-            Rename(new, _names(old))
-            for new, old in (_pair("--rename", text, "image=jpg,png") for text in rename or ())
-        ],
-        [name for text in select or () for name in _names(text)],
-        resize,
-        quality,
+    for flag, is_given, needed, is_met in (
+        ("--max-errors", max_errors is not None, "--on-error skip", on_error == "skip"),
+        ("--rejects", rejects is not None, "--on-error skip", on_error == "skip"),
+        ("--label-offset", label_offset is not None, "--layout imagenet", layout == "imagenet"),
+        ("--split-by", split_by is not None, "--split", split is not None),
+        ("--split", split is not None, "an OUTPUT other than stdout", output != "-"),
+    ):
+        if is_given and not is_met:
+            raise UsageError(f"{flag} needs {needed}")
+    edits = Edits.from_flags(types, rename, select, resize, quality, check_media)
+    fractions = None if split is None else parse_split(split)
+    source = open_input(sources, flags, of_classes=layout == "imagenet")
+    target = Target(
+        output, to, layout, 1 if label_offset is None else label_offset, flags.classes, source, edits
     )
-    pipeline = _plan(
-        open_input(sources, source_kind), edits, to, key_dot, spool or (shuffle and "-" in sources)
-    )
-    if shuffle:
-        pipeline = pipeline.shuffle()
+    target.check()
+
+    # Resharding keeps every payload, whatever it holds.
+    only_reshards = to == "tfrecord" and edits.changes_nothing and not (layout or split or dry)
+    record_type: TFRecordType = "raw" if only_reshards else "example" if edits.reencodes else "sequence"
+    spool = spool or ("-" in sources and (shuffle or split is not None or layout == "tfds"))
+    spellings = [*edits.spellings, *filter(None, [split_by])]
+    pipeline = source.pipeline(record_type, key_dot, spool, edits.column_types, spellings)
+    plans = {"": pipeline} if fractions is None else pipeline.split(fractions, by=split_by)
+    plans = {name: edits.apply(plan.shuffle() if shuffle else plan, source) for name, plan in plans.items()}
+    if dry:
+        dry_run(target, plans, Skip(max_errors) if on_error == "skip" else None, seed, as_json)
+        return
+
+    if on_error == "skip" and rejects is None and output != "-":
+        rejects = beside(output.replace("{split}", "all").rstrip("/"), "rejects", "jsonl")
     options: dict[str, Any] = {"split": key_dot} if to == "tar" else {"index": index}
-    with progress_bar("converting") as progress:
-        report = (pipeline.write_tar if to == "tar" else pipeline.write_tfrecord)(
-            sys.stdout.buffer if output == "-" else output,
-            compression=None if compression == "none" else compression,  # type: ignore[arg-type]
+    with _policy(on_error, max_errors, rejects) as policy, progress_bar("converting") as progress:
+        reports = target.write(
+            plans,
+            compression=None if compression == "none" else compression,
             shards=shards,
             shard_size=shard_size,
             name_template=name_template,
@@ -103,83 +133,38 @@ def convert(
             workers=workers,
             engine=engine,
             address=address,
-            on_error=Skip(max_errors) if on_error == "skip" else None,
+            on_error=policy,
             progress=progress,
             **options,
         )
-    _summarise(report, edits, as_json)
+    names = edits.names if layout in (None, "tfds") else []
+    expected = [name for name in names if not edits.selected or name in edits.selected]
+    _summarise(reports, expected, rejects if policy and policy.count else None, as_json)
 
 
-@dataclass(frozen=True)
-class Edits:
-    """What the flags ask to be done to each record."""
-
-    fields: Mapping[str, Field]
-    renames: list[Rename]
-    selected: list[str]
-    resize: int | None
-    quality: int | None
-
-    @property
-    def reencodes(self) -> bool:
-        return self.resize is not None or self.quality is not None
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.fields, *(rename.dest for rename in self.renames), *self.selected]
+@contextmanager
+def _policy(on_error: str, limit: int | None, rejects: str | None) -> Iterator[Skip | None]:
+    if on_error != "skip" or rejects is None:
+        yield Skip(limit) if on_error == "skip" else None
+        return
+    with Rejects(rejects) as file:
+        yield Skip(limit, on_skip=file)
 
 
-def _plan(source: Input, edits: Edits, to: str, key_dot: Split, spool: bool) -> Pipeline:
-    holds_examples = source.kind == "tfrecord"
-    if holds_examples and to == "tfrecord" and not edits.names and not edits.reencodes:
-        return source.pipeline("raw", spool=spool)  # Resharding keeps every payload, whatever it holds.
-    pipeline = source.pipeline("example" if edits.reencodes else "sequence", key_dot, spool)
-    pipeline = pipeline.transform(*edits.renames)
-    if edits.selected:
-        selections = ExampleSelections if holds_examples else SampleSelections
-        pipeline = pipeline.transform(selections(*map(ByKey, edits.selected)))
-    if holds_examples and edits.fields:
-        pipeline = pipeline.transform(Retype(edits.fields))
-    if edits.reencodes:
-        from tfdata.image import Reencode
-
-        pipeline = (pipeline.to_samples() if holds_examples else pipeline).transform(
-            Reencode(edits.resize, edits.quality)
-        )
-    return pipeline if holds_examples or to == "tar" else pipeline.to_examples(edits.fields)
-
-
-class Retype:
-    """Stores some features of an Example as other types, such as decimal text as int64."""
-
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._decoders = {name: ExampleDecoder({name: field}) for name, field in fields.items()}
-        self._encode = ExampleEncoder(fields)
-
-    def transform_example(self, example: TFExample) -> TFExample:
-        for name, decode in self._decoders.items():
-            if name in example and example.get_feature(name).WhichOneof("kind"):
-                example.set_feature(name, self._encode(decode(example)).get_feature(name))
-        return example
-
-
-def _pair(flag: str, text: str, example: str) -> tuple[str, str]:
-    name, _, value = text.partition("=") if flag == "--rename" else text.rpartition("=")
-    if not name.strip() or not value.strip():
-        raise UsageError(f"{flag} is written like {example}, not {text!r}")
-    return name.strip(), value.strip()
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _summarise(report: Report, edits: Edits, as_json: bool) -> None:
-    # A name that no record has is most likely a slip of the keyboard.
-    kept = [name for name in edits.names if not edits.selected or name in edits.selected]
-    absent = {name: report.written for name in kept if report.written and name not in report.features}
-    report = replace(report, missing=report.missing | absent)
+def _summarise(
+    reports: Mapping[str, Report], expected: list[str], rejects: str | None, as_json: bool
+) -> None:
+    documents = {}
+    for split, report in reports.items():
+        # A name that no record has is most likely a slip of the keyboard.
+        absent = {name: report.written for name in expected if report.written and name not in report.features}
+        report = replace(report, missing=report.missing | absent)
+        documents[split] = report.to_json()
+        for number, line in enumerate(report.lines()):
+            tell(f"{split}: {line}" if split and not number else line)
+    if rejects is not None:
+        tell(f"the skipped records are listed in {display_name(rejects)}")
     if as_json:
-        show_json(report.to_json())
-    for line in report.lines():
-        tell(line)
+        show_json(
+            (documents.get("") or {"splits": documents}) | {"rejects": rejects and display_name(rejects)}
+        )

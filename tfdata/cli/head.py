@@ -8,7 +8,7 @@ import numpy as np
 import typer
 
 from tfdata.cli.entries import Entry, as_text, content_of, entries_of
-from tfdata.cli.sources import From, Sources, open_input
+from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.terminal import Json, show, show_json, show_table
 from tfdata.core.errors import shown
 from tfdata.engines.report import readable_size
@@ -16,14 +16,16 @@ from tfdata.engines.report import readable_size
 _SHOWN_VALUES = 8
 
 
+@takes_source_flags
 def head(
     sources: Sources,
     count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many records.")] = 5,
-    source_kind: From = None,
     as_json: Json = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
     """Show the first records. With --json, a line for each, in full."""
-    with open_input(sources, source_kind).pipeline().take(count).run(workers=0) as records:
+    with open_input(sources, flags).pipeline().take(count).run(workers=0) as records:
         for record in records:
             entries = list(entries_of(record))
             if as_json:

@@ -8,7 +8,7 @@ import typer
 
 from tfdata.cli.entries import Entry, content_of, entries_of
 from tfdata.cli.recordings import HEADER, Recordings
-from tfdata.cli.sources import From, Sources, open_input
+from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.tallies import Spread, mixture, span
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, show_table
 from tfdata.engines.report import Progress, readable_size
@@ -50,14 +50,16 @@ class FeatureSummary:
         return [mixture(self.types), f"{self.lengths.count:,}", lengths, sizes, mixture(self.contents)]
 
 
+@takes_source_flags
 def inspect(
     sources: Sources,
     limit: Annotated[int | None, typer.Option(min=0, help="Look at only this many records.")] = None,
-    source_kind: From = None,
     as_json: Json = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
     """Count the records and describe each feature: type, lengths, sizes, and audio rates and durations."""
-    source = open_input(sources, source_kind)
+    source = open_input(sources, flags)
     pipeline = source.pipeline() if limit is None else source.pipeline().take(limit)
     features: dict[str, FeatureSummary] = defaultdict(FeatureSummary)
     count = 0
@@ -68,7 +70,7 @@ def inspect(
             if progress is not None and count % _RECORDS_PER_PROGRESS == 0:
                 progress(Progress(count, limit))
         notes = dict(records.notes)
-    sizes = [file.size for file in source.files]
+    sizes = source.sizes()
     size = None if None in sizes else sum(filter(None, sizes))
     names = sorted(features)
     if as_json:

@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from tfdata.cli.sources import From, Sources, open_input
+from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.terminal import Json, show_json, tell
 from tfdata.core.errors import UsageError
 from tfdata.core.policy import Skip
 
 
+@takes_source_flags
 def preview(
     sources: Sources,
     output: Annotated[str, Option("--output", "-o", help="A PNG, JPEG or WebP file.")] = "preview.png",
@@ -28,8 +29,9 @@ def preview(
     seed: Annotated[int, Option(min=0, help="For --shuffle.")] = 0,
     on_error: Annotated[Literal["raise", "skip"], Option(help="What a bad record does.")] = "raise",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier output.")] = False,
-    source_kind: From = None,
     as_json: Json = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
     """Write a contact sheet of the first records, with their keys, labels and boxes."""
     from tfdata.image import Boxes
@@ -37,7 +39,7 @@ def preview(
     if boxes is None and (box_format or box_labels or normalized):
         raise UsageError("--box-format, --box-labels and --normalized need --boxes")
     fields = [] if box_labels is None else [box_labels]
-    pipeline = open_input(sources, source_kind).pipeline(spool=shuffle)
+    pipeline = open_input(sources, flags).pipeline(spool=shuffle)
     skip = Skip(on_skip=lambda error: tell(f"skipped: {error}")) if on_error == "skip" else None
     sheet = (pipeline.shuffle() if shuffle else pipeline).preview(
         output,

@@ -2,16 +2,17 @@
 
 import typer
 
-from tfdata.cli.sources import From, Sources, open_input
+from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, tell
 from tfdata.core.policy import MAX_LISTED_ERRORS
 from tfdata.engines.report import Progress
 from tfdata.formats.verification import Verification
 
 
-def verify(sources: Sources, source_kind: From = None, as_json: Json = False) -> None:
+@takes_source_flags
+def verify(sources: Sources, as_json: Json = False, *, flags: SourceFlags) -> None:
     """Read every record, check its checksums, and compare shards with their manifest and indexes."""
-    source = open_input(sources, source_kind).pipeline("raw")._source
+    source = open_input(sources, flags).pipeline("raw")._source
     count, listed = 0, []
     with progress_bar("verifying") as progress:
         verification = Verification(source, lambda done: progress and progress(Progress(done, None)))

@@ -28,6 +28,8 @@ class EntryInfo:
     """For a normalised image, the (gains, biases) by channel that turn its values back into levels of 255."""
     bgr: bool = False
     """Whether an image's channels are blue, green and red."""
+    file_name: str | None = None
+    """The path of the file whose bytes the entry holds, as its folder or manifest gives it."""
 
 
 NO_INFO = EntryInfo()

@@ -2,25 +2,35 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from tfdata.core.errors import TFDataWarning, UsageError
 from tfdata.core.fields import Types, as_fields
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.sample import Sample
 from tfdata.engines.report import Progress, Report
+from tfdata.formats.classes import Names
+from tfdata.formats.coco.reader import coco_source
 from tfdata.formats.compression import Compression
+from tfdata.formats.folder import folder_source
 from tfdata.formats.iterable import iterable_source
+from tfdata.formats.librispeech import librispeech_source
+from tfdata.formats.manifest.reader import ManifestOptions, manifest_source
+from tfdata.formats.media import Media
 from tfdata.formats.output.shard import ShardFormat
 from tfdata.formats.output.writer import Output
-from tfdata.formats.paths import PathLike, Paths
+from tfdata.formats.paths import Path, PathLike, Paths
 from tfdata.formats.source import Source
+from tfdata.formats.split import split_source
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.reader import tar_source
 from tfdata.formats.tar.writer import tar_shard_format
+from tfdata.formats.tfds import TfdsFolder
 from tfdata.formats.tfrecord.reader import TFRecordType, tfrecord_source
 from tfdata.formats.tfrecord.writer import TFRecordFormat
+from tfdata.formats.zip import zip_source
 from tfdata.pipeline.access import Positions, length_of
 from tfdata.pipeline.execution import Execution, samples_before
 from tfdata.pipeline.explain import explain
@@ -77,6 +87,64 @@ class Pipeline:
     def from_samples(cls, samples: Iterable[Any]) -> "Pipeline":
         """Your own dicts or Examples. A list can be shuffled and resumed; a generator can be run once."""
         return cls(iterable_source(samples))
+
+    @classmethod
+    def from_zip(cls, paths: Paths, *, split: Split = "first") -> "Pipeline":
+        """Samples of bytes from zips, as `ZipReader` gives them."""
+        return cls(zip_source(paths, split=split))
+
+    @classmethod
+    def from_folder(
+        cls,
+        path: Path,
+        *,
+        classes: Names | None = None,
+        labels: Names | None = None,
+        media: Media | None = None,
+    ) -> "Pipeline":
+        """`image` or `audio`, and `label`, from class folders or an archive of them. See `FolderReader`."""
+        return cls(folder_source(path, classes=classes, labels=labels, media=media))
+
+    @classmethod
+    def from_manifest(cls, paths: Paths, **options: Unpack[ManifestOptions]) -> "Pipeline":
+        """The rows of CSV, TSV, JSON Lines, Parquet or "path label" files. See `ManifestReader`."""
+        return cls(manifest_source(paths, **options))
+
+    @classmethod
+    def from_coco(cls, path: Path, images: PathLike | None = None, *, masks: bool = False) -> "Pipeline":
+        """Images with their objects, as `CocoReader` gives them."""
+        return cls(coco_source(path, images, masks=masks))
+
+    @classmethod
+    def from_librispeech(cls, paths: Paths) -> "Pipeline":
+        """Utterances with their text, as `LibriSpeechReader` gives them."""
+        return cls(librispeech_source(paths))
+
+    @classmethod
+    def from_tfds(cls, path: PathLike, split: str = "train", *, types: Types | None = None) -> "Pipeline":
+        """Samples from a TensorFlow Datasets folder, typed by its `features.json` or by `types`.
+
+        Images stay encoded, and nested features have names such as "objects/label".
+        """
+        folder = TfdsFolder.at(path)
+        source = replace(tfrecord_source(folder.shards(split)), classes=folder.classes())
+        return cls(source).to_samples(folder.fields() if types is None else types)
+
+    @property
+    def classes(self) -> dict[int, str]:
+        """The name of each label, if the source knows them."""
+        return dict(self._source.classes)
+
+    def split(self, fractions: Mapping[str, float], *, by: str | None = None) -> dict[str, "Pipeline"]:
+        """A pipeline for each split, as in `split({"train": 0.9, "val": 0.1})`. It comes before any stage.
+
+        A hash of the record's key, or of the entry `by`, decides. So a record stays in its split when others
+        come, go or change places. One without a key goes by its whole content.
+        """
+        if not all(isinstance(stage, ToSamples) for stage in self._stages):
+            raise UsageError("split goes by the source's own records; call it before the other stages")
+        sources = split_source(self._source, fractions, by)
+        return {name: Pipeline(source, self._stages) for name, source in sources.items()}
 
     # Stages
 

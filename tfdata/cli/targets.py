@@ -1,0 +1,120 @@
+"""What `tfdata convert` writes: plain records or a layout, for one output or for each split."""
+
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfdata.cli.edits import Edits
+from tfdata.cli.sources import Input
+from tfdata.core.errors import UsageError
+from tfdata.engines.report import Report
+from tfdata.formats.companions import class_list_of, label_map_of
+from tfdata.formats.storage import as_location
+from tfdata.pipeline import Pipeline
+
+Layout = Literal["imagenet", "detection", "tfds"]
+Plans = Mapping[str, Pipeline]
+"""By split. A conversion without splits has one plan, under the empty name."""
+
+_ENDING = re.compile(r"(\.(tfrecords?|records?|tfrec|tar|tgz))?(\.(gz|zlib))?$", re.I)
+
+
+@dataclass(frozen=True)
+class Target:
+    output: str
+    to: Literal["tfrecord", "tar"]
+    layout: Layout | None
+    label_offset: int
+    classes: str | None
+    source: Input
+    edits: Edits
+
+    def check(self) -> None:
+        if self.layout is not None and (self.to == "tar" or (self.layout == "tfds" and self.output == "-")):
+            raise UsageError(f"the {self.layout} layout is written to TFRecord files")
+        if self.layout in ("imagenet", "detection"):
+            if self.source.holds_examples:
+                raise UsageError(f"the {self.layout} layout is made from images, not from TFRecords")
+            if self.edits.fields and not self.source.is_manifest:
+                raise UsageError(f"the {self.layout} layout has its own types; drop --type")
+        if self.layout == "detection" and self.source.kind != "coco":
+            raise UsageError(
+                f"the detection layout needs a COCO source, but this is read as {self.source.kind}"
+            )
+
+    def path(self, split: str) -> str:
+        """`out/data.tfrecord` becomes `out/data-val.tfrecord`, and the folder `out/` becomes `out/val`."""
+        if self.layout == "tfds":
+            from tfdata.layouts.tfds import TfdsOutput
+
+            return TfdsOutput(self.output).prefix(split or "train")
+        if not split:
+            return self.output
+        if "{split}" in self.output:
+            return self.output.replace("{split}", split)
+        if self.output.endswith("/") or os.path.isdir(as_location(self.output)):
+            return posixpath.join(self.output, split)
+        return _ENDING.sub(lambda ending: f"-{split}{ending[0]}", self.output, count=1)
+
+    def records(self, plans: Plans) -> Plans:
+        """The plans up to the records that are written."""
+        if self.layout is None:
+            is_final = self.source.holds_examples or self.to == "tar"
+            return {
+                name: plan if is_final else plan.to_examples(self.edits.fields)
+                for name, plan in plans.items()
+            }
+        from tfdata.layouts import Detection
+        from tfdata.layouts.imagenet import imagenet_for
+        from tfdata.layouts.tfds import features_of
+
+        first = next(iter(plans.values()))
+        layout: Any
+        if self.layout == "tfds":
+            plans = self._samples(plans)
+            layout = features_of(plans, self.edits.fields)
+        elif self.layout == "imagenet":
+            layout = imagenet_for(first, self.classes, self.label_offset)
+        else:
+            layout = Detection(first.classes)
+        return {name: plan.transform(layout).to_examples() for name, plan in plans.items()}
+
+    def _samples(self, plans: Plans) -> Plans:
+        needs_decoding = self.source.holds_examples and not self.edits.reencodes
+        return {name: plan.to_samples() if needs_decoding else plan for name, plan in plans.items()}
+
+    def write(self, plans: Plans, **options: Any) -> dict[str, Report]:
+        if self.layout == "tfds":
+            from tfdata.layouts import write_tfds
+
+            named = {name or "train": plan for name, plan in self._samples(plans).items()}
+            return dict(
+                zip(plans, write_tfds(named, self.output, types=self.edits.fields, **options).values())
+            )
+        return {name: self._write_one(plan, self.path(name), options) for name, plan in plans.items()}
+
+    def _write_one(self, plan: Pipeline, path: str, options: dict[str, Any]) -> Report:
+        output: Any = sys.stdout.buffer if path == "-" else path
+        if self.layout is not None:
+            from tfdata.layouts import write_detection, write_imagenet
+
+            report: Report
+            if self.layout == "detection":
+                report = write_detection(plan, output, **options)
+            else:
+                report = write_imagenet(
+                    plan, output, classes=self.classes, label_offset=self.label_offset, **options
+                )
+            return report
+        if self.source.kind == "coco":
+            companion = label_map_of(output, plan.classes, options["overwrite"])
+        else:
+            companion = class_list_of(output, plan.classes.values(), options["overwrite"])
+        plan = self.records({"": plan})[""]
+        report = (plan.write_tar if self.to == "tar" else plan.write_tfrecord)(output, **options)
+        companion.write()
+        return report

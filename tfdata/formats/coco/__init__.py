@@ -1,0 +1,1 @@
+"""COCO's annotation files, with boxes and masks."""

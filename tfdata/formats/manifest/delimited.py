@@ -1,0 +1,66 @@
+"""CSV and TSV."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from tfdata.core.errors import TFDataError, UsageError, check_count, listed
+from tfdata.core.fields import FeatureType, Field
+from tfdata.formats.manifest import header
+from tfdata.formats.manifest.dialect import Dialect
+from tfdata.formats.manifest.table import Cells, TextTable, decoded, text_rows
+from tfdata.formats.storage import InputFile
+
+
+class DelimitedTable(TextTable):
+    """`wanted` are columns that must be there, and `spellings` others that may be."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        wanted: Collection[str],
+        spellings: Collection[str],
+        separator: str | None = None,
+        quotes: bool = True,
+        header_row: int | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(file)
+        if separator is not None and (
+            len(separator) != 1 or not separator.isascii() or separator in ' "\r\n'
+        ):
+            raise UsageError(
+                f"separator must be one ASCII character other than a space or quote, not {separator!r}"
+            )
+        hinted = header.excel_separator(file)
+        first_line = 1 + bool(hinted) if header_row is None else check_count("header_row", header_row)
+        self._dialect = dialect = Dialect(
+            separator or hinted or header.find_separator(file, quotes, first_line), quotes
+        )
+        if columns is None or header_row is not None:
+            rows = header.first_rows(file, dialect, first_line)
+            if not rows:
+                raise TFDataError("there is no header: the file has no rows" + " that far" * bool(header_row))
+            found = rows[0] if header_row is not None else header.find_header(rows, wanted)
+            self.notes["rows above the header left out"] += rows.index(found)
+            first_line = found.line + 1
+            if columns is None:
+                names = [decoded(cell.encode(errors="surrogateescape")) for cell in found.cells]
+                columns = header.column_names(names, [*spellings, *wanted])
+        if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+            raise UsageError(
+                f"several columns are called {listed(repeated)}; rename them with columns= (--column-names)"
+            )
+        self._names = list(columns)
+        self.fields = dict.fromkeys(columns, Field(FeatureType.TEXT))
+        for row in text_rows(file, dialect.row):
+            if row[0] >= first_line and not dialect.is_blank(row[2]):
+                self.add(row)
+
+    def parse(self, text: str) -> Cells:
+        cells, names = self._dialect.cells(text), self._names
+        if len(cells) != len(names) and (len(cells) < len(names) or any(cells[len(names) :])):
+            advice = f"; a cell that holds {self._dialect.separator!r} needs quotes" * (
+                len(cells) > len(names)
+            )
+            raise TFDataError(f"there are {len(cells)} cells for {len(names)} columns{advice}")
+        return {name: cell for name, cell in zip(names, cells) if cell}

@@ -1,0 +1,60 @@
+"""Rows and cells of CSV and TSV.
+
+Unlike the `csv` module, this gives the rows' offsets, has no process-wide limit on a cell's length, and
+never lets an unclosed quote swallow the rows below it.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from tfdata.core.errors import TFDataError
+from tfdata.formats.manifest.table import LINE, LINE_END
+
+_ADVICE = "if quotes are plain text in this file, pass quotes=False (--no-quotes)"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quotes: bool = True
+
+    @cached_property
+    def _cell(self) -> str:
+        separator = re.escape(self.separator)
+        quoted = rf' *+"((?:[^"]++|"")*+)" *+(?=[{separator}\r\n]|\Z)'
+        return rf"(?>{quoted}|([^{separator}\r\n]*+))"
+
+    @cached_property
+    def _one_cell(self) -> re.Pattern[str]:
+        return re.compile(self._cell)
+
+    @cached_property
+    def row(self) -> re.Pattern[bytes]:
+        if not self.quotes:
+            return LINE
+        cell = self._cell.replace('"((', '"(?:(').replace("|([", "|(?:[")
+        cells = rf"{cell}(?:{re.escape(self.separator)}{cell})*+".encode()
+        return re.compile(rb'(?:[^"\r\n]*+(?!")|' + cells + b")" + LINE_END)
+
+    def is_blank(self, data: bytes) -> bool:
+        return not data.replace(b'""', b"").strip(b" \t\r\n" + self.separator.encode())
+
+    def cells(self, text: str) -> list[str]:
+        """Spaces around a cell go, unless they are within its quotes."""
+        if not self.quotes or '"' not in text:
+            return [cell.strip() for cell in text.split(self.separator)]
+        cells, position = [], 0
+        while position <= len(text) and (match := self._one_cell.match(text, position)):
+            quoted, plain = match.groups()
+            cells.append(plain.strip() if quoted is None else quoted.replace('""', '"'))
+            # Most tools that write TSV do not quote at all.
+            if quoted is None and cells[-1].startswith('"') and self.separator != "\t":
+                raise TFDataError(
+                    f"the quote that opens cell {len(cells)} does not close at its end; {_ADVICE}"
+                )
+            position = match.end() + 1
+        lines = text.split("\n") if self.separator == "\t" and len(cells) > 1 else []
+        if len(lines) > 1 and all(line.count("\t") == len(cells) - 1 for line in lines):
+            raise TFDataError(f"quotes join {len(lines)} lines that each look like a row; {_ADVICE}")
+        return cells

@@ -1,0 +1,122 @@
+"""Finding the separator and the header of a CSV or TSV file from its first rows."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from tfdata.core.errors import TFDataError, UsageError, listed, shown
+from tfdata.formats.manifest.dialect import Dialect
+from tfdata.formats.manifest.table import text_rows
+from tfdata.formats.media import media_of
+from tfdata.formats.storage import InputFile
+
+_SEPARATORS = "\t,;|"
+_ROWS_LOOKED_AT = 200
+_MOST_TITLE_ROWS = 20
+_NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?", re.I)
+_EXCEL_HINT = re.compile(rb"sep=([^\r\n\x80-\xff])[\r\n]+", re.I)
+_ADVICE = "pass header_row= (--header-row) or, if there is no header, columns= (--column-names)"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def has_data(self) -> bool:
+        """Whether some cell is a number or a media file's name, as a column's name rarely is."""
+        return any(_NUMBER.fullmatch(cell) or media_of(cell) for cell in self.cells)
+
+
+def first_rows(file: InputFile, dialect: Dialect, from_line: int = 1) -> list[Row]:
+    rows = []
+    found = (
+        row
+        for row in text_rows(file, dialect.row)
+        if row.line >= from_line and not dialect.is_blank(row.data)
+    )
+    for line, _, data in islice(found, _ROWS_LOOKED_AT):
+        with suppress(TFDataError):  # Reading the row will say so.
+            rows.append(Row(line, dialect.cells(data.decode(errors="surrogateescape").rstrip("\r\n"))))
+            continue
+        rows.append(Row(line, []))
+    return rows
+
+
+def excel_separator(file: InputFile) -> str | None:
+    """The separator that a first line such as `sep=;` declares."""
+    first = next(text_rows(file), None)
+    hint = first and _EXCEL_HINT.fullmatch(first.data)
+    return hint[1].decode() if hint else None
+
+
+def find_separator(file: InputFile, quotes: bool, from_line: int) -> str:
+    """The one that cuts the most rows alike. In a tie the tab wins, and then the one that cuts more."""
+
+    def merit(separator: str) -> tuple[float, bool, int]:
+        rows = first_rows(file, Dialect(separator, quotes), from_line)
+        width = _usual_width(rows)
+        alike = sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
+        return alike, bool(alike) and separator == "\t", width
+
+    merits = {separator: merit(separator) for separator in _SEPARATORS}
+    best = [separator for separator in merits if merits[separator] == max(merits.values())]
+    if not merits[best[0]][0]:
+        return "\t" if file.name.lower().endswith((".tsv", ".tab")) else ","
+    if len(best) > 1:
+        reason = f"the separator could be any of {listed(best)}; pass separator= (--separator)"
+        raise UsageError(reason, file=file.name)
+    return best[0]
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells, among the rows that have several if those are a good share."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    is_table = widths and (len(rows[0].cells) > 1 or 2 * widths.total() >= len(rows))
+    return max(widths, key=lambda width: (widths[width], width)) if is_table else 1
+
+
+def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
+    """`wanted` are names that the header is known to have. Raises rather than take data for a header."""
+    names = {name.casefold() for name in wanted}
+    candidates = rows[: _MOST_TITLE_ROWS + 1]
+    for row in candidates if names else ():
+        if names <= {cell.casefold() for cell in row.cells}:
+            return row
+    first, width = rows[0], _usual_width(rows)
+    fullest = max(row.filled for row in rows if len(row.cells) == width or row is first)
+    # pandas leaves the first name blank, above its index.
+    lacks_only_first = fullest > 2 and first.cells[:1] == [""] and first.filled == fullest - 1
+    if first.filled >= fullest or lacks_only_first:
+        if first.has_data:
+            raise UsageError(f"{shown(first.cells)} looks like data, not names; {_ADVICE}", row=first.line)
+        return first
+    for position, row in enumerate(candidates):
+        if row.filled == fullest:
+            stands_apart = row.line > rows[position - 1].line + 1
+            if not row.has_data and (stands_apart or any(below.has_data for below in rows[position + 1 :])):
+                return row
+            break
+    problem = f"this row has {first.filled} names, but rows below have {fullest} cells"
+    raise UsageError(
+        f"{problem}; is it a title, or is a name or a quote missing? If need be, {_ADVICE}", row=first.line
+    )
+
+
+def column_names(cells: Sequence[str], spellings: Collection[str]) -> list[str]:
+    """Names in lower case, or as the user has spelt them. Two that differ only in case keep it."""
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    spelt, folded = {name.casefold(): name for name in spellings}, Counter(map(str.casefold, cells))
+    names = [
+        cell if folded[cell.casefold()] > 1 else spelt.get(cell.casefold(), cell.lower()) for cell in cells
+    ]
+    return [name or f"column_{number}" for number, name in enumerate(names, start=1)]

@@ -1,0 +1,50 @@
+"""Lists with a path and a label on each line."""
+
+import re
+
+from tfdata.core.fields import FeatureType, Field
+from tfdata.formats.folder import LABEL
+from tfdata.formats.manifest.table import Cells, TextTable, text_rows
+from tfdata.formats.media import MEDIA_BY_EXTENSION, media_of
+from tfdata.formats.storage import InputFile
+
+# Both may hold spaces, so the cut is after the last media extension, or else at the last space.
+_AFTER_MEDIA = re.compile(rf"""(["']?)(.*\.(?:{"|".join(MEDIA_BY_EXTENSION)}))\1(?:\s++(.*))?""", re.I)
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+", re.A)
+
+
+def path_and_label(line: str) -> tuple[str, str | None]:
+    if match := _AFTER_MEDIA.fullmatch(line.strip()):
+        return match[2], match[3]
+    path, *label = line.strip().rsplit(maxsplit=1) or [""]
+    return path, label[0] if label else None
+
+
+def looks_like_pair(line: str) -> bool:
+    path, label = path_and_label(line)
+    if "\t" in path or (label or "").startswith((",", ";", "|")) or "\t" in (label or ""):
+        return False
+    return media_of(path) is not None or ("." in path and _WHOLE_NUMBER.fullmatch(label or "") is not None)
+
+
+class PairsTable(TextTable):
+    """The first line says whether labels are numbers or names, and whether files are images or audio."""
+
+    def __init__(self, file: InputFile, path_column: str | None) -> None:
+        super().__init__(file)
+        first = ""
+        for row in text_rows(file):
+            if row.data.strip():
+                first = first or row.data.decode(errors="replace")
+                self.add(row)
+        path, label = path_and_label(first)
+        self.path_column = path_column or media_of(path) or "file"
+        is_name = label is not None and not _WHOLE_NUMBER.fullmatch(label)
+        self.fields = {
+            self.path_column: Field(FeatureType.TEXT),
+            LABEL: Field(FeatureType.TEXT if is_name else FeatureType.INT64),
+        }
+
+    def parse(self, text: str) -> Cells:
+        path, label = path_and_label(text)
+        return {self.path_column: path} if label is None else {self.path_column: path, LABEL: label}

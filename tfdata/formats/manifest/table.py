@@ -1,0 +1,128 @@
+"""What each kind of manifest offers, and what those in text share."""
+
+import codecs
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError
+from tfdata.core.fields import Field
+from tfdata.formats.signatures import what_it_looks_like
+from tfdata.formats.source import READ_BYTES, Ordinals
+from tfdata.formats.storage import InputFile
+
+Cells: TypeAlias = dict[str, Any]
+"""A row's values by column, without the blank ones."""
+
+MAX_ROW_BYTES = 16 << 20
+LINE_END = rb"(?:\r\n?|\n|\Z)"
+LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
+_SCAN_BYTES = 4 << 20
+
+
+class Table:
+    fields: dict[str, Field | None]
+    """Each column's type, or `None` where its values do not agree on one."""
+    notes: Counter[str]
+
+    def sizes(self) -> Ordinals:
+        raise NotImplementedError
+
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def rows(self, ordinals: Ordinals) -> Iterable[tuple[int, Cells | TFDataError]]:
+        """These rows, each with its number for messages."""
+        raise NotImplementedError
+
+    def disagreement(self, column: str) -> str:
+        """Why a column has no type."""
+        raise NotImplementedError
+
+
+class TextRow(NamedTuple):
+    line: int
+    """Where it starts, from 1."""
+    offset: int
+    data: bytes
+
+
+def text_rows(file: InputFile, pattern: re.Pattern[bytes] = LINE) -> Iterator[TextRow]:
+    """The file cut into matches of `pattern`, which must match anywhere and take its line end."""
+    new, line = tuple.__new__, 1
+    with file.open() as handle:
+        head = handle.read_at(0, 512)
+        _check_is_text(head, file.name)
+        offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        # A row is matched with its longest allowed length in sight, so that no quote is cut in two.
+        while buffer := handle.read_at(offset, _SCAN_BYTES + MAX_ROW_BYTES + 2):
+            for match in pattern.finditer(buffer):
+                if match.start() >= min(len(buffer), _SCAN_BYTES):
+                    break
+                data = match[0]
+                if len(data) > MAX_ROW_BYTES:
+                    raise TFDataError("this row is over the limit of 16 MiB", file=file.name, row=line)
+                yield new(TextRow, (line, offset, data))
+                offset += len(data)
+                line += 1 if pattern is LINE else len(data.splitlines())
+
+
+def _check_is_text(head: bytes, name: str) -> None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise TFDataError("this is UTF-16 text; save it as UTF-8", file=name)
+    if clue := what_it_looks_like(head):
+        advice = "; save a spreadsheet as CSV" if head.startswith(b"PK") else ""
+        raise TFDataError(f"not a manifest{clue}{advice}", file=name)
+
+
+class TextTable(Table):
+    """Keeps only where each row lies, and parses it again when asked."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.fields = {}
+        self.notes = Counter()
+        self._file = file
+        self._lines, self._offsets, self._sizes = array("q"), array("q"), array("i")
+
+    def add(self, row: TextRow) -> None:
+        self._lines.append(row[0])
+        self._offsets.append(row[1])
+        self._sizes.append(len(row[2]))
+
+    def parse(self, text: str) -> Cells:
+        raise NotImplementedError
+
+    def count(self) -> int:
+        return len(self._lines)
+
+    def sizes(self) -> Ordinals:
+        return np.asarray(self._sizes, np.int64)
+
+    def rows(self, ordinals: Ordinals) -> Iterable[tuple[int, Cells | TFDataError]]:
+        starts = np.asarray(self._offsets)[ordinals]
+        stops = starts + np.asarray(self._sizes)[ordinals]
+        first, span = int(starts.min()), int(stops.max() - starts.min())
+        with self._file.open() as handle:
+            if span <= READ_BYTES:
+                slices = map(slice, (starts - first).tolist(), (stops - first).tolist())
+                pieces = list(map(handle.read_at(first, span).__getitem__, slices))
+            else:
+                pieces = list(map(handle.read_at, starts.tolist(), (stops - starts).tolist()))
+        return zip(np.asarray(self._lines)[ordinals].tolist(), map(self._cells, pieces))
+
+    def _cells(self, data: bytes) -> Cells | TFDataError:
+        try:
+            return self.parse(decoded(data))
+        except TFDataError as error:
+            return error
+
+
+def decoded(data: bytes) -> str:
+    try:
+        return data.decode().rstrip("\r\n")
+    except UnicodeDecodeError as error:
+        raise TFDataError(f"this is not UTF-8 text ({error.reason}); save the file as UTF-8") from error

@@ -1,0 +1,162 @@
+"""The files that describe a TensorFlow Datasets folder. What `pythonClassName` names is never imported."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError, UsageError, listed
+from tfdata.core.fields import FeatureType, Field
+from tfdata.formats.classes import read_names
+from tfdata.formats.output.files import listing
+from tfdata.formats.paths import MAX_FILES, PathLike
+from tfdata.formats.storage import InputFile, as_location, display_name, input_file
+
+INFO_NAME, FEATURES_NAME = "dataset_info.json", "features.json"
+TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+VERSION = re.compile(r"\d+\.\d+\.\d+", re.A)
+
+
+def read_json(folder: str, name: str) -> Any:
+    file = input_file(posixpath.join(folder, name))
+    try:
+        return json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise TFDataError(f"not valid JSON: {error}", file=file.name) from error
+
+
+def version_folder(location: str) -> str | None:
+    """The folder that holds the dataset's files: `location`, or its newest version."""
+    names = listing(location)
+    if INFO_NAME in names:
+        return location
+    versions = sorted(filter(VERSION.fullmatch, names), key=lambda name: list(map(int, name.split("."))))
+    newest = posixpath.join(location, versions[-1]) if versions else None
+    return newest if newest and INFO_NAME in listing(newest) else None
+
+
+@dataclass(frozen=True)
+class TfdsFolder:
+    location: str
+
+    @classmethod
+    def at(cls, path: PathLike) -> "TfdsFolder":
+        if (folder := version_folder(as_location(path))) is None:
+            raise UsageError(
+                f"this is no TFDS folder: it has no {INFO_NAME}", file=display_name(as_location(path))
+            )
+        return cls(folder)
+
+    def _malformed(self, name: str, error: Exception) -> TFDataError:
+        file = display_name(posixpath.join(self.location, name))
+        return TFDataError(f"not as TFDS writes it ({type(error).__name__}: {error})", file=file)
+
+    def shards(self, split: str | None) -> list[InputFile]:
+        """The files of one split, or of all."""
+        info = read_json(self.location, INFO_NAME)
+        try:
+            if (format := info.get("fileFormat", "tfrecord")) != "tfrecord":
+                raise TFDataError(
+                    f"the shards are {format!r}, not TFRecord", file=display_name(self.location)
+                )
+            splits = {each["name"]: list(_shard_names(info["name"], each)) for each in info["splits"]}
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise self._malformed(INFO_NAME, error) from error
+        if split is not None and split not in splits:
+            raise UsageError(
+                f"there is no split {split!r}, only {listed(splits)}", file=display_name(self.location)
+            )
+        names = [name for each in splits if split in (None, each) for name in splits[each]]
+        return [input_file(posixpath.join(self.location, name)) for name in names]
+
+    def fields(self) -> dict[str, Field]:
+        try:
+            return dict(_fields("", read_json(self.location, FEATURES_NAME)))
+        except UsageError as error:
+            raise error.at(file=display_name(self.location))  # noqa: B904
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+            raise self._malformed(FEATURES_NAME, error) from error
+
+    def classes(self) -> dict[int, str]:
+        if "label.labels.txt" not in listing(self.location):
+            return {}
+        return dict(enumerate(read_names(posixpath.join(self.location, "label.labels.txt"))))
+
+
+def _shard_names(dataset: str, split: Mapping[str, Any]) -> Iterator[str]:
+    count = len(split.get("shardLengths", ()))
+    for index in range(min(count, MAX_FILES)):
+        parts = {
+            "DATASET": dataset,
+            "SPLIT": split["name"],
+            "FILEFORMAT": "tfrecord",
+            "SHARD_X_OF_Y": f"{index:05d}-of-{count:05d}",
+            "SHARD_INDEX": f"{index:05d}",
+            "NUM_SHARDS": f"{count:05d}",
+        }
+        name = split.get("filepathTemplate", TEMPLATE)
+        for placeholder, text in parts.items():
+            name = name.replace(f"{{{placeholder}}}", text)
+        if name.startswith("/") or ".." in name.split("/") or "::" in name:
+            raise ValueError(f"{name!r} is outside the folder")
+        yield name
+
+
+def _fields(name: str, feature: Mapping[str, Any]) -> Iterator[tuple[str, Field]]:
+    if "featuresDict" in feature:
+        for inner, each in feature["featuresDict"].get("features", {}).items():
+            yield from _fields(posixpath.join(name, inner), each)
+    elif "sequence" in feature:
+        for inner, field in _fields(name, feature["sequence"]["feature"]):
+            if field.ragged_axis is not None:
+                raise _unsupported(inner, "a list of lists")
+            kind = FeatureType(field.type.value.removesuffix("_list") + "_list")
+            shape = (None, *field.shape) if field.shape and field.encoding is None else field.shape
+            yield inner, replace(field, type=kind, shape=shape)
+    elif "tensor" in feature:
+        yield name, _tensor(name, feature["tensor"])
+    elif "boundingBox" in feature:
+        yield name, Field(FeatureType.FLOAT32_LIST, shape=(4,))
+    elif "audio" in feature and feature["audio"].get("encoding", "none").lower() == "none":
+        yield (
+            name,
+            Field(FeatureType.INT64_LIST if "int" in feature["audio"]["dtype"] else FeatureType.FLOAT32_LIST),
+        )
+    elif kind_name := next((kind for kind in _SIMPLE if kind in feature), None):
+        yield name, Field(_SIMPLE[kind_name])
+    else:
+        raise _unsupported(
+            name, f"of the class {str(feature.get('pythonClassName') or feature.get('type'))!r}"
+        )
+
+
+_SIMPLE = {"classLabel": FeatureType.INT64, "image": FeatureType.BYTES, "text": FeatureType.TEXT}
+
+
+def _tensor(name: str, tensor: Mapping[str, Any]) -> Field:
+    shape = tuple(int(length) for length in tensor.get("shape", {}).get("dimensions", ()))
+    encoding, options = (
+        tensor.get("encoding", "none").lower(),
+        {"default": None} if tensor.get("optional") else {},
+    )
+    if encoding not in ("none", "bytes") or shape.count(-1) > 1:
+        raise _unsupported(name, "compressed, or of several unknown lengths")
+    if tensor["dtype"] in ("string", "object", "str"):
+        return Field(FeatureType.BYTES_LIST if shape else FeatureType.BYTES, **options)
+    dtype = np.dtype(tensor["dtype"])
+    if encoding == "bytes":
+        return Field(FeatureType.BYTES, shape, dtype, "raw", **options)
+    # TFDS stores every float as float32, whatever it calls it.
+    kind = ("float32" if dtype.kind == "f" else "int64") + "_list" * bool(shape)
+    exact = dtype if dtype.kind in "biu" and dtype.itemsize < 8 else None
+    return Field(FeatureType(kind), shape or None, exact, **options)
+
+
+def _unsupported(name: str, what: str) -> UsageError:
+    return UsageError(
+        f"this feature is {what}, which is not supported; pass types= to say what to read", field=name or None
+    )

@@ -1,0 +1,137 @@
+"""Folders, on disk or at a URL, and the files in them."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from zlib import crc32
+
+from tfdata.core.errors import StorageError, TFDataError
+from tfdata.formats.listed import Deferred
+from tfdata.formats.storage import (
+    InputFile,
+    LocalFile,
+    RemoteFile,
+    as_location,
+    display_name,
+    filesystem_of,
+    is_url,
+    storage_errors,
+)
+from tfdata.formats.trees.tree import HIDDEN, Listing, Tree, check_file_size, is_hidden
+
+MAX_DEPTH = 64
+_VERSION_DETAILS = ("ETag", "etag", "generation", "mtime", "created")
+_ABOUT_ONE_FILE = (FileNotFoundError, NotADirectoryError, PermissionError)
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def folder_at(path: object) -> str | None:
+    """The location of `path`, if that is a folder which can be listed."""
+    if not isinstance(path, str | os.PathLike) or is_web(location := as_location(path)):
+        return None
+    if not is_url(location):
+        return location if os.path.isdir(location) else None
+    filesystem, inner = filesystem_of(location)
+    with storage_errors("list", location):
+        return location if "*" not in inner and filesystem.isdir(inner) else None
+
+
+def list_folder(location: str) -> Tree:
+    listing = Listing(width=2)
+    with storage_errors("list", location):
+        if is_url(location):
+            _list_remote(listing, location)
+        else:
+            _list_local(listing, location, "", [])
+    root = location if is_url(location) else os.path.abspath(location)
+    return listing.tree(display_name(location), None, partial(_listed_file, root))
+
+
+def _list_local(listing: Listing, folder: str, prefix: str, above: list[str]) -> None:
+    real = os.path.realpath(folder)
+    if real in above:
+        raise StorageError("this link leads back to a folder that holds it", file=folder)
+    if len(above) > MAX_DEPTH:
+        raise StorageError(f"folders are nested over {MAX_DEPTH} deep", file=folder)
+    for name in _sorted_names(folder):
+        if is_hidden(name):
+            listing.left_out[HIDDEN] += 1
+            continue
+        try:
+            status = os.stat(path := f"{folder}/{name}")
+        except OSError as error:
+            listing.add_unreadable(prefix + name, f"cannot be read: {error.strerror}")
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            listing.add_folder(prefix + name)
+            _list_local(listing, path, f"{prefix}{name}/", [*above, real])
+        elif stat.S_ISREG(status.st_mode):
+            listing.add(prefix + name, status.st_size, status.st_mtime_ns)
+        else:
+            listing.left_out["special files left out"] += 1
+
+
+def _sorted_names(folder: str) -> Iterator[str]:
+    with storage_errors("list", folder):
+        return map(os.fsdecode, sorted(os.listdir(os.fsencode(folder))))
+
+
+def _list_remote(listing: Listing, location: str) -> None:
+    filesystem, root = filesystem_of(location)
+    filesystem.invalidate_cache()
+    for path, details in filesystem.find(root, withdirs=True, detail=True).items():
+        name = path.removeprefix(root.rstrip("/")).lstrip("/")
+        if details["type"] == "directory" or name.endswith("/") or not name:
+            listing.add_folder(name)
+        else:
+            version = next(filter(None, map(details.get, _VERSION_DETAILS)), None)
+            listing.add(name, details["size"], crc32(str(version).encode()))
+
+
+def _listed_file(root: str, name: str, size: int, version: int) -> Deferred:
+    return StoredFile(posixpath.join(root, name), name, size)
+
+
+@dataclass
+class StoredFile(Deferred):
+    """One record's file. If it is missing, that record is bad; if the store fails, the run ends."""
+
+    location: str
+    file_name: str
+    known_size: int | None = None
+
+    def _opened(self) -> InputFile:
+        if is_url(self.location):
+            return RemoteFile(self.location, None if self.known_size is None else {"size": self.known_size})
+        if self.known_size is None and not os.path.isfile(self.location):
+            problem = "is not a file" if os.path.exists(self.location) else "does not exist"
+            raise TFDataError(f"{self.location!r} {problem}")
+        return LocalFile(self.location)
+
+    def load(self) -> bytes:
+        try:
+            file = self._opened()
+            check_file_size(self.known_size or file.size or 0, self.file_name)
+            return file.read_bytes()
+        except StorageError as error:
+            if not isinstance(error.__cause__, _ABOUT_ONE_FILE):
+                raise
+            raise TFDataError(f"{display_name(self.location)!r}: {error.reason}") from error.__cause__
+
+    def size(self) -> int:
+        try:
+            return self.known_size or self._opened().size or 0
+        except TFDataError:  # Loading will say so.
+            return 0
+
+    def stamp(self) -> object:
+        # A request for each file at a URL would take as long as the conversion.
+        if is_url(self.location) or not os.path.isfile(self.location):
+            return None
+        return LocalFile(self.location).stamp
