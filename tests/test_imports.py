@@ -10,7 +10,7 @@ HEAVY = ["numba", "cv2", "scipy", "cupy", "ray", "torch", "tensorflow", "tfrecor
 def test_a_plain_conversion_loads_no_heavy_library(testdata, here):
     code = f"""
         import tfdata.cli
-        status = tfdata.cli.run(["convert", arguments[0], "-o", "out", "--type", "cls=int64", "--rename", "a=jpg"])
+        status = tfdata.cli.run(["convert", arguments[0], *"-o out --type cls=int64 --rename a=jpg".split()])
         result = status, [name for name in {HEAVY} if name in sys.modules]
     """
     assert in_new_process(code, testdata / "shapes.tar") == (0, [])

@@ -250,7 +250,8 @@ def test_damaged_headers_give_an_error_and_never_a_wrong_sample(format, long_nam
     draws = random.Random(1)
     members = [(f"{'k' * 110 * long_names}{n}.bin", b"%d" % n) for n in range(100)]
     whole = tar_bytes(members, format)
-    headers = [member.offset_data - 512 for member in tarfile.open(fileobj=io.BytesIO(whole))]
+    with tarfile.open(fileobj=io.BytesIO(whole)) as archive:
+        headers = [member.offset_data - 512 for member in archive]
     good = [{"__key__": name[:-4], "bin": data} for name, data in members]
     for _ in range(150):
         data, number = bytearray(whole), draws.randrange(100)

@@ -22,7 +22,8 @@ def read(path):
     for record in tf.data.TFRecordDataset(path, compression).as_numpy_iterator():
         if "sequence" in path.rpartition("/")[2]:
             message = tf.train.SequenceExample.FromString(record)
-            lists = {n: [plain(f) for f in steps.feature] for n, steps in message.feature_lists.feature_list.items()}
+            lists = message.feature_lists.feature_list
+            lists = {name: list(map(plain, lists[name].feature)) for name in lists}
             yield {n: plain(f) for n, f in message.context.feature.items()}, lists
         else:
             yield {n: plain(f) for n, f in tf.train.Example.FromString(record).features.feature.items()}, {}

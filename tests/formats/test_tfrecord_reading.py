@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import random
 import struct
 import tracemalloc
 import zlib
@@ -55,7 +56,7 @@ def test_any_flipped_bit_gives_the_good_records_and_then_an_error(opened):
 
 
 def test_damage_to_the_gzip_stream_itself_is_never_silent():
-    payloads = [b"record %d" % n for n in range(30)]
+    payloads = [b"record " + random.Random(n).randbytes(9) for n in range(20)]
     data = gzip.compress(framed(*payloads))
     for at in range(11, len(data)):
         for damaged in (data[:at], data[:at] + bytes([data[at] ^ 0x01]) + data[at + 1 :]):
@@ -118,7 +119,7 @@ def test_a_sequence_example_never_loses_its_feature_lists():
 
 
 def test_other_messages_are_pointed_to_raw_reading():
-    with pytest.raises(TFDataError, match='record 0.*record_type="raw"'):
+    with pytest.raises(TFDataError, match=r'record 0.*record_type="raw"'):
         list(TFRecordReader(write("in", framed(b"\xff\xff"))))
 
 

@@ -57,7 +57,7 @@ def test_a_manifest_from_a_later_version_is_refused():
     write_numbers(2)
     manifest = Path(".tfdata/out/manifest.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(TFDataError, match="version 2.*upgrade"):
+    with pytest.raises(TFDataError, match=r"version 2.*upgrade"):
         len(Pipeline.from_tfrecord("out"))
 
 
@@ -90,7 +90,7 @@ def test_a_failure_leaves_nothing_behind():
 def test_an_earlier_output_goes_only_with_overwrite_and_only_after_success():
     write_numbers(6, shards=3, index=True)
     before = visible_files(".")
-    with pytest.raises(TFDataError, match="exists.*overwrite"):
+    with pytest.raises(TFDataError, match=r"exists.*overwrite"):
         write_numbers(4, shards=2)
     with pytest.raises(ZeroDivisionError), TFRecordWriter("out", shards=3, overwrite=True) as writer:
         writer.write_all(b"%f" % (1 / n) for n in (1, 0))

@@ -44,7 +44,8 @@ def test_a_new_process_resumes_from_every_position_of_a_shuffled_sharded_run(tes
     code = """
         import json
         from tests.pipeline.test_resume import plain, training_plan
-        result = [list(map(plain, training_plan("moved/t-*").run(state=state))) for state in json.loads(arguments[0])]
+        plan = training_plan("moved/t-*")
+        result = [list(map(plain, plan.run(state=state))) for state in json.loads(arguments[0])]
     """
     assert len(batches) == 6
     assert in_new_process(code, json.dumps(states)) == [batches[start:] for start in range(7)]

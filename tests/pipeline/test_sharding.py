@@ -15,21 +15,18 @@ from tfdata.transform import SampleF
 COUNTS = st.lists(st.integers(0, 12), min_size=1, max_size=6)
 ARRANGEMENTS = st.sampled_from(
     [
-        lambda p, shard: shard(p),
-        lambda p, shard: shard(p).shuffle(5, interleave=2),
-        lambda p, shard: shard(p).shuffle(),
-        lambda p, shard: shard(p.shuffle(5)),
-        lambda p, shard: shard(p.shuffle()),
+        lambda p, *shard, **options: p.shard(*shard, **options),
+        lambda p, *shard, **options: p.shard(*shard, **options).shuffle(5, interleave=2),
+        lambda p, *shard, **options: p.shard(*shard, **options).shuffle(),
+        lambda p, *shard, **options: p.shuffle(5).shard(*shard, **options),
+        lambda p, *shard, **options: p.shuffle().shard(*shard, **options),
     ]
 )
 
 
 @given(COUNTS, st.integers(1, 8), ARRANGEMENTS, st.integers(0, 3))
 def test_ranks_get_every_record_exactly_once_even_with_different_seeds(counts, ranks, arranged, epoch):
-    shares = [
-        ids(arranged(numbered(*counts), lambda p: p.shard(rank, ranks)), seed=rank, epoch=epoch)
-        for rank in range(ranks)
-    ]  # noqa: B023
+    shares = [ids(arranged(numbered(*counts), rank, ranks), seed=rank, epoch=epoch) for rank in range(ranks)]
     assert sorted(n for share in shares for n in share) == list(range(sum(counts)))
 
 
@@ -47,7 +44,7 @@ def test_even_ranks_give_equally_many_batches_whatever_is_lost(
 ):
     runs = []
     for rank in range(ranks):
-        pipeline = arranged(numbered(*counts), lambda p: p.shard(rank, ranks, even=True))  # noqa: B023
+        pipeline = arranged(numbered(*counts), rank, ranks, even=True)
         pipeline = pipeline.filter(lambda s: s["id"] % 2 or s["id"] not in lost).transform(failing_on(*lost))
         pipeline = pipeline.pipe(lambda reader: reader) if piped else pipeline
         runs.append(list(pipeline.batch(size, pad_last_batch=repeat).run(on_error=Skip())))

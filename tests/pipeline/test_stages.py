@@ -191,9 +191,14 @@ def test_stats_count_each_stage_and_name_the_bottleneck():
         list(run)
     stats = run.stats()
     assert [(name, stage.records_in, stage.records_out) for name, stage in stats.items()] == [
-        ("read", 10, 10), ("load", 10, 10), ("to_samples", 10, 10), ("filter", 10, 5), ("SampleF", 5, 5),
-        ("SampleF (2)", 5, 5), ("batch", 5, 5),
-    ]  # fmt: skip
+        ("read", 10, 10),
+        ("load", 10, 10),
+        ("to_samples", 10, 10),
+        ("filter", 10, 5),
+        ("SampleF", 5, 5),
+        ("SampleF (2)", 5, 5),
+        ("batch", 5, 5),
+    ]
     assert stats[stats.bottleneck].seconds == max(stage.seconds for stage in stats.values()) > 0
 
 
@@ -223,7 +228,7 @@ def test_len_and_positions_over_tfrecords_and_tars(here):
     ]
     plans += [records.filter(is_odd).shard(0, 2, even=True).batch(2), records.take(5)]
     assert [len(plan) for plan in plans] == [len(ids(plan)) for plan in plans] == [4, 3, 3, 1, 2, 5]
-    with pytest.raises(TypeError, match="in filter.*unknown"):
+    with pytest.raises(TypeError, match=r"in filter.*unknown"):
         len(records.filter(is_odd))
 
 

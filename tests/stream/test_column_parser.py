@@ -76,9 +76,14 @@ class Speller:
         ints = [draws.choice([0, 1, 300, -1, 2**63 - 1, -(2**63)]) for _ in range(4)]
         floats = [draws.choice([0.0, -1.5, float("inf"), 0.25]) for _ in range(4)]
         kind, values = {
-            "n": (3, ints[:1]), "ints": (3, ints[:count]), "pair": (2, floats[:2]), "floats": (2, floats[:count]),
-            "b": (1, [draws.randbytes(count * 50)]), "words": (1, ["é".encode(), b"", b"a\0"][:count]), "nx": (3, ints),
-        }[name]  # fmt: skip
+            "n": (3, ints[:1]),
+            "ints": (3, ints[:count]),
+            "pair": (2, floats[:2]),
+            "floats": (2, floats[:count]),
+            "b": (1, [draws.randbytes(count * 50)]),
+            "words": (1, ["é".encode(), b"", b"a\0"][:count]),
+            "nx": (3, ints),
+        }[name]
         halves = [b"\x0a" + varint(len(name)) + name.encode()]
         feature = b"" if self.odd() and self.odd() else self.feature(kind, values)
         halves.insert(not self.odd(), b"\x12" + varint(len(feature), self.odd()) + feature)
@@ -119,12 +124,14 @@ def test_any_valid_encoding_gives_what_protobuf_gives(seed):
     [batch], _, errors = parsed(framed(*payloads), size=12)
     rows = [
         {
-            "n": [batch["n"][i]], "pair": batch["pair"][i], "b": [batch["b"][i]],
+            "n": [batch["n"][i]],
+            "pair": batch["pair"][i],
+            "b": [batch["b"][i]],
             "words": [word.encode() for word in batch["words"][i]],
             **{name: batch[name][i][: batch[f"{name}__length"][i]] for name in ("ints", "floats")},
         }
         for i in range(12)
-    ]  # fmt: skip
+    ]
     assert not errors and rows == list(map(by_protobuf, payloads))
     assert parsed(framed(*payloads)) == parsed(framed(*payloads), columns=False)
 

@@ -41,9 +41,14 @@ def test_infer_makes_number_features():
         stored(value, infer=True) for value in (3, True, np.float32(0.5), [1, 2], [1, 0.5], np.arange(2), "3")
     ]
     assert found == [
-        ("int64", [3]), ("int64", [1]), ("float", [0.5]), ("int64", [1, 2]), ("float", [1, 0.5]), ("int64", [0, 1]),
+        ("int64", [3]),
+        ("int64", [1]),
+        ("float", [0.5]),
+        ("int64", [1, 2]),
+        ("float", [1, 0.5]),
+        ("int64", [0, 1]),
         ("bytes", [b"3"]),
-    ]  # fmt: skip
+    ]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +94,7 @@ def test_shape_comes_from_the_type_and_never_from_the_count():
 
 
 def test_an_absent_feature_needs_a_default_in_reading_and_stays_absent_in_writing():
-    with pytest.raises(TFDataError, match="field 'x'.*missing; the record has 'y'"):
+    with pytest.raises(TFDataError, match=r"field 'x'.*missing; the record has 'y'"):
         loaded(INT64, y=[1])
     assert loaded(Field(INT64, default=-1), y=[1]) == -1
     assert list(SamplesToTFExample([{"y": b""}], {"x": Field(INT64, default=-1)}).read()) == ["y"]

@@ -54,9 +54,9 @@ def test_selections_keep_their_union_and_the_key_only_if_asked():
 
 
 def test_a_function_that_returns_none_is_told_so_even_under_skip():
-    with pytest.raises(TFDataError, match="in SampleF.*returned None"):
+    with pytest.raises(TFDataError, match=r"in SampleF.*returned None"):
         list(SampleTransformer([{}], SampleF(lambda sample: None), on_error=Skip()))
-    with pytest.raises(TFDataError, match="in ExampleF.*returned None"):
+    with pytest.raises(TFDataError, match=r"in ExampleF.*returned None"):
         list(TFExampleTransformer([TFExample()], ExampleF(lambda example: None)))
 
 
@@ -93,7 +93,7 @@ def test_skip_counts_lists_and_stops_at_its_limit():
     skip = Skip(limit=2)
     assert list(SampleTransformer(samples, invert, on_error=skip)) == [{"x": 1}, {"x": 0.5}]
     assert (skip.count, [error.record for error in skip.errors]) == (2, [0, 2])
-    with pytest.raises(TFDataError, match="record 2.*limit of 1"):
+    with pytest.raises(TFDataError, match=r"record 2.*limit of 1"):
         list(SampleTransformer(samples, invert, on_error=Skip(limit=1)))
 
 

@@ -100,6 +100,7 @@ class Batcher:
         for result in results:
             for run, slots in result.runs():
                 if isinstance(run, TFDataError):
+                    self.cursor.position = result.chunk.position_after(slots[0])
                     yield run
                     continue
                 taken = 0
@@ -134,9 +135,11 @@ class Batcher:
                     yield outcome
                 elif outcome is not None:
                     pool.append((outcome, span - 1, result.outcomes[slot], result.chunk.place_of(slot)))
-                    if len(pool) == wanted:
-                        break
+                # A resumed pool reaches as far as it did at first, past slots that are consumed.
+                if len(pool) == wanted and span >= cursor.pool_consumed.bit_length():
+                    break
             if not pool:
+                cursor.position = end
                 return
             pool.sort(key=lambda entry: entry[:2])
             groups = [pool[first : first + size] for first in range(0, len(pool), size)]
