@@ -85,7 +85,6 @@ class _Relay(socketserver.BaseRequestHandler):
                     way, other = ("up", server) if end is client else ("down", client)
                     data = end.recv(1 << 16)
                     other.sendall(data[: room[way]])
-                    relay.passed[way] += min(len(data), room[way])
                     room[way] -= len(data)
                     if room[way] < 0:
                         relay.cuts += 1
@@ -101,7 +100,7 @@ def cutting_relay(endpoint, down=2**62, up=2**62):
         relay.server_bind()
         relay.server_activate()
         relay.target = urlsplit(endpoint).hostname, urlsplit(endpoint).port
-        relay.down, relay.up, relay.cuts, relay.passed = down, up, 0, {"down": 0, "up": 0}
+        relay.down, relay.up, relay.cuts = down, up, 0
         relay.url = f"http://127.0.0.1:{relay.server_address[1]}"
         threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
         try:

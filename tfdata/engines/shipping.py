@@ -42,7 +42,7 @@ class Setting:
                 f"the driver has tfdata {self._version}, but {socket.gethostname()} has {__version__}"
             )
         for protocol, options in self._storage_options.items():
-            conf[protocol] = options | conf.get(protocol, {})
+            conf[protocol] = conf.get(protocol, {}) | options
 
 
 def put(value: Any) -> Any:

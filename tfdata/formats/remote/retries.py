@@ -11,7 +11,7 @@ from tfdata.formats.remote.objects import Details, RemoteObject
 
 MAX_ATTEMPTS = 8
 FIRST_PAUSE_SECONDS = 0.25
-"""It doubles with each failure, so a store may be away for about half a minute."""
+"""The first retry is immediate. Then the pauses double, so a store may be away for about half a minute."""
 _FIRST_CONTACT_ATTEMPTS = 4
 """Fewer, because the likeliest cause is a mistyped address."""
 _PROGRESS_BYTES = 64 << 10
@@ -40,7 +40,7 @@ class _Attempts:
         self.failures += 1
         if not isinstance(error, _FINAL) and self.failures < self._limit:
             # Uneven pauses keep a cluster's workers from all coming back at once.
-            pause = FIRST_PAUSE_SECONDS * 2 ** (self.failures - 1) * random.uniform(0.75, 1.25)
+            pause = FIRST_PAUSE_SECONDS * (2 ** (self.failures - 1) - 1) * random.uniform(0.75, 1.25)
             if not self._abandoned.wait(pause):
                 return
         tries = f" after {self.failures} attempts" if self.failures > 1 else ""
@@ -63,18 +63,25 @@ def download(
 ) -> Generator[bytes, None, None]:
     """The bytes from `start` to `stop`. A transfer that breaks off goes on from the byte that it reached."""
     attempts, forgiven_at = _Attempts(remote.name, MAX_ATTEMPTS, abandoned), start
+    most: int | None = None
     while start != stop and not abandoned.is_set():
+        began, until = start, stop if stop is None or most is None else min(stop, start + most)
         try:
-            with closing(remote.pieces(known, start, stop)) as pieces:
+            with closing(remote.pieces(known, start, until)) as pieces:
                 for piece in pieces:
                     start += len(piece)
                     yield piece
                     if abandoned.is_set():
                         return
-            if stop in (None, start):
+            if until is None:
                 return
-            raise ConnectionError("the answer has the wrong length")
+            if start != until:
+                raise ConnectionError("the answer has the wrong length")
+            most = most and 2 * most
         except Exception as error:
             if start - forgiven_at >= _PROGRESS_BYTES:
                 attempts.failures, forgiven_at = 0, start
+            if start == began and until is not None and known.has_ranges:
+                # A client may drop all that it had of a broken answer. A shorter one may get through.
+                most = max((until - start) // 4, _PROGRESS_BYTES)
             attempts.pause_or_raise(error, start)
