@@ -1,4 +1,4 @@
-"""The few machine operations that Numba has no words for: raw memory, half floats and short vectors."""
+"""The few machine operations that Numba has no words for: raw memory and half floats."""
 
 from typing import Any
 
@@ -123,36 +123,3 @@ def to_half(typing: Any, value: Any) -> Any:
         return b.trunc(b.or_(result, b.and_(b.lshr(bits, _INT(16)), _INT(0x8000))), ir.IntType(16))
 
     return types.uint16(types.float32), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def weigh_pixels(
-    typing: Any, target: Any, source: Any, weights: Any, taps: Any, step: Any, pitch: Any
-) -> Any:
-    """In each of four lines, `pitch` bytes apart, store a weighted sum of `taps` pixels `step` bytes apart.
-
-    The first three arguments are addresses of float32s. A pixel is read and written as four floats, whatever
-    its channels, so the lines need that much slack and must be filled from left to right.
-    """
-
-    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
-        target, source, weights, taps, step, pitch = arguments
-        quad, long = ir.VectorType(_FLOAT, 4), ir.IntType(64)
-
-        def place(address: Any, line: int) -> Any:
-            return b.inttoptr(b.add(address, b.mul(pitch, long(line))), quad.as_pointer())
-
-        sums = [cgutils.alloca_once_value(b, quad([0.0] * 4)) for _ in range(4)]
-        with cgutils.for_range(b, taps) as loop:
-            weight = b.load(b.inttoptr(b.add(weights, b.mul(loop.index, long(4))), _FLOAT.as_pointer()))
-            spread = b.insert_element(quad(ir.Undefined), weight, _INT(0))
-            spread = b.shuffle_vector(spread, spread, ir.VectorType(_INT, 4)([0] * 4))
-            pixel = b.add(source, b.mul(loop.index, step))
-            for line, total in enumerate(sums):
-                product = b.fmul(b.load(place(pixel, line), align=4), spread, flags=["contract"])
-                b.store(b.fadd(b.load(total), product, flags=["contract"]), total)
-        for line, total in enumerate(sums):
-            b.store(b.load(total), place(target, line), align=4)
-        return context.get_dummy_value()
-
-    return types.void(*[types.int64] * 6), generate

@@ -1,6 +1,11 @@
-"""Separable resampling in one pass: a few rows at a time go down, across and out, all within the cache."""
+"""Separable resampling in one pass: a band of rows at a time goes down, across and out, within the cache.
+
+Between the two axes a band is transposed, so that a tap across is one multiplication for all its rows.
+"""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,23 +13,12 @@ from numba import carray
 from numpy.typing import NDArray
 
 from tfdata.kernels.arrays import Store
-from tfdata.kernels.cpu.arithmetic import coefficients, run_store, tiled
-from tfdata.kernels.cpu.lines import (
-    ITEM_SIZES,
-    KINDS,
-    U8,
-    Frames,
-    Line,
-    fast,
-    frames_of,
-    load,
-    save,
-    store_row,
-    with_dense_rows,
-)
-from tfdata.kernels.cpu.machine import clamp, pointer, weigh_pixels
-from tfdata.kernels.program import UINT8
-from tfdata.kernels.resample import RADII, Resample
+from tfdata.kernels.cpu.arithmetic import coefficients, run_store
+from tfdata.kernels.cpu.lines import ITEM_SIZES, KINDS, U8, Frames, fast, frames_of, save, with_dense_rows
+from tfdata.kernels.cpu.machine import address_of, keep_alive, pointer, read, write
+from tfdata.kernels.cpu.vectors import Total, Vector, transposed, vectorised
+from tfdata.kernels.program import FLOAT32, UINT8
+from tfdata.kernels.resample import RADII, Axis, Resample
 
 Array = NDArray[Any]
 _Axis: TypeAlias = tuple[int, float, float, float, float]
@@ -32,36 +26,52 @@ _Filter: TypeAlias = tuple[int, float, float, bool]
 
 _TENT, _CUBIC, _LANCZOS, _GAUSSIAN = range(4)
 _SHAPES = {"tent": _TENT, "cubic": _CUBIC, "lanczos": _LANCZOS, "gaussian": _GAUSSIAN}
-_BLOCK = 4
-"""The lines that `weigh_pixels` fills at once."""
-_UNCHANGED = Store((1.0,), (0.0,), UINT8)
+_BAND = 16
+"""The rows in a band, and the lanes of a vector."""
+_VECTOR_BYTES = 4 * _BAND
+_STRIP = 4 * _BAND
+"""The values of a source row that are weighed at once."""
+_AS_FLOAT = Store((1.0,), (0.0,), FLOAT32)
+
+_picked = lru_cache(maxsize=64)(Axis.picked)
 
 
 def resample(primitive: Resample, source: Array, out: Array | None) -> Array:
     rows, columns, filter, cubic_a, exclude_outside, store = primitive
-    if store is not None and (filter not in RADII or source.dtype != UINT8 or source.shape[-1] not in (1, 3)):
+    if store is not None and (filter not in RADII or source.dtype != UINT8 or store.clamp):
         return run_store(store, resample(primitive._replace(store=None), source, None), out)
     out = np.empty(*primitive.output(source.shape, source.dtype)) if out is None else out
     if not out.size:
         return out
-    source = with_dense_rows(source)
     if filter not in RADII:
+        height, width = source.shape[-3:-1]
         return _pick(
-            source, rows.picked(filter, source.shape[-3]), columns.picked(filter, source.shape[-2]), out
+            with_dense_rows(source), _picked(rows, filter, height), _picked(columns, filter, width), out
         )
-    scale, offset, _, to_unit, planar = store or _UNCHANGED
+    source = _weighable(source)
+    scale, offset, _, _, planar = store or _AS_FLOAT
     _resample(
         frames_of(source),
         (rows[0], float(rows[1]), float(rows[2]), float(rows[3]), float(rows[4])),
         (columns[0], float(columns[1]), float(columns[2]), float(columns[3]), float(columns[4])),
         (_SHAPES[filter], RADII[filter], float(cubic_a), bool(exclude_outside)),
-        coefficients(scale, offset),
-        to_unit,
-        0 if store is None else source.shape[-1] if planar else 1,
+        (store is not None, coefficients(scale, offset), planar),
         out.ctypes.data,
         KINDS[out.dtype],
     )
     return out
+
+
+def _weighable(source: Array) -> Array:
+    """`source` as uint8 or float32, in dense rows from each of which a whole strip can be read."""
+    if source.dtype != UINT8 and source.dtype != FLOAT32:
+        source = run_store(_AS_FLOAT, source, None)
+    *_, width, channels = source.shape
+    if width * channels >= _STRIP:
+        return with_dense_rows(source)
+    padded = np.zeros((*source.shape[:-2], _STRIP, channels), source.dtype)[..., :width, :]
+    padded[...] = source
+    return padded
 
 
 def _pick(source: Array, rows: NDArray[np.int64], columns: NDArray[np.int64], out: Array) -> Array:
@@ -83,8 +93,10 @@ def _gather(
 ) -> None:
     length = columns.size * pixel
     # Pixels of up to 4 bytes move as one word, except where that would pass the end of either row.
-    roomy = 0
-    while pixel <= 4 and roomy * pixel + 4 <= length and columns[roomy] * pixel + 4 <= width * pixel:
+    roomy, offsets = 0, np.empty(columns.size, np.int64)
+    for x in range(columns.size):
+        offsets[x] = columns[x] * pixel
+    while pixel <= 4 and roomy * pixel + 4 <= length and offsets[roomy] + 4 <= width * pixel:
         roomy += 1
     for y in range(rows.size):
         start, end = address + rows[y] * row_bytes, out + y * length
@@ -95,12 +107,10 @@ def _gather(
                 target[i] = above[i]
             continue
         for x in range(roomy):
-            word = carray(pointer(start + columns[x] * pixel), 1, np.uint32)[0]
-            carray(pointer(end + x * pixel), 1, np.uint32)[0] = word
+            write(end + x * pixel, np.uint32(read(start + offsets[x], np.uint32)))
         for x in range(roomy, columns.size):
-            source = carray(pointer(start + columns[x] * pixel), pixel, np.uint8)
             for i in range(pixel):
-                target[x * pixel + i] = source[i]
+                write(end + x * pixel + i, np.uint8(read(start + offsets[x] + i, np.uint8)))
 
 
 @fast
@@ -126,7 +136,7 @@ def _taps(axis: _Axis, filter: _Filter, source: int) -> tuple[NDArray[np.int64],
     count = math.ceil(2 * radius * stretch)
     kept = min(count, source)
     firsts, weights = np.empty(length, np.int64), np.empty((length, kept), np.float32)
-    sums = np.empty(kept, np.float64)
+    sums, shrink = np.empty(kept, np.float64), 1 / stretch
     for i in range(length):
         centre = (i * step + start) / divisor
         first = math.ceil(centre - radius * stretch)
@@ -136,41 +146,79 @@ def _taps(axis: _Axis, filter: _Filter, source: int) -> tuple[NDArray[np.int64],
         total = 0.0
         for j in range(first, first + count):
             if 0 <= j < source or not exclude_outside:
-                weight = _weight(abs(j - centre) / stretch, shape, a)
+                weight = _weight(abs(j - centre) * shrink, shape, a)
                 sums[min(max(j, 0), source - 1) - firsts[i]] += weight
                 total += weight
         if total == 0:
             sums[0 if centre < 0 else kept - 1] = total = 1.0
         for tap in range(kept):
-            weights[i, tap] = sums[tap] / total
+            weights[i, tap] = sums[tap] * (1 / total)
     return firsts, weights
 
 
+def _weighing_down(dtype: Any) -> Callable[..., None]:
+    @vectorised
+    def weigh(source: Vector, row_bytes: Vector, weights: Vector, taps: Vector, target: Vector) -> None:
+        """Store the weighted sum of `taps` strips, each a row below the last."""
+
+        def products(row: Vector, weight: Vector) -> list[Vector]:
+            step = _BAND * np.dtype(dtype).itemsize
+            values = [(row + n * step).load(dtype, _BAND) for n in range(_STRIP // _BAND)]
+            return [each.astype(np.float32) * weight.load(np.float32) for each in values]
+
+        totals = [Total(product) for product in products(source, weights)]
+        with (taps - 1).times() as turn:
+            for total, product in zip(
+                totals, products(source + row_bytes * (turn + 1), weights + turn * 4 + 4)
+            ):
+                total.add(product)
+        for n, total in enumerate(totals):
+            (target + n * _VECTOR_BYTES).store(total.value)
+
+    return weigh
+
+
+def _weighing_across(count: int) -> Callable[..., None]:
+    @vectorised
+    def weigh(
+        source: Vector, step: Vector, weights: Vector, taps: Vector, target: Vector, apart: Vector
+    ) -> None:
+        """For `count` channels, store the weighted sum of `taps` vectors that are `step` bytes apart."""
+
+        def products(pixel: Vector, weight: Vector) -> list[Vector]:
+            values = [(pixel + n * _VECTOR_BYTES).load(np.float32, _BAND) for n in range(count)]
+            return [each * weight.load(np.float32) for each in values]
+
+        totals = [Total(product) for product in products(source, weights)]
+        with (taps - 1).times() as turn:
+            for total, product in zip(totals, products(source + step * (turn + 1), weights + turn * 4 + 4)):
+                total.add(product)
+        for n, total in enumerate(totals):
+            (target + apart * n).store(total.value)
+
+    return weigh
+
+
+_bytes_down, _floats_down = _weighing_down(np.uint8), _weighing_down(np.float32)
+_one_across, _three_across = _weighing_across(1), _weighing_across(3)
+
+
+@vectorised
+def _transpose(source: Vector, source_pitch: Vector, target: Vector, target_pitch: Vector) -> None:
+    rows = [(source + source_pitch * n).load(np.float32, _BAND) for n in range(_BAND)]
+    for n, column in enumerate(transposed(rows)):
+        (target + target_pitch * n).store(column)
+
+
+@vectorised
+def _round_and_scale(place: Vector, scale: Vector, offset: Vector) -> None:
+    place.store(place.load(np.float32, _BAND).rounded_to_byte() * scale + offset)
+
+
 @fast
-def _weigh_rows(address: int, kind: int, row_bytes: int, weights: Line, line: Line, scratch: Line) -> None:
-    """Fill `line` with the weighted sum of the rows from `address` down."""
-    n, taps = line.size, weights.size
-    if kind != U8:
-        load(address, kind, line, weights[0], np.float32(0))
-        for tap in range(1, taps):
-            if weights[tap] != 0:
-                load(address + tap * row_bytes, kind, scratch, weights[tap], np.float32(0))
-                for i in range(n):
-                    line[i] += scratch[i]
-        return
-    while taps > 1 and weights[taps - 1] == 0:
-        taps -= 1
-    for tap in range(0, taps, 2):
-        paired = tap + 1 < taps
-        upper = carray(pointer(address + tap * row_bytes), n, np.uint8)
-        lower = carray(pointer(address + (tap + paired) * row_bytes), n, np.uint8)
-        a, b = weights[tap], weights[tap + 1] if paired else np.float32(0)
-        if tap == 0:
-            for i in range(n):
-                line[i] = np.float32(upper[i]) * a + np.float32(lower[i]) * b
-        else:
-            for i in range(n):
-                line[i] = line[i] + np.float32(upper[i]) * a + np.float32(lower[i]) * b
+def _aligned(array: Array) -> int:
+    """The first address in `array` at which a vector lies within one cache line."""
+    return (address_of(array) + _VECTOR_BYTES - 1) & -_VECTOR_BYTES
 
 
 @fast
@@ -179,47 +227,85 @@ def _resample(
     rows: _Axis,
     columns: _Axis,
     filter: _Filter,
-    affine: NDArray[np.float32],
-    to_unit: bool,
-    planes: int,
+    store: tuple[bool, NDArray[np.float32], bool],
     out: int,
     out_kind: int,
 ) -> None:
-    """`planes` is 0 where there is no store; with one, the source is uint8."""
+    """`store` is whether there is one, its scales and offsets, and whether it is planar."""
     address, kind, frames, source_height, source_width, channels, frame_bytes, row_bytes = source
     tops, row_weights = _taps(rows, filter, source_height)
     lefts, column_weights = _taps(columns, filter, source_width)
-    height, width, taps = rows[0], columns[0], column_weights.shape[1]
-    left = min(lefts[0], lefts[width - 1])
-    span, length = (max(lefts[0], lefts[width - 1]) + taps - left) * channels, width * channels
-    pitch = (max(span, length) + 31) // 16 * 16
-    lines = np.zeros((2 * _BLOCK + 1, pitch), np.float32)
-    scratch, wide, narrow = (
-        lines[2 * _BLOCK],
-        np.int64(lines.ctypes.data),
-        np.int64(lines[_BLOCK].ctypes.data),
+    height, width, row_taps, taps = rows[0], columns[0], row_weights.shape[1], column_weights.shape[1]
+    end = max((max(lefts[0], lefts[width - 1]) + taps) * channels, _STRIP)
+    start = min(min(lefts[0], lefts[width - 1]) * channels, end - _STRIP)
+    stores, affine, planar = store
+    planes, padded = channels if planar else 1, -(-width // _BAND) * _BAND
+    pitch = (padded * channels + _BAND) * 4
+
+    # A tile of up to `_STRIP` vectors, the transposed band, and the finished rows.
+    memory = np.zeros((_STRIP + end - start + 1) * _VECTOR_BYTES + _BAND * pitch, np.uint8)
+    tile = _aligned(memory)
+    band = tile + _STRIP * _VECTOR_BYTES
+    lines = band + (end - start) * _VECTOR_BYTES
+    pixel_bytes = channels * _VECTOR_BYTES
+    per_pixel, per_channel = (
+        (_VECTOR_BYTES, _BAND * _VECTOR_BYTES) if planar else (pixel_bytes, _VECTOR_BYTES)
     )
-    weights = np.int64(column_weights.ctypes.data)
-    affine = tiled(affine, length)
-    out_row = length * ITEM_SIZES[out_kind] // max(planes, 1)
     for frame in range(frames):
-        corner = address + frame * frame_bytes + left * channels * ITEM_SIZES[kind]
-        for top in range(0, height, _BLOCK):
-            block = min(_BLOCK, height - top)
-            for k in range(block):
-                start = corner + tops[top + k] * row_bytes
-                _weigh_rows(start, kind, row_bytes, row_weights[top + k], lines[k][:span], scratch[:span])
-            for x in range(width):
-                pixels = wide + (lefts[x] - left) * channels * 4
-                weigh_pixels(
-                    narrow + x * channels * 4, pixels, weights + x * taps * 4, taps, channels * 4, pitch * 4
-                )
-            for k in range(block):
-                line = lines[_BLOCK + k][:length]
-                target = out + (frame * max(planes, 1) * height + top + k) * out_row
-                if planes == 0:
-                    save(target, out_kind, line)
-                    continue
-                for i in range(length):
-                    line[i] = np.rint(clamp(line[i], 0, 255))
-                store_row(line, affine, to_unit, planes, scratch, target, out_kind, height * out_row)
+        for top in range(0, height, _BAND):
+            count = min(_BAND, height - top)
+            for step in range(start, end, _STRIP):
+                # The last strip overlaps the one before, so that nothing past the row is read.
+                first = min(step, end - _STRIP)
+                corner = address + frame * frame_bytes + first * ITEM_SIZES[kind]
+                for k in range(count):
+                    row = corner + read(address_of(tops) + (top + k) * 8, np.int64) * row_bytes
+                    weights, target = (
+                        address_of(row_weights) + (top + k) * row_taps * 4,
+                        tile + k * _STRIP * 4,
+                    )
+                    if kind == U8:
+                        _bytes_down(row, row_bytes, weights, row_taps, target)
+                    else:
+                        _floats_down(row, row_bytes, weights, row_taps, target)
+                for n in range(0, _STRIP, _BAND):
+                    _transpose(
+                        tile + n * 4, _STRIP * 4, band + (first - start + n) * _VECTOR_BYTES, _VECTOR_BYTES
+                    )
+            for left in range(0, width, _BAND):
+                for k in range(min(_BAND, width - left)):
+                    pixels = (
+                        band
+                        + (read(address_of(lefts) + (left + k) * 8, np.int64) * channels - start)
+                        * _VECTOR_BYTES
+                    )
+                    weights, target = address_of(column_weights) + (left + k) * taps * 4, tile + k * per_pixel
+                    if channels == 3:
+                        _three_across(pixels, pixel_bytes, weights, taps, target, per_channel)
+                    else:
+                        for c in range(channels):
+                            _one_across(
+                                pixels + c * _VECTOR_BYTES,
+                                pixel_bytes,
+                                weights,
+                                taps,
+                                target + c * per_channel,
+                                0,
+                            )
+                for c in range(channels):
+                    scale, offset = affine[0, c % affine.shape[1]], affine[1, c % affine.shape[1]]
+                    for k in range(_BAND if stores else 0):
+                        _round_and_scale(tile + k * per_pixel + c * per_channel, scale, offset)
+                for c in range(channels):
+                    place = c * padded + left if planar else left * channels + c * _BAND
+                    _transpose(tile + c * _BAND * _VECTOR_BYTES, _VECTOR_BYTES, lines + place * 4, pitch)
+            length = width * channels // planes
+            for plane in range(planes):
+                for k in range(count):
+                    line = carray(pointer(lines + k * pitch + plane * padded * 4), length, np.float32)
+                    save(
+                        out + ((frame * planes + plane) * height + top + k) * length * ITEM_SIZES[out_kind],
+                        out_kind,
+                        line,
+                    )
+    keep_alive((memory, tops, lefts, row_weights, column_weights))

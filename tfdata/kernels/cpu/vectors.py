@@ -1,7 +1,7 @@
 """Short vectors, for the few inner loops that the compiler does not vectorise by itself.
 
-A function under `@vectorised` runs once, when its caller is compiled, and what it does to its `Vector`s becomes
-inline machine code for whichever processor this is. So its Python loops are unrolled.
+A function under `@vectorised` runs once, when its caller is compiled, and what it does to its `Vector`s
+becomes inline machine code for whichever processor this is. So its Python loops are unrolled.
 """
 
 import inspect
@@ -91,6 +91,16 @@ class Vector:
         place = self.builder.inttoptr(self.value, vector.value.type.as_pointer())
         self.builder.store(vector.value, place, align=1)
 
+    def gather(self, offsets: "Vector", dtype: Any) -> "Vector":
+        """What lies at each of `offsets` from this address."""
+        found = self._type(dtype, offsets.lanes)(ir.Undefined)
+        for lane in map(_INDEX, range(offsets.lanes)):
+            offset = offsets._new(self.builder.extract_element(offsets.value, lane))
+            found = self.builder.insert_element(
+                found, (self + offset.astype(np.int64)).load(dtype).value, lane
+            )
+        return self._new(found, dtype)
+
     def pick(self, lanes: Iterable[int], other: "Vector | None" = None) -> "Vector":
         """These lanes, counting on into `other`."""
         order = [int(lane) for lane in lanes]
@@ -123,6 +133,11 @@ class Vector:
         raised = self.where(">", low, self, self.like(low))
         return raised.where("<", high, raised, self.like(high))
 
+    def rounded_to_byte(self) -> "Vector":
+        """The nearest whole float32 from 0 to 255, halves going to even."""
+        # Floats of this size are 1 apart.
+        return self.clip(0, 255) + 2.0**23 - 2.0**23
+
     @contextmanager
     def times(self) -> Iterator["Vector"]:
         """A loop of this many turns that stays a loop. It gives the number of the turn."""
@@ -149,3 +164,19 @@ def joined(vectors: list[Vector]) -> Vector:
     while len(vectors) > 1:
         vectors = [a.pick(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
     return vectors[0]
+
+
+def transposed(rows: list[Vector]) -> list[Vector]:
+    """The columns of a square of 2, 4, 8 or 16 vectors."""
+    size, lanes, rows = len(rows), np.arange(len(rows)), list(rows)
+    for gap in 2 ** np.arange(size.bit_length() - 1):
+        low = np.where(lanes & gap, size + lanes - gap, lanes)
+        for n in lanes[lanes & gap == 0]:
+            rows[n], rows[n + gap] = rows[n].pick(low, rows[n + gap]), rows[n].pick(low + gap, rows[n + gap])
+    return rows
+
+
+def interleaved(channels: list[Vector]) -> Vector:
+    """The first lane of each of 1 to 4 vectors, then the second of each, and so on."""
+    order = np.arange(len(channels) * channels[0].lanes).reshape(len(channels), -1).T.ravel()
+    return joined(channels + channels[:1] * (len(channels) == 3)).pick(order)

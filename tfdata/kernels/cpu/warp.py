@@ -4,14 +4,14 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import carray
 from numpy.typing import NDArray
 
 from tfdata.core.jit import compiled
 from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import run_store
-from tfdata.kernels.cpu.lines import ITEM_SIZES, KINDS, Line, fast, inlined, save, with_dense_rows
-from tfdata.kernels.cpu.machine import pointer, random_bits
+from tfdata.kernels.cpu.lines import KINDS, Line, fast, inlined, save, with_dense_rows
+from tfdata.kernels.cpu.machine import address_of, keep_alive, random_bits, read, write
+from tfdata.kernels.cpu.vectors import Vector, interleaved, joined, vectorised
 from tfdata.kernels.program import FLOAT32, UINT8
 from tfdata.kernels.warp import Warp
 
@@ -23,6 +23,7 @@ _Frame: TypeAlias = tuple[int, int, int, int, int]
 
 _AFFINE, _FISH_EYE, _LENS, _JITTER = range(4)
 _MAPPINGS = {"affine": _AFFINE, "fish_eye": _FISH_EYE, "lens": _LENS, "jitter": _JITTER}
+_LANES = 16
 _TO_FLOAT = Store((1.0,), (0.0,), FLOAT32)
 
 
@@ -32,20 +33,18 @@ def warp(primitive: Warp, source: Array, out: Array | None) -> Array:
         return out
     mapping = _MAPPINGS[primitive.mapping], np.array(primitive.parameters, float), np.uint64(primitive.key)
     height, width, channels = source.shape[-3:]
-    as_bytes = source.dtype == UINT8 and channels in (1, 3) and min(height, width) > 1
+    source = with_dense_rows(source)
+    as_bytes = source.dtype == UINT8 and channels == 3 and min(height, width) > 1 and source.strides[-3] > 1
     if primitive.linear and not as_bytes and source.dtype != FLOAT32:
         source = run_store(_TO_FLOAT, source, None)
-    source = with_dense_rows(source)
     fill = np.full(channels, primitive.fill, np.float32 if primitive.linear else source.dtype)
     for pixels, target in zip(source, out) if source.ndim == 4 else [(source, out)]:
         frame = pixels.ctypes.data, height, width, pixels.strides[0], channels * pixels.itemsize
         result = target.ctypes.data, primitive.height, primitive.width, 0, channels * out.itemsize
         if not primitive.linear:
             _copy_nearest(mapping, frame, fill.ctypes.data, result)
-        elif as_bytes:
-            _weigh_bytes(mapping, frame, fill, result)
         else:
-            _weigh_floats(mapping, frame, fill, result, KINDS[out.dtype])
+            _weigh(mapping, frame, as_bytes, fill, result, KINDS[out.dtype])
     return out
 
 
@@ -93,125 +92,166 @@ def _arctan_over(square: float) -> float:
     return 4 * ratio * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s * series))))
 
 
-@inlined
-def _is_inside(x: float, y: float, height: int, width: int) -> bool:
-    return (x + 0.5 >= 0) & (x + 0.5 < width) & (y + 0.5 >= 0) & (y + 0.5 < height)
+def _positions(xs: Vector, ys: Vector, height: Vector, width: Vector) -> tuple[Vector, Vector, Vector]:
+    """The next positions, moved onto the image; and an int32 that is -1 for those that were outside it."""
+    x, y = xs.load(np.float64, _LANES), ys.load(np.float64, _LANES)
+    outside = x.astype(np.int32).like(-1)
+    marks = outside.like(0)
+    for position, length in ((x + 0.5, width), (y + 0.5, height)):
+        marks = position.where(
+            ">=", 0, position.where("<", length.astype(np.float64), marks, outside), outside
+        )
+    return x.clip(0, (width - 1).astype(np.float64)), y.clip(0, (height - 1).astype(np.float64)), marks
 
 
-@inlined
-def _at(address: int, dtype: Any) -> Array:
-    """The memory at `address`, as an array of one element."""
-    array: Array = carray(pointer(address), 1, dtype)
-    return array
+@vectorised
+def _nearest_places(
+    xs: Vector,
+    ys: Vector,
+    source: Vector,
+    height: Vector,
+    width: Vector,
+    row_bytes: Vector,
+    pixel: Vector,
+    fill: Vector,
+) -> None:
+    """Replace the next `xs` by the addresses of their pixels."""
+    x, y, outside = _positions(xs, ys, height, width)
+    column, row = ((position + 0.5).astype(np.int32).astype(np.int64) for position in (x, y))
+    xs.store(outside.where("<", 0, fill, row * row_bytes + column * pixel + source))
 
 
 @fast
 def _copy_nearest(mapping: _Mapping, source: _Frame, fill: int, out: _Frame) -> None:
     address, height, width, row_bytes, pixel = source
-    xs, ys, places = np.empty(out[2]), np.empty(out[2]), np.empty(out[2], np.int64)
+    n = out[2]
+    xs, ys = np.zeros(n + _LANES), np.zeros(n + _LANES)
+    places = address_of(xs)
     for y in range(out[1]):
-        _locate(mapping, height, width, y, xs, ys)
-        for x in range(places.size):
-            inside = _is_inside(xs[x], ys[x], height, width)
-            column, row = np.int32(xs[x] + 0.5 if inside else 0), np.int32(ys[x] + 0.5 if inside else 0)
-            places[x] = address + row * row_bytes + column * pixel if inside else fill
-        target = out[0] + y * out[2] * pixel
+        _locate(mapping, height, width, y, xs[:n], ys)
+        for x in range(0, n, _LANES):
+            _nearest_places(
+                places + 8 * x, address_of(ys) + 8 * x, address, height, width, row_bytes, pixel, fill
+            )
+        target = out[0] + y * n * pixel
         if pixel == 3:
-            for x in range(places.size):
-                pair, last = _at(places[x], np.uint16)[0], _at(places[x] + 2, np.uint8)[0]
-                _at(target + 3 * x, np.uint16)[0], _at(target + 3 * x + 2, np.uint8)[0] = pair, last
+            for x in range(n):
+                place = read(places + 8 * x, np.int64)
+                write(target + 3 * x, np.uint16(read(place, np.uint16)))
+                write(target + 3 * x + 2, np.uint8(read(place + 2, np.uint8)))
             continue
         for part in range(0, pixel - 3, 4):
-            for x in range(places.size):
-                _at(target + x * pixel + part, np.uint32)[0] = _at(places[x] + part, np.uint32)[0]
-        for part in range(pixel - pixel % 4, pixel):
-            for x in range(places.size):
-                _at(target + x * pixel + part, np.uint8)[0] = _at(places[x] + part, np.uint8)[0]
-
-
-@fast
-def _split(source: _Frame, xs: Positions, ys: Positions, corners: Array, rights: Line, downs: Line) -> None:
-    """For each position, the address of the first of its four pixels, and the weights of the later ones.
-
-    A weight in `rights` is negative where the position is outside.
-    """
-    address, height, width, row_bytes, pixel = source
-    last_x, last_y = float(max(width - 2, 0)), float(max(height - 2, 0))
-    for x in range(corners.size):
-        inside = _is_inside(xs[x], ys[x], height, width)
-        across, down = (xs[x] if inside & (xs[x] > 0) else 0.0), (ys[x] if inside & (ys[x] > 0) else 0.0)
-        column, row = np.int32(min(across, last_x)), np.int32(min(down, last_y))
-        corners[x] = address + row * row_bytes + column * pixel
-        rights[x] = min(across - column, 1.0) if inside else -1.0
-        downs[x] = min(down - row, 1.0)
-
-
-@inlined
-def _mixed(a: Any, b: Any, c: Any, d: Any, right: np.float32, down: np.float32) -> Any:
-    upper, lower = a + (b - a) * right, c + (d - c) * right
-    return upper + (lower - upper) * down
-
-
-@inlined
-def _byte(word: np.uint32, index: int) -> np.float32:
-    return np.float32(np.int32(word >> 8 * index & 255))
-
-
-@fast
-def _weigh_bytes(mapping: _Mapping, source: _Frame, fill: Line, out: _Frame) -> None:
-    """For uint8 with 1 or 3 channels. Only fetching the pixels is left unvectorised."""
-    _, height, width, row_bytes, pixel = source
-    n = out[2]
-    xs, ys, corners = np.empty(n), np.empty(n), np.empty(n, np.int64)
-    rights, downs = np.empty(n, np.float32), np.empty(n, np.float32)
-    a, b, c, d = (
-        np.empty(n, np.uint32),
-        np.empty(n, np.uint32),
-        np.empty(n, np.uint32),
-        np.empty(n, np.uint32),
-    )
-    fills = fill[0], fill[min(1, pixel - 1)], fill[pixel - 1]
-    for y in range(out[1]):
-        _locate(mapping, height, width, y, xs, ys)
-        _split(source, xs, ys, corners, rights, downs)
-        line = carray(pointer(out[0] + y * n * pixel), n * pixel, np.uint8)
-        if pixel == 1:
             for x in range(n):
-                a[x], c[x] = _at(corners[x], np.uint16)[0], _at(corners[x] + row_bytes, np.uint16)[0]
-            for x in range(n):
-                value = _mixed(
-                    _byte(a[x], 0), _byte(a[x], 1), _byte(c[x], 0), _byte(c[x], 1), rights[x], downs[x]
+                write(
+                    target + x * pixel + part,
+                    np.uint32(read(read(places + 8 * x, np.int64) + part, np.uint32)),
                 )
-                line[x] = np.int32(np.rint(value if rights[x] >= 0 else fills[0]))
-            continue
-        for x in range(n):
-            # The word of the right pixel starts a byte early, so that nothing past the image is read.
-            upper, lower = corners[x], corners[x] + row_bytes
-            a[x], b[x] = _at(upper, np.uint32)[0], _at(upper + 2, np.uint32)[0]
-            c[x], d[x] = _at(lower, np.uint32)[0], _at(lower + 2, np.uint32)[0]
-        for x in range(n):
-            p, q, r, s, right, down = a[x], b[x], c[x], d[x], rights[x], downs[x]
-            for k in range(3):
-                value = _mixed(_byte(p, k), _byte(q, k + 1), _byte(r, k), _byte(s, k + 1), right, down)
-                colour = fills[0] if k == 0 else fills[1] if k == 1 else fills[2]
-                line[3 * x + k] = np.int32(np.rint(value if right >= 0 else colour))
+        for part in range(pixel - pixel % 4, pixel):
+            for x in range(n):
+                write(
+                    target + x * pixel + part, np.uint8(read(read(places + 8 * x, np.int64) + part, np.uint8))
+                )
+
+
+@vectorised
+def _split(
+    xs: Vector, ys: Vector, source: Vector, height: Vector, width: Vector, row_bytes: Vector, pixel: Vector
+) -> None:
+    """Replace the next `xs` by the address of the first of each one's four pixels, and the `ys` by the weights
+    of the later ones: first all those to the right, negative if outside, and then those below."""
+    x, y, outside = _positions(xs, ys, height, width)
+    column, row = (
+        position.astype(np.int32).clip(0, (length - 2).clip(0, length).astype(np.int32))
+        for position, length in ((x, width), (y, height))
+    )
+    right, down = (
+        (x - column.astype(np.float64)).astype(np.float32),
+        (y - row.astype(np.float64)).astype(np.float32),
+    )
+    xs.store(row.astype(np.int64) * row_bytes + (column * pixel.astype(np.int32)).astype(np.int64) + source)
+    ys.store(joined([outside.where("<", 0, -1, right), down]))
+
+
+def _mixed(corners: list[Vector], weights: Vector, fill: Vector) -> Vector:
+    (a, b, c, d), right, down = (
+        corners,
+        weights.load(np.float32, _LANES),
+        (weights + 4 * _LANES).load(np.float32, _LANES),
+    )
+    upper, lower = a + (b - a) * right, c + (d - c) * right
+    return right.where("<", 0, fill.load(np.float32), upper + (lower - upper) * down)
+
+
+@vectorised
+def _mix_colour_bytes(uppers: Vector, lowers: Vector, weights: Vector, fill: Vector, target: Vector) -> None:
+    """Each of `uppers` is eight bytes that start with two pixels, and each of `lowers` ends with two."""
+    words = [row.load(np.int32, 2 * _LANES) for row in (uppers, lowers)]
+    halves = [[row.pick(range(half, 2 * _LANES, 2)) for half in range(2)] for row in words]
+
+    def byte(row: int, index: int) -> Vector:
+        return (halves[row][index // 4] >> 8 * (index % 4) & 255).astype(np.float32)
+
+    channels = [
+        _mixed([byte(0, k), byte(0, k + 3), byte(1, k + 2), byte(1, k + 5)], weights, fill + 4 * k)
+        for k in range(3)
+    ]
+    # A float from 2 ** 23 up has the nearest whole number in its lowest bits.
+    target.store(interleaved([(each + 2.0**23).view(np.int32).astype(np.uint8) for each in channels]))
+
+
+@vectorised
+def _mix_floats(
+    places: Vector,
+    channel: Vector,
+    beside: Vector,
+    below: Vector,
+    weights: Vector,
+    fill: Vector,
+    target: Vector,
+) -> None:
+    corners = channel, channel + beside, channel + below, channel + below + beside
+    target.store(
+        _mixed(
+            [corner.gather(places.load(np.int64, _LANES), np.float32) for corner in corners],
+            weights,
+            fill + channel,
+        )
+    )
 
 
 @fast
-def _weigh_floats(mapping: _Mapping, source: _Frame, fill: Line, out: _Frame, out_kind: int) -> None:
-    _, height, width, row_bytes, pixel = source
+def _weigh(mapping: _Mapping, source: _Frame, as_bytes: bool, fill: Line, out: _Frame, out_kind: int) -> None:
+    address, height, width, row_bytes, pixel = source
     n, channels = out[2], fill.size
-    xs, ys, corners = np.empty(n), np.empty(n), np.empty(n, np.int64)
-    rights, downs, line = np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n * channels, np.float32)
+    xs, ys, spare = np.zeros(n + _LANES), np.zeros(n + _LANES), np.zeros(n + _LANES)
+    line = np.empty(n * channels, np.float32)
+    places, weights, work = address_of(xs), address_of(ys), address_of(spare)
     beside, below = pixel if width > 1 else 0, row_bytes if height > 1 else 0
     for y in range(out[1]):
-        _locate(mapping, height, width, y, xs, ys)
-        _split(source, xs, ys, corners, rights, downs)
-        for k in range(channels):
+        _locate(mapping, height, width, y, xs[:n], ys)
+        for x in range(0, n, _LANES):
+            _split(places + 8 * x, weights + 8 * x, address, height, width, row_bytes, pixel)
+        target = out[0] + y * n * out[4]
+        if as_bytes:
             for x in range(n):
-                upper, lower = corners[x] + 4 * k, corners[x] + 4 * k + below
-                a, b = _at(upper, np.float32)[0], _at(upper + beside, np.float32)[0]
-                c, d = _at(lower, np.float32)[0], _at(lower + beside, np.float32)[0]
-                value = _mixed(a, b, c, d, rights[x], downs[x])
-                line[np.uint64(x * channels + k)] = value if rights[x] >= 0 else fill[k]
-        save(out[0] + y * n * channels * ITEM_SIZES[out_kind], out_kind, line)
+                # The spare bytes lie towards the other row, and so inside the image.
+                place = read(places + 8 * x, np.int64)
+                upper, lower = read(place, np.int64), read(place + below - 2, np.int64)
+                write(places + 8 * x, upper)
+                write(work + 8 * x, lower)
+            for x in range(0, n, _LANES):
+                # The last step may not fit in the row.
+                place = target + 3 * x if x + _LANES <= n else places
+                _mix_colour_bytes(places + 8 * x, work + 8 * x, weights + 8 * x, address_of(fill), place)
+            for i in range(n % _LANES * 3):
+                write(target + n // _LANES * _LANES * 3 + i, np.uint8(read(places + i, np.uint8)))
+            continue
+        for k in range(channels):
+            for x in range(0, n, _LANES):
+                _mix_floats(
+                    places + 8 * x, 4 * k, beside, below, weights + 8 * x, address_of(fill), work + 4 * x
+                )
+            for x in range(n):
+                write(address_of(line) + 4 * (x * channels + k), read(work + 4 * x, np.float32))
+        save(target, out_kind, line)
+    keep_alive(spare)

@@ -1,6 +1,6 @@
 """The entropy-coded data of a sequential JPEG.
 
-Each symbol gives the zeros before a coefficient and the number of bits, straight after it, that hold its value.
+Each symbol gives the zeros before a coefficient, and how many of the following bits hold its value.
 Finding where the next starts takes a table look-up, and waiting for those is what limits the speed; so one
 look-up here covers two coefficients, or as many as it can when they are only stepped over.
 """
@@ -36,8 +36,8 @@ _END = 64
 _CODES = 0
 """uint16: 256 * length + symbol, or 0 if the code is longer."""
 _PAIRS = _CODES + 2 * _ENTRIES
-"""Eight bytes: the bits used, the steps to the first and to the second coefficient, and from byte 4 two int16s:
-the first value, and what to add to the used bits to get the second."""
+"""Eight bytes: the bits used, the steps to the first and to the second coefficient, and from byte 4 two
+int16s: the first value, and what to add to the used bits to get the second."""
 _SKIPS = _PAIRS + 8 * _ENTRIES
 """Four bytes: the bits used, and the coefficients passed before the last symbol and after it."""
 _LONG_CODES = _SKIPS + 4 * _ENTRIES
@@ -48,7 +48,7 @@ TABLE_BYTES = _FIRST_LONG + 64
 
 @fast
 def unstuff(scan: Bytes, stream: Bytes, starts: NDArray[np.int64]) -> bool:
-    """Copy the scan without its markers and the zero after each 0xFF, noting where each restart interval starts.
+    """Copy the scan without its markers or the zero after each 0xFF, noting where restart intervals start.
 
     Says whether there were just enough intervals, in order, and then the end of the image.
     """

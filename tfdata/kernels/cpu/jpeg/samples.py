@@ -1,4 +1,4 @@
-"""From a JPEG's coefficients to pixels. Every rounding is where libjpeg has it, so that the results are equal."""
+"""From a JPEG's coefficients to pixels. Every rounding is where libjpeg has it, so the results are equal."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tfdata.kernels.cpu.lines import fast
 from tfdata.kernels.cpu.machine import address_of
-from tfdata.kernels.cpu.vectors import Vector, joined, vectorised
+from tfdata.kernels.cpu.vectors import Vector, interleaved, joined, transposed, vectorised
 
 Array = NDArray[Any]
 
@@ -45,20 +45,6 @@ def _eighths(vector: Vector) -> list[Vector]:
     return [vector.pick(range(start, start + 8)) for start in range(0, 64, 8)]
 
 
-def _transposed(rows: list[Vector]) -> list[Vector]:
-    """Three rounds of the shuffles that processors have: of single lanes, of pairs, and of halves."""
-    for gap, low in [
-        (1, [0, 8, 1, 9, 4, 12, 5, 13]),
-        (2, [0, 1, 8, 9, 4, 5, 12, 13]),
-        (4, [0, 1, 2, 3, 8, 9, 10, 11]),
-    ]:
-        high, turned = np.add(low, max(gap, 2)), list(rows)
-        for n in (n for n in range(8) if not n & gap):
-            turned[n], turned[n + gap] = rows[n].pick(low, rows[n + gap]), rows[n].pick(high, rows[n + gap])
-        rows = turned
-    return [rows[n] for n in (0, 2, 1, 3, 4, 6, 5, 7)]
-
-
 @vectorised
 def inverse_dct(block: Vector, quantisers: Vector, target: Vector, pitch: Vector) -> None:
     """Write 8 × 8 samples from the 64 int16s at `block`, and set those to 0."""
@@ -66,7 +52,7 @@ def inverse_dct(block: Vector, quantisers: Vector, target: Vector, pitch: Vector
     block.store(coefficients.like(0))
     rows = [row.astype(np.int32) for row in _eighths(coefficients * quantisers.load(np.int16, 64))]
     shift = _FRACTION_BITS - _SPARE_BITS
-    columns = _transposed(_eight_points(rows, 1 << shift - 1, shift))
+    columns = transposed(_eight_points(rows, 1 << shift - 1, shift))
     shift = _FRACTION_BITS + _SPARE_BITS + 3
     samples = joined(_eight_points(columns, 257 << shift - 1, shift)).clip(0, 255).astype(np.uint8)
     for y, row in enumerate(_eighths(samples.pick(_TRANSPOSED))):
@@ -80,8 +66,8 @@ def _to_colours(luma: Vector, blue: Vector, red: Vector, bgr: Vector, target: Ve
     y, cb, cr = (y << 16) + (1 << 15), cb - 128, cr - 128
     r, b = y + cr * _fixed(1.402, 16), y + cb * _fixed(1.772, 16)
     g = y - cb * _fixed(0.34414, 16) - cr * _fixed(0.71414, 16)
-    channels = joined([bgr.where("!=", 0, b, r), g, bgr.where("!=", 0, r, b), g]) >> 16
-    target.store(channels.clip(0, 255).astype(np.uint8).pick(np.arange(3 * LANES).reshape(3, -1).T.ravel()))
+    channels = bgr.where("!=", 0, b, r), g, bgr.where("!=", 0, r, b)
+    target.store(interleaved([(channel >> 16).clip(0, 255).astype(np.uint8) for channel in channels]))
 
 
 @fast
