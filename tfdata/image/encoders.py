@@ -21,14 +21,15 @@ from tfdata.image.windows import nearest
 from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.headers import ORIENTATION_TAG, Encoded, ImageHeader, has_deep_colour, image_format
 from tfdata.kernels.program import UINT8, UINT16
-from tfdata.operators.trace import Trace
+from tfdata.operators.trace import Trace, evaluate_traces
 
 DEFAULT_QUALITY = 90
 _LONGEST_SIDES = {"JPEG": 65_500, "PNG": 1_000_000, "WEBP": 16_383}
 _LOSSLESS_WEBP = 101
 """OpenCV takes a quality above 100 for lossless."""
 _CONVERSIONS = {dtype: Convert(dtype) for dtype in (UINT8, UINT16)}
-_JPEG_DECODERS = {False: Decode("RGB", exif=False), True: Decode("GRAY", exif=False)}
+# In the encoder's own order: OpenCV would swap the channels on its thread pool, which competes with ours.
+_JPEG_DECODERS = {False: Decode("BGR", exif=False), True: Decode("GRAY", exif=False)}
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,7 @@ class Reencode:
                     result[name] = [self._reencoded(each) if _is_image(each) else each for each in value]
             except Exception as error:
                 raise as_error(error).at(field=name)  # noqa: B904
-        for name, value in result.items():
-            if type(value) is Trace:
-                result[name] = value.evaluate()
-        return result
+        return evaluate_traces(result)
 
     def _shrunk(self, height: int, width: int) -> tuple[int, int]:
         short = min(height, width)
@@ -135,7 +133,7 @@ class Reencode:
         if header.jpeg is None:
             return _reencoded_by_pillow(data, header, size, (self.quality or DEFAULT_QUALITY) * is_lossy)
         pixels = Resize(size)(_JPEG_DECODERS[header.jpeg.components == 1](data), layout="HWC")
-        jpeg = _encoded(pixels, "JPEG", self.quality)
+        jpeg = _encoded(pixels, "JPEG", self.quality, bgr=True)
         if header.orientation == 1:
             return jpeg
         exif = _exif(header.orientation)
