@@ -1,7 +1,7 @@
 """W6: W4 on a GPU, in float16 and batches of 256.
 
 A run is a whole epoch, with its start-up, until the last batch is complete on the GPU. It reads one file of
-about 200 MB many times. torchvision is given the offsets of the JPEGs, and does not check, parse or shuffle.
+about 200 MB many times. torchvision is given the offsets of the JPEGs, so it neither checks nor parses.
 """
 
 import itertools
@@ -19,12 +19,12 @@ BATCH, FILE_IMAGES, PASSES = 256, 1536, 80
 COMPARED = 24
 
 
-def plan_of(folder: Path, area, aspect, flip, passes=PASSES, shuffle=10_000):
+def plan_of(folder: Path, area, aspect, flip, passes=PASSES, shuffle=0):
     from tfdata import FeatureType, Pipeline, image
 
     records = Pipeline.from_tfrecord([folder / "images.tfrecord"] * passes)
     return (
-        (records.shuffle(shuffle) if flip else records)
+        (records if shuffle == 0 else records.shuffle(shuffle))
         .to_samples({"jpg": FeatureType.BYTES, "cls": FeatureType.INT64})
         .transform(
             image.Decode(key="jpg"),

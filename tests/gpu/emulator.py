@@ -13,6 +13,7 @@ import numpy as np
 import simplejpeg
 
 from tfdata.kernels.cuda.sources import source_of
+from tfdata.kernels.headers import read_header
 
 GUARD = 64
 POISON = 0xA5
@@ -85,6 +86,7 @@ class Runtime:
     def __init__(self, compiler, folder):
         self.compiler, self.folder = compiler, folder
         self.libraries, self.launches, self.allocated = {}, [], 0
+        self.pinned = set()
         self.compiling = threading.Lock()
 
     def allocate(self, size, pinned):
@@ -94,6 +96,12 @@ class Runtime:
     def resident(self, array):
         values = np.asarray(array.values, order="C")
         return Array(values, array.loan), values.ctypes.data
+
+    def pin(self, address, size):
+        self.pinned.add(address)
+
+    def unpin(self, address):
+        self.pinned.remove(address)
 
     def new_stream(self):
         return self
@@ -132,5 +140,15 @@ class Engines:
             return False
         for file, (top, left, height, width, target) in zip(files, jobs[:, 2:].tolist()):
             window = simplejpeg.decode_jpeg(file, mode, strict=False)[top : top + height, left : left + width]
+            if mode != "GRAY" and read_header(file).jpeg.sampling[0] != 0x11:
+                window = _with_stale_edges(window, top, left, *simplejpeg.decode_jpeg_header(file)[:2])
             bytes_at(target, window.size)[:] = window.ravel()
         return True
+
+
+def _with_stale_edges(window, top, left, height, width):
+    """The real engines interpolate chroma from beyond the region, where they have decoded nothing."""
+    window = window.copy()
+    for pixels, first, length in ((window, top, height), (window.swapaxes(0, 1), left, width)):
+        pixels[: first > 0] = pixels[len(pixels) - (first + len(pixels) < length) :] = POISON
+    return window

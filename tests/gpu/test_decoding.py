@@ -12,7 +12,7 @@ from tests.operators.case import picture
 from tfdata import image
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.kernels.cuda.backend import CPU_FRACTION_VARIABLE
-from tfdata.kernels.headers import jpeg_without_pixels, read_header
+from tfdata.operators.parameters import Entry
 
 PIXELS = picture(203, 301)
 JPEG = encoded(PIXELS, quality=92)
@@ -80,13 +80,13 @@ def samples_of(files):
 @pytest.mark.parametrize("name", FOR_THE_ENGINES)
 def test_the_engines_decode_plain_jpegs(engines, name):
     (outcome,) = run_chunk([image.Decode()], samples_of([FOR_THE_ENGINES[name]]), "cuda:0")
-    assert engines.decoded == {"engines": 1, "cpu": 0}
+    assert engines.engine_images == 1
     assert_within(outcome["image"], decoded(FOR_THE_ENGINES[name]), 2)
 
 
 def test_the_cpu_decodes_the_rest(gpu):
     outcomes = assert_devices_agree([image.Decode()], samples_of(FOR_THE_CPU.values()), tolerance=0)
-    assert gpu.decoded == {"engines": 0, "cpu": len(FOR_THE_CPU)}
+    assert gpu.engine_images == 0
     for outcome, file in zip(outcomes, FOR_THE_CPU.values()):
         assert_within(outcome["image"], decoded(file), 2)
 
@@ -95,6 +95,23 @@ def test_the_cpu_decodes_the_rest(gpu):
 def test_windows_of_a_mixed_chunk_match_the_cpu(gpu, mode):
     files = [*FOR_THE_ENGINES.values(), *FOR_THE_CPU.values()][::-1]
     assert_devices_agree([image.DecodeRandomCrop(mode)], samples_of(files * 2), tolerance=2)
+
+
+@pytest.mark.parametrize("sampling", ["444", "422", "420", "440"])
+def test_no_window_shows_anything_of_the_images_before_it(engines, sampling):
+    draws, samples = np.random.default_rng(1), []
+    for _ in range(1500 if engines.runtime.__module__.startswith("tfdata") else 60):
+        height, width = draws.integers(16, 100, 2).tolist()
+        noise = draws.integers(0, 256, (height, width, 3), np.uint8)
+        (top, bottom), (left, right) = (
+            np.sort(draws.integers(-9, n + 9, 2).clip(0, n - 1)) for n in (height, width)
+        )
+        file = simplejpeg.encode_jpeg(noise, 90, colorsubsampling=sampling)
+        samples.append({"image": file, "roi": [left, top, right, bottom]})
+    chain = [image.Decode(), image.CropRoi(Entry("roi"), "ltrb")]
+    first, again = assert_devices_agree(chain, samples, tolerance=2), run_chunk(chain, samples[:49], "cuda:0")
+    assert engines.engine_images == len(samples) + 49
+    assert all(np.array_equal(a["image"], b["image"]) for a, b in zip(first, again))
 
 
 def test_deep_pngs_palettes_and_scaled_decoding(gpu):
@@ -148,26 +165,26 @@ def test_the_engines_never_get_what_strict_libjpeg_complains_of(engines, name):
             suspects.append(file)
     assert len(suspects) > 100
     assert_devices_agree([image.Decode(max_pixels=10**6)], samples_of(suspects), tolerance=0)
-    assert engines.decoded["engines"] == 0 and engines.decoded["cpu"] > 100
+    assert engines.engine_images == 0
 
 
 def test_a_file_that_the_engines_refuse_goes_to_the_cpu_alone(emulated_gpu):
     files = [JPEG] * 11
     files[3] = files[9] = encoded(PIXELS, comment=emulator.Engines.REFUSED)
     assert_devices_agree([image.Decode()], samples_of(files), tolerance=0)
-    assert emulated_gpu.decoded == {"engines": 9, "cpu": 2}
+    assert emulated_gpu.engine_images == 9
 
 
 def test_without_engines_the_cpu_decodes_everything(gpu, monkeypatch):
     monkeypatch.setattr(gpu, "engines", None)
     assert_devices_agree([image.DecodeRandomCrop()], samples_of([JPEG] * 5), tolerance=0)
-    assert gpu.decoded == {"engines": 0, "cpu": 5}
+    assert gpu.engine_images == 0
 
 
 def test_the_cpu_takes_its_fraction(engines, monkeypatch):
     monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0.25")
     run_chunk([image.DecodeRandomCrop()], samples_of([encoded(PIXELS[:64, :64])] * 400), "cuda:0")
-    assert 70 < engines.decoded["cpu"] < 130
+    assert 270 < engines.engine_images < 330
 
 
 @pytest.mark.parametrize("text", ["half", "2", "-0.1", "nan"])
@@ -180,23 +197,4 @@ def test_a_bad_fraction_is_refused(monkeypatch, text):
 def test_photographs_decode_as_on_the_cpu(engines, public_data):
     files = [path.read_bytes() for path in sorted((public_data / "coco/images").iterdir())]
     assert_devices_agree([image.DecodeRandomCrop()], samples_of(files), tolerance=2)
-    assert engines.decoded == {"engines": len(files), "cpu": 0}
-
-
-def test_a_header_reads_the_same_without_the_pixels():
-    def reading(file):
-        try:
-            header = read_header(file)
-        except TFDataError as error:
-            return str(error)
-        # No decoder takes more than 4 components.
-        return header.jpeg.components if header.jpeg and header.jpeg.components > 4 else header
-
-    assert len(jpeg_without_pixels(JPEG)) < 700
-    for file in (
-        *FOR_THE_ENGINES.values(),
-        *FOR_THE_CPU.values(),
-        *DAMAGED.values(),
-        *mutations(JPEG[:900], 2000),
-    ):
-        assert reading(jpeg_without_pixels(memoryview(file))) == reading(file)
+    assert engines.engine_images == len(files)

@@ -46,7 +46,7 @@ def test_torch_and_jax_share_the_memory(torch, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
     with run_of(plan_of(3)) as run:
-        for array in next(run).values():
+        for array in (batch["image"] for batch in run):
             tensor, jax_array = torch.from_dlpack(array), jax.dlpack.from_dlpack(array)
             assert tensor.data_ptr() == jax_array.unsafe_buffer_pointer() == array.data.ptr
             np.testing.assert_array_equal(tensor.cpu().numpy(), array.get())

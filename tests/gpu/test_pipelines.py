@@ -1,6 +1,8 @@
 """Whole pipelines with device="cuda"."""
 
 import json
+import sys
+import threading
 
 import numpy as np
 import psutil
@@ -12,7 +14,8 @@ from tests.operators.case import picture
 from tfdata import FeatureType, Field, Pipeline, Skip, TFDataError, TFRecordReader, audio, image, tensor
 from tfdata.kernels.cuda.plan import is_on_gpu
 from tfdata.pipeline import gpu_helpers
-from tfdata.transform import Rename, SampleF
+from tfdata.selection import ByKey
+from tfdata.transform import Rename, SampleF, SampleSelections
 
 TYPES = {"jpg": FeatureType.BYTES, "cls": FeatureType.INT64}
 FILES = [encoded(picture(40 + 3 * n, 90 - 2 * n, seed=n), "PNG" if n == 4 else "JPEG") for n in range(9)]
@@ -24,7 +27,7 @@ def records(folder, count=50, bad=(), **entries):
     samples = [
         {
             "__key__": f"k{n}",
-            "jpg": FILES[0][:-200] if n in bad else FILES[n % len(FILES)],
+            "jpg": FILES[0][:-200] + b"\xff\xd9" * (n % 2) if n in bad else FILES[n % len(FILES)],
             "cls": n,
             **entries,
         }
@@ -153,35 +156,56 @@ def test_a_bad_image_raises_with_its_key_or_is_skipped_from_full_batches(gpu, tm
     assert [len(batch["cls"]) for batch in batches] == [8, 8, 8, 8, 8, 7]
 
 
-def test_helper_processes_change_nothing(gpu, tmp_path, monkeypatch):
-    plan = records(tmp_path, bad={30}, boxes=[5.0, 5.0, 500.0, 35.0]).to_samples(
-        TYPES | {"boxes": Field(FeatureType.FLOAT32_LIST, shape=(None, 4))}
-    )
-    plan = plan.transform(
-        CROP[0], image.Boxes("boxes", "ltrb", normalized=False), *CROP[1:], NORMALIZE
-    ).batch(8)
+@pytest.fixture
+def helped(gpu, monkeypatch):
+    """`helped(plan)` has a helper ready. Its list then says of each chunk whether a helper took it."""
+    children, taken, call = psutil.Process().children(), [], gpu_helpers.Shortcut.__call__
 
-    def outcome():
-        with plan.run(epoch=0, device="cuda", workers=2, on_error=(skip := Skip())) as run:
-            batches = [{name: value.get().tobytes() for name, value in batch.items()} for batch in run]
-            return batches, list(map(str, skip.errors)), run.notes
+    def noting(*arguments):
+        taken.append((outcomes := call(*arguments)) is not None)
+        return outcomes
 
-    alone, answers, lower = outcome(), [], gpu_helpers.Helpers.lower
+    def start(plan):
+        for name in ("LEAST_RECORDS", "LEAST_WORKERS"):
+            monkeypatch.setattr(gpu_helpers, name, 1)
+        monkeypatch.setattr(gpu_helpers.Shortcut, "__call__", noting)
+        batches_of(plan, workers=1, on_error=Skip())
+        for thread in threading.enumerate():
+            if thread.name == "tfdata-helper":
+                thread.join()
+        taken.clear()
+        return taken
 
-    def lower_with_helpers(self, *arguments):
-        if not self.ready.is_set():
-            assert lower(self, *arguments) is None or self.ready.is_set()
-            assert self.ready.wait(60)
-        answers.append(lower(self, *arguments))
-        return answers[-1]
+    yield start
+    gpu_helpers.Crew.all[gpu].dismiss_if_unused()
+    assert set(psutil.Process().children()) <= set(children)
 
-    for name in ("PROCESSES", "LEAST_RECORDS", "LEAST_THREADS"):
-        monkeypatch.setattr(gpu_helpers, name, 1)
-    monkeypatch.setattr(gpu_helpers.Helpers, "lower", lower_with_helpers)
-    children = psutil.Process().children()
-    assert outcome() == alone and alone[1] and alone[2]
-    assert len(answers) == 7 and None not in answers
-    assert psutil.Process().children() == children
+
+def everything_of(plan):
+    with plan.run(epoch=0, device="cuda", workers=1, on_error=(skip := Skip())) as run:
+        batches = [{name: value.get().tobytes() for name, value in batch.items()} for batch in run]
+        counts = {name: (stage.records_in, stage.records_out) for name, stage in run.stats().items()}
+        return batches, list(map(str, skip.errors)), run.notes, counts
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")
+def test_helper_processes_change_nothing_even_when_one_dies(helped, tmp_path, testdata):
+    types = TYPES | {"boxes": Field(FeatureType.FLOAT32_LIST, shape=(None, 4))}
+    plan = records(tmp_path, bad={30, 31}, boxes=[5.0, 5.0, 500.0, 35.0]).to_samples(types)
+    boxes = image.Boxes("boxes", "ltrb", normalized=False)
+    plan = plan.transform(Rename("x", "jpg"), image.Decode(key="x"), boxes, *CROP[1:], NORMALIZE).batch(8)
+    damaged = bytearray((tmp_path / "in.tfrecord").read_bytes())
+    damaged[99] ^= 1
+    (tmp_path / "in.tfrecord").write_bytes(damaged)
+    tar = Pipeline.from_tar(testdata / "shapes.tar").transform(SampleSelections(ByKey("jpg")), *CROP).batch(8)
+    alone, tar_alone, others = everything_of(plan), everything_of(tar), psutil.Process().children()
+    assert len(alone[1]) == 3 and alone[2]
+    taken = helped(plan)
+    assert everything_of(plan) == alone and taken == [False] + [True] * 6
+    assert everything_of(tar) == tar_alone and taken[7:] == [True] * 3
+    (helper,) = set(psutil.Process().children()) - set(others)
+    helper.kill()
+    assert everything_of(plan) == alone and not any(taken[10:])
 
 
 def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):
@@ -192,9 +216,9 @@ def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):
     assert [row.get().tobytes() for row in held] == [batch["image"][1].tobytes() for batch in expected]
 
 
-def test_a_batch_of_one_size_is_one_launch_and_memory_is_reused(emulated_gpu, tmp_path):
+def test_a_batch_of_one_size_takes_few_launches_and_memory_is_reused(emulated_gpu, tmp_path):
     plan, runtime = records(tmp_path, 400).to_samples(TYPES).transform(*CROP, NORMALIZE), emulated_gpu.runtime
     with plan.batch(8).run(device="cuda", workers=0) as run:
         allocated = [runtime.allocated for _ in run]
-    assert [launch.jobs for launch in runtime.launches if launch.name != "vet"] == [8] * 50
+    assert len(runtime.launches) <= 4 * 50
     assert allocated[-1] == allocated[30]

@@ -1,22 +1,21 @@
 """What needs no GPU: explanations, errors, and the reading that feeds one."""
 
+import pickle
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from tfdata import FeatureType, Field, Pipeline, Skip, TFExample, TFRecordWriter, image
+from tfdata import Pipeline, Skip, image
 from tfdata.core.errors import StorageError, UsageError
-from tfdata.core.fields import as_fields
 from tfdata.formats.tfrecord import part
 from tfdata.formats.tfrecord.reader import tfrecord_source
 from tfdata.kernels.cuda.memory import Pool, size_class
 from tfdata.selection import ByKey
-from tfdata.stream.sample_parser import SampleParser
+from tfdata.stream.shared_memory import SharedMemory
 from tfdata.transform import Rename, SampleF, SampleSelections
-from tfdata.transform.decoding import ExampleDecoder
-from tfdata.transform.steps import apply_to_each
 
 
 def explained(plan, capsys):
@@ -84,59 +83,13 @@ def test_a_pool_reuses_blocks_and_makes_room_before_it_gives_up():
         pool.take(4000)
 
 
-FIELDS = {
-    "jpg": FeatureType.BYTES,
-    "name": FeatureType.TEXT,
-    "cls": Field(FeatureType.INT64, default=-1),
-    "weight": FeatureType.FLOAT32,
-    "ints": FeatureType.INT64_LIST,
-    "floats": FeatureType.FLOAT32_LIST,
-    "parts": FeatureType.BYTES_LIST,
-}
-
-
-def write_examples(path, count, size, flaws=()):
-    draws = np.random.default_rng(0)
-    with TFRecordWriter(path) as writer:
-        for n in range(count):
-            example, flaw = TFExample(), dict(flaws).get(n)
-            example.add_bytes("jpg", draws.bytes(size + n))
-            example.add_bytes("name", b"\xff" if flaw == "not text" else f"é{n}".encode())
-            if flaw != "absent":
-                example.add_int64_list("cls", [n, n] if flaw == "two values" else [-n])
-            example.add_float("weight", n / 3)
-            example.add_int64_list("ints", list(range(n % 4)))
-            example.add_float_list("floats", [0.1] * (n % 3))
-            example.add_bytes_list("parts", [b"ab", b""][: n % 3])
-            writer.write(example)
-
-
-def described(outcome):
-    if isinstance(outcome, Exception):
-        return str(outcome)
-    values = {name: bytes(value) if name == "jpg" else value for name, value in outcome.items()}
-    return repr(values), outcome.origin, outcome.info
-
-
-@pytest.mark.parametrize("flaws", [{}, {2: "absent", 5: "two values"}, {3: "not text"}])
-def test_the_block_parser_gives_what_protobuf_gives(tmp_path, flaws):
-    write_examples(path := tmp_path / "data", 12, 300, flaws)
-    damaged = bytearray(path.read_bytes()[:-5])
-    damaged[100] ^= 1
-    path.write_bytes(damaged)
-    source = tfrecord_source(path)
-    blocks = list(source.read(0))
-    block = blocks[0].join(blocks).take(np.random.default_rng(0).permutation(12))
-    found = SampleParser(as_fields(FIELDS), True, "jpg")(block, source.loader())
-    expected = apply_to_each(ExampleDecoder(FIELDS), source.loader()(block), "to_samples")
-    assert list(map(described, found)) == list(map(described, expected))
-    assert sum(isinstance(outcome, Exception) for outcome in found) == 2 + bool(flaws)
-
-
 @pytest.mark.parametrize("record_bytes", [300_000, 1_500_000])
 def test_a_mapped_file_gives_the_same_records(tmp_path, monkeypatch, record_bytes):
     monkeypatch.setattr(part, "_MAPPED_BYTES", 1 << 20)
-    write_examples(path := tmp_path / "data", 9, record_bytes)
+    draws, path = np.random.default_rng(0), tmp_path / "data"
+    Pipeline.from_samples(
+        [{"x": draws.bytes(record_bytes + n)} for n in range(9)]
+    ).to_examples().write_tfrecord(path)
     path.write_bytes(path.read_bytes()[:-5])
     (file,) = tfrecord_source(path).parts
     mapped, read = (
@@ -152,3 +105,17 @@ def test_a_mapped_file_gives_the_same_records(tmp_path, monkeypatch, record_byte
 def open_mappings():
     with open("/proc/self/maps") as mappings:
         return mappings.read()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")
+def test_values_pass_through_shared_memory_but_a_users_classes_do_not():
+    ours = SharedMemory()
+    theirs = SharedMemory(ours.path)
+    for count in (0, 3, 2500):
+        values = [
+            [memoryview(b"%d" % n), {"big": bytes([n % 7]) * (n % 500 * 150)}][n % 2] for n in range(count)
+        ]
+        pickled = ours.dump(values)
+        assert pickled.load(theirs.view(pickled.bounds[-1])) == values
+    with pytest.raises(pickle.PicklingError):
+        ours.dump([{"label": Fraction(1, 3)}])

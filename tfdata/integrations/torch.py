@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 import torch.utils.data
+from torch.utils.dlpack import from_dlpack
 
 from tfdata.core.errors import TFDataWarning, UsageError, check_count
 from tfdata.core.policy import Skip
-from tfdata.core.sample import Sample
 from tfdata.pipeline import Pipeline, Run
 from tfdata.pipeline.access import Positions, length_of
 from tfdata.pipeline.options import RunOptions
@@ -31,7 +31,13 @@ def _shared(length: int) -> torch.Tensor:
 
 
 def _plain(record: Any) -> Any:
-    return dict(record) if isinstance(record, Sample) else record
+    """A DataLoader turns NumPy's arrays into tensors, but does not know CuPy's."""
+    if not isinstance(record, dict):
+        return record
+    return {
+        name: from_dlpack(value) if hasattr(value, "__cuda_array_interface__") else value
+        for name, value in record.items()
+    }
 
 
 class _SendsPipeline:

@@ -129,16 +129,6 @@ def jpeg_segments(data: Encoded) -> Iterator[tuple[int, int, int]]:
             start = end
 
 
-def jpeg_without_pixels(data: Encoded) -> bytes:
-    """As little of a file as gives the same `read_header`. That is all of it, unless it is a tidy JPEG."""
-    start, last = 2, len(data) - 8
-    while start < last and data[start] == 0xFF and data[1] == 0xD8 and 0 < (marker := data[start + 1]) < 0xFF:
-        start += 2 + (data[start + 2] << 8 | data[start + 3])
-        if marker == _START_OF_SCAN and start < last:
-            return b"".join((data[: start + 3], data[-2:]))
-    return bytes(data)
-
-
 def _jpeg_header(data: Encoded) -> ImageHeader:
     orientation, restarts, frame_at = 0, False, 0
     for marker, position, end in jpeg_segments(data):

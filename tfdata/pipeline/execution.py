@@ -19,6 +19,7 @@ from tfdata.core.readers import OutcomeReader
 from tfdata.core.sample import make_sample
 from tfdata.formats.iterable import iterable_source
 from tfdata.formats.source import Block, Source
+from tfdata.formats.tfrecord.reader import RecordLoader
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import (
@@ -26,8 +27,9 @@ from tfdata.pipeline.planner import (
     build_steps,
     column_parser,
     ending_of,
+    feeds_a_gpu,
     gpu_batch_steps,
-    sample_parser,
+    work_of,
 )
 from tfdata.pipeline.serializing import SerializeStep
 from tfdata.stream.batching import Batch, Batcher
@@ -45,11 +47,10 @@ from tfdata.transform.steps import ChunkContext, Step, bind, failure
 def recipe_for(
     source: Source, segment: Segment, options: RunOptions, last: Callable[[], SerializeStep] | None = None
 ) -> Recipe:
-    device = options.located().device
-    columns, samples = column_parser(source, segment), sample_parser(source, segment, device)
-    work = [] if columns else segment.work[1:] if samples else segment.work
-    steps = partial(build_steps, work, device, last, ending_of(segment))
-    return Recipe(steps, options.seed, options.epoch, columns, samples)
+    parser, device = column_parser(source, segment), options.located().device
+    work, workers = work_of(source, segment, device), options.workers
+    steps = partial(build_steps, work, device, last, ending_of(segment), workers=workers)
+    return Recipe(steps, options.seed, options.epoch, parser)
 
 
 class Execution:
@@ -65,9 +66,7 @@ class Execution:
         sink: Callable[[], SerializeStep] | None = None,
     ) -> None:
         options = options.located()
-        self.source = source = replace(
-            source, mapped=bool(sample_parser(source, segments[0], options.device))
-        )
+        self.source = source = replace(source, mapped=feeds_a_gpu(segments[0], options.device))
         self.tally = Tally()
         self.filtered = 0
         self._segments = segments
@@ -82,7 +81,7 @@ class Execution:
             recipe = recipe_for(source, segment, options, sink if segment is segments[-1] else None)
             self._workers.append(Workers(recipe, options.workers, options.processes))
             self._open.callback(self._workers[-1].close)
-        if source.mapped or column_parser(source, segments[0]):
+        if (source.mapped and isinstance(source.load, RecordLoader)) or column_parser(source, segments[0]):
             _frame_in_compiled_code(source)
 
     def cursor(self) -> Cursor:

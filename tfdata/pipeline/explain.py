@@ -9,7 +9,7 @@ from tfdata.pipeline.planner import (
     column_parser,
     ending_of,
     gpu_batch_steps,
-    sample_parser,
+    work_of,
 )
 from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
 from tfdata.transform.steps import Step
@@ -38,10 +38,7 @@ def _rows(source: Source, segment: Segment, device: str) -> Iterator[tuple[str, 
     if parser := column_parser(source, segment):
         yield "cpu", f"{parser.name}: frames, checks and parses whole blocks in one pass"
     else:
-        if samples := sample_parser(source, segment, device):
-            yield "cpu", f"{samples.name}: checks and parses whole blocks, mapped from local files"
-        work = segment.work[1:] if samples else segment.work
-        yield from _steps(build_steps(work, device, None, ending_of(segment)))
+        yield from _steps(build_steps(work_of(source, segment, device), device, None, ending_of(segment)))
     if segment.row_limit is not None:
         yield _READER, f"take {segment.row_limit:,}"
     if (batch := segment.batch) is not None:

@@ -13,10 +13,9 @@ import numpy as np
 from tfdata.core.sample import Sample
 from tfdata.kernels.arrays import View
 from tfdata.kernels.cuda.backend import CudaBackend
-from tfdata.kernels.cuda.plan import is_on_gpu, make_plan
+from tfdata.kernels.cuda.plan import is_on_gpu
 from tfdata.kernels.program import Program
 from tfdata.operators.steps import OperatorStep
-from tfdata.pipeline.gpu_helpers import Helpers, Lowered
 from tfdata.pipeline.planner import Ending
 from tfdata.selection import ByKey, ByPrefix, BySubstring, BySuffix
 from tfdata.stream.collate import Collate
@@ -31,28 +30,30 @@ class GpuStep(OperatorStep):
     makes_rows = False
 
     def __init__(self, stages: Sequence[Stage], device: str) -> None:
-        self._gpu = CudaBackend(device)
-        super().__init__(stages, self._gpu)
-        self._helpers = Helpers(stages)
+        self.backend = CudaBackend(device)
+        super().__init__(stages, self.backend)
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
-        results, owners, entries, sources, plan = self._helpers.lower(outcomes, context) or self._lowered(
-            outcomes, context
-        )
-        for owner, entry, value in zip(owners, entries, self._gpu.execute(plan, sources, self.makes_rows)):
+        results, programs, owners = self.lower(outcomes, context)
+        values = self.backend.compute(programs, self.makes_rows)
+        return self.filled(results, owners, [program.entry for program in programs], values)
+
+    def filled(
+        self, results: list[Any], owners: list[int], entries: list[str], values: list[Any]
+    ) -> list[Any]:
+        """`results`, with each of `values` as that entry of its owner, or as its error."""
+        for owner, entry, value in zip(owners, entries, values):
+            if not isinstance(sample := results[owner], Sample):
+                continue
             if isinstance(value, Exception):
-                results[owner] = failure(value, outcomes[owner], self.name).at(field=self._key)
-            elif isinstance(results[owner], Sample):
-                results[owner][entry] = value
+                results[owner] = failure(value, sample, self.name).at(field=self._key)
+            else:
+                sample[entry] = value
         return results
 
-    def _lowered(self, outcomes: list[Any], context: ChunkContext) -> Lowered:
-        results, programs, owners = self.lower(outcomes, context)
-        entries, sources = [each.entry for each in programs], [each.source for each in programs]
-        return Lowered(results, owners, entries, sources, make_plan(programs))
-
     def close(self) -> None:
-        self._helpers.close()
+        if self.shortcut is not None:
+            self.shortcut.close()
         super().close()
 
 
@@ -96,7 +97,7 @@ def with_transfers(steps: Sequence[Step], device: str, ending: Ending, on_gpu: b
                 step.uploads = operators[0].key
             made.update(operator.target for operator in operators)
             on_gpu = on_gpu or bool(operators)
-        elif on_gpu and not _only_names(step):
+        elif on_gpu and not only_names(step):
             placed.append(Transfer(device, to_gpu=False))
             on_gpu, made = False, set()
         elif isinstance(rename := getattr(step, "transformation", None), Rename) and made & set(rename.src):
@@ -107,13 +108,13 @@ def with_transfers(steps: Sequence[Step], device: str, ending: Ending, on_gpu: b
     elif ending == "gpu":
         placed.append(Transfer(device, to_gpu=True))
     elif ending == "rows":
-        last = next((step for step in reversed(placed) if not _only_names(step, may_copy=False)), None)
+        last = next((step for step in reversed(placed) if not only_names(step, may_copy=False)), None)
         if isinstance(last, GpuStep):
             last.makes_rows = True
     return placed
 
 
-def _only_names(step: Step, may_copy: bool = True) -> bool:
+def only_names(step: Step, may_copy: bool = True) -> bool:
     """Whether it never looks at a value."""
     transformation = step.transformation if isinstance(step, TransformStep) else None
     if type(transformation) is SampleSelections:
@@ -164,7 +165,7 @@ class GpuCollate(Collate):
         programs = [
             Program(array, primitives, shape, array.dtype, "", row) for row, array in enumerate(arrays)
         ]
-        return self.backend.execute(make_plan(programs), arrays, as_rows=True)[0].rows
+        return self.backend.compute(programs, as_rows=True)[0].rows
 
     def _on_host(self, arrays: list[Any]) -> list[Any]:
         resident = list(filter(is_on_gpu, arrays))

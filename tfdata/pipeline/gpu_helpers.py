@@ -1,154 +1,288 @@
-"""Helper processes that draw the parameters of a GPU's images and plan its kernels.
+"""Helper processes that do the host's part of a GPU step.
 
-That is some 60 µs of Python for each image, which under one GIL is less than the JPEG engines can take, and
-would starve the training loop too. It needs only the files' headers, and gives the same plan in any process.
+Loading, drawing parameters and planning take some 100 µs of Python for each image. Under one GIL that feeds
+a third of what the JPEG engines can take, and starves the training loop too. So a worker thread hands its
+records to a helper, which leaves a plan and its uploads in pinned memory that the two share. The result is
+the same as the worker's own, and the worker does the job itself whenever no helper can.
 """
 
+import ctypes
+import os
+import pickle
+import sys
 import threading
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tfdata.core.errors import TFDataError
+from tfdata.core.errors import TFDataError, as_error
 from tfdata.core.notes import collecting_notes, note_all
 from tfdata.core.origin import Origin
 from tfdata.core.sample import Sample, make_sample
-from tfdata.image.decoders import Decode
-from tfdata.kernels.cpu import CpuBackend
-from tfdata.kernels.cuda.plan import Plan, make_plan
-from tfdata.kernels.headers import jpeg_without_pixels
-from tfdata.operators.steps import OperatorStep
-from tfdata.operators.trace import encoded_bytes
-from tfdata.stream.parallel import usable_cores
-from tfdata.stream.processes import ProcessPool
-from tfdata.transform.steps import ChunkContext, Stage
+from tfdata.formats.source import Block, Loader, Ordinals
+from tfdata.kernels.cuda.card import Card
+from tfdata.kernels.cuda.plan import TABLES, UPLOADS, Bytes, Plan, make_plan
+from tfdata.operators.base import Decoder
+from tfdata.pipeline.gpu import GpuStep, only_names
+from tfdata.stream.chunks import count_gone
+from tfdata.stream.processes import ProcessPool, pickled, unpickled
+from tfdata.stream.shared_memory import Pickled, SharedMemory
+from tfdata.stream.stats import Stats
+from tfdata.transform.steps import ChunkContext, RecordStep, Step
 
-PROCESSES = 3
+LEAST_WORKERS = 3
 LEAST_RECORDS = 2048
-LEAST_THREADS = 4
-"""They start only once a run has seen this many records, on this many workers and cores."""
-_MOST_SAMPLE_BYTES = 1 << 16
-_PLAIN_TYPES = (int, float, str, bytes, list, tuple, np.ndarray, np.generic, type(None))
+"""A run starts helpers, one for each worker, once it has seen this many records."""
+IDLE_SECONDS = 60.0
+"""They wait this long for the next epoch."""
 
-_Packed = tuple[dict[str, Any], tuple[Any, ...], Any]
-"""A sample's entries, origin and info. Plain containers pickle several times as fast as classes."""
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_FAILURES = (TFDataError, OSError, pickle.PicklingError, TypeError, AttributeError)
 
 
-class Lowered(NamedTuple):
-    results: list[Any]
-    """The outcomes, which lack the values that the plan computes."""
+def add_helpers(steps: Sequence[Step], workers: int) -> None:
+    """Give the first GPU step a shortcut, if it decodes and none of the user's code runs up to its end."""
+    if workers < LEAST_WORKERS or sys.platform != "linux":
+        return
+    for position, step in enumerate(steps):
+        if isinstance(step, GpuStep):
+            operators = [stage.transformation for stage in step.stages]
+            are_ours = all(type(operator).__module__.startswith("tfdata.") for operator in operators)
+            if are_ours and any(isinstance(operator, Decoder) for operator in operators):
+                step.shortcut = Shortcut(steps[:position], step, workers)
+        if not only_names(step) and not (isinstance(step, RecordStep) and step.name == "to_samples"):
+            return
+
+
+class Request(NamedTuple):
+    run: object
+    recipe: bytes | None
+    """The steps and the loader, unless the helper's last request was of the same run."""
+    items: Pickled
+    files: Ordinals
+    records: Ordinals
+    context: ChunkContext
+    cpu_fraction: float
+
+
+class Answer(NamedTuple):
+    outcomes: list[Any]
+    """Errors, and samples as their entries, origin and info, which pickle several times as fast."""
     owners: list[int]
     entries: list[str]
-    sources: list[Any]
-    """For each program: which outcome and entry it is for, and what it starts from."""
     plan: Plan
+    stats: Stats
+    notes: Counter[str]
 
 
-class Helpers:
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        operators = [stage.transformation for stage in stages]
-        first = next((operator for operator in operators if operator.has_kernel), None)
-        # A user's own operator might read more than the header, or count on running in the user's process.
-        are_ours = all(type(operator).__module__.startswith("tfdata.") for operator in operators)
-        self._key = first.key if isinstance(first, Decode) and are_ours else None
-        self._stages = stages
+class Shortcut:
+    def __init__(self, earlier: Sequence[Step], step: GpuStep, workers: int) -> None:
+        self._earlier = list(earlier)
+        self._step = step
+        self._workers = workers
+        self._run = os.urandom(16)
         self._records = 0
-        self._threads: set[int] = set()
-        self._starter: threading.Thread | None = None
-        self._lock = threading.Lock()
-        self._pool: ProcessPool | None = None
-        self.ready = threading.Event()
+        self._works = True
 
-    def lower(self, outcomes: list[Any], context: ChunkContext) -> Lowered | None:
-        """`None` where the caller should do the work itself."""
-        key, slots = self._key, [slot for slot, outcome in enumerate(outcomes) if type(outcome) is Sample]
-        if key is None or not slots:
-            return None
-        if self._pool is None or not self.ready.is_set():
-            self._start_if_worthwhile(len(slots))
-            return None
-        packed = _packed([outcomes[slot] for slot in slots], key)
-        if packed is None or len(slots) < sum(not isinstance(each, TFDataError | None) for each in outcomes):
+    @cached_property
+    def _crew(self) -> "Crew":
+        return Crew.of(self._step.backend.card, self)
+
+    def __call__(self, block: Block, loader: Loader, context: ChunkContext, stats: Stats) -> list[Any] | None:
+        self._records += len(block)
+        if not self._works or (helper := self._crew.take()) is None:
+            if self._works and self._records >= LEAST_RECORDS:
+                self._crew.grow(self._workers, lambda new: self._ask(new, block[:16], loader, context))
             return None
         try:
-            answers, owners, entries, plan, notes = self._pool((packed, context.seed, context.epoch))
-        except TFDataError:
-            self._key = None
+            started, answer = time.perf_counter(), self._ask(helper, block, loader, context)
+            if answer is None:
+                return None
+            plan, step = answer.plan, self._step
+            staging = helper.staging(plan.sizes[UPLOADS] + plan.sizes[TABLES])
+            values = step.backend.execute(plan, staging, step.makes_rows)
+        finally:
+            self._crew.put(helper)
+        new = tuple.__new__
+        outcomes = [
+            make_sample(each[0], new(Origin, each[1]), each[2]) if type(each) is tuple else each
+            for each in answer.outcomes
+        ]
+        step.filled(outcomes, answer.owners, answer.entries, values)
+        note_all(answer.notes)
+        stats.merge(answer.stats)
+        reached = list(answer.stats.values())[-1].records_out
+        stats.add(step.name, started + answer.stats.seconds, reached, len(block) - count_gone(outcomes))
+        return outcomes
+
+    def _ask(self, helper: "Helper", block: Block, loader: Loader, context: ChunkContext) -> Answer | None:
+        assert block.items is not None
+        step, recipe = self._step, None
+        try:
+            if helper.run != self._run:
+                portable = Loader(loader.load, loader.names)
+                recipe = pickled((os.getcwd(), portable, self._earlier, step.stages, step.place))
+            items, places = helper.inbox.dump(list(block.items)), (block.files, block.records)
+            return helper.ask(Request(self._run, recipe, items, *places, context, step.backend.cpu_fraction))
+        except _FAILURES:
+            self._works = False
             return None
-        note_all(notes)
-        results = list(outcomes)
-        for slot, answer in zip(slots, answers):
-            is_error = isinstance(answer, TFDataError)
-            results[slot] = answer if is_error else make_sample(answer[0], outcomes[slot].origin, answer[1])
-        owners = [slots[owner] for owner in owners]
-        return Lowered(
-            results, owners, entries, [encoded_bytes(outcomes[owner][key], key) for owner in owners], plan
-        )
-
-    def _start_if_worthwhile(self, records: int) -> None:
-        with self._lock:
-            self._records += records
-            self._threads.add(threading.get_ident())
-            is_busy = self._records >= LEAST_RECORDS and len(self._threads) >= LEAST_THREADS
-            if (
-                self._starter is None
-                and self._key is not None
-                and is_busy
-                and usable_cores() >= LEAST_THREADS
-            ):
-                self._starter = threading.Thread(target=self._start, name="tfdata-helpers", daemon=True)
-                self._starter.start()
-
-    def _start(self) -> None:
-        # Without helpers the run is only slower.
-        with suppress(TFDataError, OSError):
-            with self._lock:
-                if self._key is None:
-                    return
-                self._pool = ProcessPool(partial(_helper, self._stages), PROCESSES)
-            for _ in range(PROCESSES):
-                self._pool(([], 0, 0))
-            self.ready.set()
 
     def close(self) -> None:
+        self._works = False
+        if "_crew" in vars(self):
+            self._crew.leave(self)
+
+
+class Helper:
+    """A process, as its parent sees it."""
+
+    def __init__(self, card: Card) -> None:
+        self.inbox, self._outbox = SharedMemory(), SharedMemory()
+        self.run: object = None
+        self.is_sound = True
+        self._runtime = card.runtime
+        self._pinned: Bytes | None = None
+        self._process = ProcessPool(partial(_Child, self.inbox.path, self._outbox.path), 1)
+
+    def ask(self, request: Request) -> Answer | None:
+        self.is_sound = False
+        answer: Answer | None = self._process(request)
+        self.run, self.is_sound = request.run, True
+        return answer
+
+    def staging(self, size: int) -> Bytes:
+        if self._pinned is None or self._pinned.size < size:
+            self._unpin()
+            memory = np.frombuffer(self._outbox.view(size), np.uint8)
+            with self._runtime.current():
+                self._runtime.pin(memory.ctypes.data, memory.size)
+            self._pinned = memory
+        return self._pinned
+
+    def _unpin(self) -> None:
+        if self._pinned is not None:
+            with self._runtime.current():
+                self._runtime.unpin(self._pinned.ctypes.data)
+            self._pinned = None
+
+    def close(self) -> None:
+        self._process.close()
+        self._unpin()
+
+
+class Crew:
+    """The helpers of one card, which all its runs share."""
+
+    all: ClassVar[dict[Card, "Crew"]] = {}
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        self._idle: deque[Helper] = deque()
+        self._count = 0
+        self._users: set[int] = set()
+        self._timer: threading.Timer | None = None
+        self._lock = threading.RLock()
+
+    @classmethod
+    def of(cls, card: Card, user: object) -> "Crew":
+        crew = cls.all.setdefault(card, cls(card))
+        crew._users.add(id(user))
+        return crew
+
+    def take(self) -> Helper | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def put(self, helper: Helper) -> None:
+        if helper.is_sound:
+            self._idle.append(helper)
+        else:
+            self._dismiss(helper)
+
+    def grow(self, count: int, warm_up: Callable[[Helper], object]) -> None:
+        """Start helpers until there are `count`. Each is idle once it has imported what `warm_up` needs."""
         with self._lock:
-            self._key = None
-            if self._pool is not None:
-                self._pool.close()
+            missing, self._count = count - self._count, max(count, self._count)
+        for _ in range(missing):
+            threading.Thread(target=self._start, args=(warm_up,), name="tfdata-helper", daemon=True).start()
+
+    def _start(self, warm_up: Callable[[Helper], object]) -> None:
+        # One that cannot start still counts, so that it is not tried again for each chunk.
+        with suppress(OSError):
+            warm_up(helper := Helper(self._card))
+            self.put(helper)
+
+    def leave(self, user: object) -> None:
+        with self._lock:
+            self._users.discard(id(user))
+            if self._timer is not None:
+                self._timer.cancel()
+            if self._count:
+                self._timer = threading.Timer(IDLE_SECONDS, self.dismiss_if_unused)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def dismiss_if_unused(self) -> None:
+        while not self._users and (helper := self.take()) is not None:
+            self._dismiss(helper)
+
+    def _dismiss(self, helper: Helper) -> None:
+        with self._lock:
+            self._count -= 1
+        helper.close()
 
 
-def _packed(samples: list[Sample], key: str) -> list[_Packed] | None:
-    """The samples with only the headers of their JPEGs, if they are small and plain then."""
-    packed: list[_Packed] = []
-    for sample in samples:
-        entries = dict(sample)
-        if isinstance(encoded := entries.get(key), bytes | memoryview):
-            entries[key] = jpeg_without_pixels(encoded)
-        packed.append((entries, tuple(sample.origin), sample.info))
-    kinds = set(map(type, chain.from_iterable(entries.values() for entries, _, _ in packed)))
-    sizes = [
-        len(value) if type(value) is bytes else getattr(value, "nbytes", 0) for value in packed[0][0].values()
-    ]
-    is_plain = all(issubclass(kind, _PLAIN_TYPES) for kind in kinds)
-    return packed if is_plain and sum(sizes) <= _MOST_SAMPLE_BYTES else None
+class _Child:
+    """A helper, as it sees itself."""
+
+    def __init__(self, inbox: str, outbox: str) -> None:
+        self._inbox, self._outbox = SharedMemory(inbox), SharedMemory(outbox)
+        # Else glibc returns each batch's memory to the system, and touching it anew costs more than parsing.
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(_TRIM_THRESHOLD, 1 << 30)
+            mallopt(_MMAP_THRESHOLD, 1 << 24)
+
+    def __call__(self, request: Request) -> Answer | None:
+        """`None` if a record does not load: the parent knows more of its file, and may have more rights."""
+        if request.recipe is not None:
+            folder, self._loader, self._earlier, stages, device = unpickled(request.recipe)
+            self._step = GpuStep(stages, device)
+            os.chdir(folder)
+        items = request.items.load(self._inbox.view(request.items.bounds[-1]))
+        stats, notes, started, count = Stats(), Counter[str](), time.perf_counter(), len(items)
+        with collecting_notes(notes):
+            outcomes = self._loader(Block(items, request.files, request.records))
+            if count_gone(outcomes):
+                return None
+            started = stats.add("load", started, count, count)
+            for step in self._earlier:
+                outcomes = step.run(outcomes, request.context)
+                before, count = count, len(outcomes) - count_gone(outcomes)
+                started = stats.add(step.name, started, before, count)
+            outcomes, programs, owners = self._step.lower(outcomes, request.context)
+            plan = make_plan(programs, request.cpu_fraction, self._reserve)
+        for program, owner in zip(programs, owners):
+            outcomes[owner][program.entry] = None
+        plan.errors.update({program: as_error(error) for program, error in plan.errors.items()})
+        return Answer(_packed(outcomes), owners, [program.entry for program in programs], plan, stats, notes)
+
+    def _reserve(self, size: int) -> Bytes:
+        return np.frombuffer(self._outbox.view(size), np.uint8, size)
 
 
-def _helper(stages: Sequence[Stage]) -> Callable[[Any], Any]:
-    return partial(_lower, OperatorStep(stages, CpuBackend()))
-
-
-def _lower(step: OperatorStep, request: tuple[list[_Packed], int, int]) -> tuple[Any, ...]:
-    packed, seed, epoch = request
-    samples = [make_sample(entries, Origin(*origin), info) for entries, origin, info in packed]
-    notes: Counter[str] = Counter()
-    with collecting_notes(notes):
-        results, programs, owners = step.lower(samples, ChunkContext(seed, epoch))
-    for program, owner in zip(programs, owners):
-        results[owner][program.entry] = None
-    answers = [each if isinstance(each, TFDataError) else (dict(each), each.info) for each in results]
-    return answers, owners, [program.entry for program in programs], make_plan(programs), notes
+def _packed(outcomes: list[Any]) -> list[Any]:
+    packed, info = [], None
+    for each in outcomes:
+        if isinstance(each, Sample):
+            info = info if each.info == info else each.info
+            each = dict(each), tuple(each.origin), info
+        packed.append(each)
+    return packed

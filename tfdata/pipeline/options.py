@@ -7,6 +7,9 @@ from typing import Self
 from tfdata.core.errors import UsageError, check_count
 from tfdata.stream.parallel import usable_cores
 
+_MOST_GPU_WORKERS = 16
+"""By default. Each holds a batch in GPU memory."""
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -23,10 +26,11 @@ class RunOptions:
             raise UsageError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
         if processes and str(device) != "cpu":
             raise UsageError("processes=True cannot be combined with a GPU: its arrays stay in one process")
+        cores = usable_cores() if str(device) == "cpu" else min(usable_cores(), _MOST_GPU_WORKERS)
         return cls(
             check_count("seed", seed, minimum=0),
             check_count("epoch", epoch, minimum=0),
-            usable_cores() if workers is None else check_count("workers", workers, minimum=0),
+            cores if workers is None else check_count("workers", workers, minimum=0),
             str(device),
             processes,
         )

@@ -14,11 +14,20 @@ from typing import Any, Literal
 from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.reader import RecordLoader
 from tfdata.pipeline.serializing import SerializeStep
-from tfdata.pipeline.stages import Filter, Pipe, PlanStage, RecordStage, ToExamples, ToSamples, Transform
+from tfdata.pipeline.stages import (
+    Filter,
+    Pipe,
+    PlanStage,
+    RecordStage,
+    ToExamples,
+    ToSamples,
+    ToSamplesByBlock,
+    Transform,
+)
 from tfdata.stream.batching import Batch
+from tfdata.stream.block_samples import BlockSamplesStep
 from tfdata.stream.column_parser import ColumnParser, can_parse_columns
 from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
-from tfdata.stream.sample_parser import SampleParser, can_parse_samples
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.encoding import ExampleEncoder
 from tfdata.transform.readers import unless_empty
@@ -26,6 +35,9 @@ from tfdata.transform.steps import RecordStep, Stage, Step, TransformStep, name_
 
 Ending = Literal["rows", "anywhere", "host", "gpu"]
 """Where arrays must be after the last step. "rows" is anywhere, and on their way into a batch."""
+
+_WORTH_COMPILING = 32 << 20
+"""A smaller input is parsed by protobuf sooner than compiled code is loaded."""
 
 
 @dataclass
@@ -110,6 +122,7 @@ def build_steps(
     last: Callable[[], SerializeStep] | None = None,
     ending: Ending = "anywhere",
     on_gpu: bool = False,
+    workers: int = 0,
 ) -> list[Step]:
     steps: list[Step] = []
     for is_transform, group in groupby(work, lambda stage: isinstance(stage, Stage)):
@@ -122,8 +135,10 @@ def build_steps(
         steps.append(serialize)
     if device != "cpu":
         from tfdata.pipeline.gpu import with_transfers
+        from tfdata.pipeline.gpu_helpers import add_helpers
 
         steps = with_transfers(steps, device, ending, on_gpu)
+        add_helpers(steps, workers)
     seen: Counter[str] = Counter()
     for step in steps:
         seen[step.name] += 1
@@ -144,8 +159,12 @@ def gpu_batch_steps(segment: Segment, device: str) -> list[Step]:
     return build_steps(segment.after_batch, device, None, "gpu" if segment.is_last else "host", on_gpu=True)
 
 
+def _is_operator(stage: RecordStage) -> bool:
+    return isinstance(stage, Stage) and hasattr(stage.transformation, "lower")
+
+
 def _fused(stages: Sequence[Stage], device: str) -> list[Step]:
-    if not any(hasattr(stage.transformation, "lower") for stage in stages):
+    if not any(map(_is_operator, stages)):
         return list(map(TransformStep, stages))  # A plain conversion loads none of the operators' libraries.
     from tfdata.pipeline.fusion import fuse
 
@@ -155,6 +174,8 @@ def _fused(stages: Sequence[Stage], device: str) -> list[Step]:
 def _record_step(stage: Filter | ToExamples | ToSamples) -> Step:
     if isinstance(stage, ToExamples):
         return RecordStep("to_examples", ExampleEncoder(stage.fields, stage.infer), is_light=True)
+    if isinstance(stage, ToSamplesByBlock):
+        return BlockSamplesStep(stage.fields, stage.checksums)
     if isinstance(stage, ToSamples):
         return RecordStep("to_samples", ExampleDecoder(stage.fields), is_light=True)
     if stage.predicate is None:
@@ -168,34 +189,38 @@ def _kept(predicate: Callable[[Any], object], record: Any) -> Any:
 
 def column_parser(source: Source, segment: Segment) -> ColumnParser | None:
     """The parser that does all the work of `segment`, if there is one."""
-    if segment.barrier or segment.batch is None or segment.batch.bucket_by or len(segment.work) != 1:
+    batch, first = segment.batch, _parsed_by_block(source, segment)
+    if first is None or batch is None or batch.bucket_by or batch.pad or len(segment.work) != 1:
         return None
-    stage, load = segment.work[0], source.load
+    return ColumnParser(first.fields, first.checksums)
+
+
+def work_of(source: Source, segment: Segment, device: str) -> list[RecordStage]:
+    """The record stages, less what `column_parser` does."""
+    if column_parser(source, segment):
+        return []
+    first = _parsed_by_block(source, segment) if device == "cpu" else None
+    if (
+        first is None
+        or source.one_shot
+        or (source.parts[0].byte_size or 0) * len(source.parts) < _WORTH_COMPILING
+    ):
+        return segment.work
+    return [first, *segment.work[1:]]
+
+
+def _parsed_by_block(source: Source, segment: Segment) -> ToSamplesByBlock | None:
+    load, stage = source.load, segment.work[0] if segment.work and not segment.barrier else None
     if (
         not isinstance(load, RecordLoader)
         or load.record_type != "example"
         or not isinstance(stage, ToSamples)
     ):
         return None
-    if stage.fields is None or not can_parse_columns(stage.fields) or segment.batch.pad:
+    if stage.fields is None or not can_parse_columns(stage.fields):
         return None
-    return ColumnParser(stage.fields, load.checksums)
+    return ToSamplesByBlock(stage.fields, load.checksums)
 
 
-def sample_parser(source: Source, segment: Segment, device: str) -> SampleParser | None:
-    """The parser that does the first stage of `segment`, if a GPU has to be fed and there is one."""
-    if device == "cpu" or segment.barrier or len(segment.work) < 2:
-        return None
-    from tfdata.image.decoders import Decode
-
-    (stage, following, *_), load = segment.work, source.load
-    if (
-        not isinstance(load, RecordLoader)
-        or load.record_type != "example"
-        or not isinstance(stage, ToSamples)
-    ):
-        return None
-    if stage.fields is None or not can_parse_samples(stage.fields):
-        return None
-    operator = getattr(following, "transformation", None)
-    return SampleParser(stage.fields, load.checksums, operator.key if isinstance(operator, Decode) else None)
+def feeds_a_gpu(segment: Segment, device: str) -> bool:
+    return device != "cpu" and any(map(_is_operator, segment.work))

@@ -88,8 +88,6 @@ class Worker:
     seed: int
     epoch: int
     column_parser: ColumnParser | None = None
-    sample_parser: Callable[[Block, Loader], list[Any]] | None = None
-    """Stands in for the loader and `to_samples`."""
 
     def __call__(self, chunk: Chunk) -> Result:
         result = Result(chunk, None)
@@ -110,24 +108,33 @@ class Worker:
             columns = self.column_parser(block, self.loader)
             stats.add(self.column_parser.name, started, len(block), len(columns))
             return columns
-        outcomes = loaded = (
-            self.sample_parser(block, self.loader) if self.sample_parser else self.loader(block)
-        )
+        outcomes, done = self._shortcut(block, stats)
+        loaded = None
+        if outcomes is None:
+            outcomes = loaded = self.loader(block)
         alive = len(block) - count_gone(outcomes)
-        started = stats.add("load", started, len(block), alive)
-        for step in self.steps:
+        started = time.perf_counter() if done else stats.add("load", started, len(block), alive)
+        for step in self.steps[done:]:
             outcomes = step.run(
                 outcomes, ChunkContext(self.seed, self.epoch, rows if step is self.steps[-1] else None)
             )
             before, alive = alive, len(block) - count_gone(outcomes)
             started = stats.add(step.name, started, before, alive)
         if alive < len(block):
-            for slot, (outcome, first) in enumerate(zip(outcomes, loaded)):
+            for slot, outcome in enumerate(outcomes):
                 if isinstance(outcome, TFDataError):
-                    first = self.loader(block[slot : slot + 1])[0] if self.sample_parser else first
+                    first = loaded[slot] if loaded else self.loader(block[slot : slot + 1])[0]
                     # A selection may have dropped the key before the step that failed.
                     outcome.at(key=getattr(first, "key", None))
         return outcomes
+
+    def _shortcut(self, block: Block, stats: Stats) -> tuple[list[Any] | None, int]:
+        """The outcomes after some of the steps, and their number."""
+        for done, step in enumerate(self.steps, start=1):
+            if step.shortcut is not None:
+                outcomes = step.shortcut(block, self.loader, ChunkContext(self.seed, self.epoch), stats)
+                return outcomes, 0 if outcomes is None else done
+        return None, 0
 
 
 class Chunker:

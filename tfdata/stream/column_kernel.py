@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.jit import compiled
+from tfdata.core.jit import compiled, subroutine
 from tfdata.formats.source import Ordinals
 from tfdata.formats.tfrecord.checksum_kernel import Bytes, byte_at, matches_checksum
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
@@ -26,9 +26,9 @@ _BAD = -1
 _FIELD_1, _FIELD_2, _ONE_VARINT, _ONE_FLOAT = 0x0A, 0x12, 0x08, 0x0D
 
 
-@compiled()
+@subroutine
 def _body(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """The start and end of the length-delimited field whose tag is at `at`. The end is `_BAD` if it overruns."""
+    """The start and end of the length-delimited field tagged at `at`. The end is `_BAD` if it overruns."""
     length = 0
     for shift in range(0, 35, 7):
         at += 1
@@ -41,7 +41,7 @@ def _body(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return at, _BAD
 
 
-@compiled()
+@subroutine
 def _count_varints(data: Bytes, start: int, end: int) -> int:
     count = continued = overlong = 0
     for at in range(start, end):
@@ -52,7 +52,7 @@ def _count_varints(data: Bytes, start: int, end: int) -> int:
     return _BAD if continued or overlong else count
 
 
-@compiled()
+@subroutine
 def _next_run(data: Bytes, at: int, end: int, kind: int) -> tuple[int, int]:
     """The next run of values in a list: a packed one, one byte string, or one unpacked number."""
     tag = byte_at(data, at)
@@ -67,7 +67,7 @@ def _next_run(data: Bytes, at: int, end: int, kind: int) -> tuple[int, int]:
     return at, _BAD
 
 
-@compiled()
+@subroutine
 def _measure_feature(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """A Feature's kind, the start of its list, and its number of values, which is `_BAD` for a reject."""
     if at == end:
@@ -91,7 +91,7 @@ def _measure_feature(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     return kind, start, count
 
 
-@compiled()
+@subroutine
 def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, guess: int) -> int:
     """The wanted feature with this key, or `len(table)` for another key, or `_BAD` if that is not ASCII."""
     for tried in range(len(table)):
@@ -109,7 +109,7 @@ def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, g
     return len(table)
 
 
-@compiled()
+@subroutine
 def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found: Ordinals) -> bool:
     """Fill `found` with the start, end and value count of each wanted list in one payload."""
     for feature in range(len(table)):
@@ -126,7 +126,7 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
         if tag != _FIELD_1 or at == _BAD or inside == at:
             return False
         first_start, first_end = _body(data, inside, at)
-        if first_end == _BAD or first_end == at:
+        if first_end in (_BAD, at):
             return False
         second_start, second_end = _body(data, first_end, at)
         tags = byte_at(data, inside) << 8 | byte_at(data, first_end)
@@ -162,7 +162,7 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
     return True
 
 
-@compiled()
+@subroutine
 def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, float_bytes: Bytes) -> None:
     """Store a list that `_measure_feature` has accepted, from value number `out` on."""
     while at < end:
@@ -188,21 +188,21 @@ def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, 
 
 @compiled()
 def parse_block(
-    data: Bytes, starts: Ordinals, ends: Ordinals, check: bool, keys: Bytes, table: Ordinals
+    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals
 ) -> tuple[NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
-    """Parse the framed records from `starts` to `ends`.
+    """Parse the framed records between `bounds`.
 
     Returns which records were rejected; for each feature, the bounds of each record's values; and the two
     arrays that those bounds point into: `words` for ints and for the (start, end) in `data` of byte
     strings, and the bytes of floats. If any record was rejected, only the first result is meaningful.
     """
-    records, features = len(starts), len(table)
+    records, features = len(bounds) - 1, len(table)
     rejected = np.zeros(records, np.bool_)
     found = np.empty((records, features, 3), np.int64)
     value_bounds = np.empty((features, records + 1), np.int64)
     any_rejected = False
     for record in range(records):
-        start, end = starts[record], ends[record]
+        start, end = bounds[record], bounds[record + 1]
         good = start >= 0 and start + OVERHEAD <= end <= len(data)
         start, end = start + HEADER_BYTES, end - FOOTER_BYTES
         good = good and (not check or matches_checksum(data, start, end))

@@ -32,7 +32,7 @@ def can_parse_columns(fields: Mapping[str, Field]) -> bool:
     )
 
 
-def feature_table(fields: Mapping[str, Field]) -> tuple[Any, Ordinals]:
+def _feature_table(fields: Mapping[str, Field]) -> tuple[Any, Ordinals]:
     """The `keys` and the `table` of `parse_block`, with no defaults."""
     keys, table = b"", []
     for name, field in fields.items():
@@ -51,7 +51,7 @@ class ColumnParser:
         self._checksums = checksums
         self._decode, self._encode = ExampleDecoder(fields), ExampleEncoder(fields)
         defaults = self._encode(Sample(self._decode.defaults))
-        self._keys, self._table = feature_table(fields)
+        self._keys, self._table = _feature_table(fields)
         self._defaults = b""
         for name, row in zip(fields, self._table):
             if name in defaults and (default := defaults.get_feature(name).SerializeToString()):
@@ -99,7 +99,7 @@ class ColumnParser:
             table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
         data = np.frombuffer(buffer, np.uint8)
         rejected, value_bounds, words, float_bytes = parse_block(
-            data, bounds[:-1], bounds[1:], self._checksums, self._keys, table
+            data, bounds, self._checksums, self._keys, table
         )
         if rejected.any():
             return None, np.flatnonzero(rejected).tolist()

@@ -12,17 +12,18 @@ from tfdata.formats.source import Loader, Source
 from tfdata.stream.chunks import Chunk, Chunker, ColumnParser, Result, Worker
 from tfdata.stream.fetching import fetched_ahead, waits_for_each_record
 from tfdata.stream.order import START, Blocks, Order, Places, Position
-from tfdata.stream.parallel import ordered_map
+from tfdata.stream.parallel import ordered_map, prefetch
 from tfdata.stream.processes import ProcessPool
 from tfdata.stream.rows import BufferPool
-from tfdata.stream.sample_parser import SampleParser
 from tfdata.stream.stats import Stats
 from tfdata.transform.steps import Step
 
 PREFETCHED = 2
 """How many finished batches or chunks wait for the consumer."""
 _CHUNK_BYTES = 4 << 20
-_MOST_RECORDS = 1 << 14
+_MOST_ROWS = 1 << 14
+_MOST_RECORDS = 512
+"""More objects at once would outgrow the cache, and wake the garbage collector."""
 _MOST_FILES = 32
 _BATCHES_IN_USE = 4
 
@@ -35,12 +36,9 @@ class Recipe:
     seed: int = 0
     epoch: int = 0
     column_parser: ColumnParser | None = None
-    sample_parser: SampleParser | None = None
 
     def worker(self, loader: Loader) -> Worker:
-        return Worker(
-            None, loader, self.build_steps(), self.seed, self.epoch, self.column_parser, self.sample_parser
-        )
+        return Worker(None, loader, self.build_steps(), self.seed, self.epoch, self.column_parser)
 
 
 @dataclass
@@ -75,13 +73,17 @@ class Workers:
         whole = batch_size is not None and any(step.whole_batches for step in self._steps)
         if self._in_processes or self._recipe.column_parser is not None:
             batch_size = None
-        chunker = Chunker(batch_size if whole and batch_size else _most_records(order), batch_size, whole)
+        most = _most_records(order, _MOST_ROWS if self._recipe.column_parser else _MOST_RECORDS)
+        chunker = Chunker(batch_size if whole and batch_size else most, batch_size, whole)
         threads = 0 if self._is_light(order) else self._count
         ahead = threads + 1 if whole else 2 * threads + 1
         buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
         fetches = self._count and waits_for_each_record(order)
         blocks = _timed(fetched_ahead(order, position) if fetches else order.blocks(position), tally.stats)
         chunks = chunker.chunks(blocks, buffers, stop or threading.Event(), consumed)
+        if whole and threads and order.source.mapped:
+            # At a GPU's pace, one thread cannot both read and collate.
+            chunks = prefetch(chunks, PREFETCHED, threading.Event())
         with closing(ordered_map(self._function(order.source), chunks, threads, ahead)) as results:
             for result in results:
                 chunker.observe(result)
@@ -100,13 +102,7 @@ class Workers:
     def inline(self, source: Source) -> Worker:
         recipe = self._recipe
         return Worker(
-            source.fetch,
-            source.loader(),
-            self._steps,
-            recipe.seed,
-            recipe.epoch,
-            recipe.column_parser,
-            recipe.sample_parser,
+            source.fetch, source.loader(), self._steps, recipe.seed, recipe.epoch, recipe.column_parser
         )
 
     def _function(self, source: Source) -> Callable[[Chunk], Result]:
@@ -131,14 +127,14 @@ def _in_process(pool: ProcessPool, source: Source, chunk: Chunk) -> Result:
     return result
 
 
-def _most_records(order: Order) -> int:
+def _most_records(order: Order, limit: int) -> int:
     source = order.source
     if source.slow_to_load:
         return _MOST_FILES
     if not isinstance(order, Places) or not len(order):
-        return _MOST_RECORDS  # Blocks that come with their items are small already.
+        return limit  # Blocks that come with their items are small already.
     part = source.parts[order.files[0]]
-    return max(1, min(_MOST_RECORDS, _CHUNK_BYTES * part.count() // (part.byte_size or 1)))
+    return max(1, min(limit, _CHUNK_BYTES * part.count() // (part.byte_size or 1)))
 
 
 def _timed(blocks: Blocks, stats: Stats) -> Blocks:

@@ -95,7 +95,9 @@ class Step:
     whole_batches = False
     """Whether a chunk should be a whole batch, as on a GPU."""
     is_light = False
-    """Whether the work is slight and holds the GIL, so that more threads would only get in each other's way."""
+    """Whether the work is slight and holds the GIL, so that more threads would only be in the way."""
+    shortcut: Any = None
+    """`shortcut(block, loader, context, stats)` may give at once what loading and all steps up to here would."""
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
         raise NotImplementedError

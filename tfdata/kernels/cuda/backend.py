@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -14,21 +13,21 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import UsageError
 from tfdata.kernels.cuda.card import Card, Task, find_card
-from tfdata.kernels.cuda.decode import Decoders
+from tfdata.kernels.cuda.decode import decode_jpegs
 from tfdata.kernels.cuda.plan import (
     EVEN_SCRATCH,
     ODD_SCRATCH,
-    OFFSET_BITS,
     TABLES,
     UPLOADS,
-    Decoding,
+    VERDICTS,
+    Bytes,
     Output,
     Plan,
     aligned,
+    located,
     make_plan,
 )
 from tfdata.kernels.program import Program
-from tfdata.stream.parallel import usable_cores
 from tfdata.stream.rows import Row
 from tfdata.transform.steps import BatchRows
 
@@ -47,47 +46,66 @@ class CudaBackend:
         self.place = device
         self._cpu_fraction = _cpu_fraction()
         self._turns = threading.Semaphore(_PLANS_AT_ONCE)
-        self._decoding_threads = ThreadPoolExecutor(usable_cores(), "tfdata-decode")
 
     @cached_property
-    def _card(self) -> Card:
+    def card(self) -> Card:
         card = find_card(self.place)
         card.join(self)
         return card
 
-    def run(self, programs: Sequence[Program], batch: BatchRows | None) -> list[Any]:
-        return self.execute(make_plan(programs), [program.source for program in programs], batch is not None)
+    @property
+    def cpu_fraction(self) -> float:
+        return self._cpu_fraction if self.card.engines else 1.0
 
-    def execute(self, plan: Plan, sources: Sequence[Any], as_rows: bool) -> list[Any]:
-        """Each program's result or error. Of `sources`, only the files that are to be decoded matter."""
-        if not sources:
+    def run(self, programs: Sequence[Program], batch: BatchRows | None) -> list[Any]:
+        return self.compute(programs, as_rows=batch is not None)
+
+    def compute(self, programs: Sequence[Program], as_rows: bool) -> list[Any]:
+        with self.card.task() as task:
+            staging = _Staging(task)
+            plan = make_plan(programs, self.cpu_fraction, staging.reserve)
+            return self.execute(plan, staging.bytes, as_rows)
+
+    def execute(self, plan: Plan, staging: Bytes, as_rows: bool) -> list[Any]:
+        """Each program's result or error. With `as_rows`, results of one shape are `Row`s of one array."""
+        if not plan.outputs:
             return []
-        card, errors = self._card, {}
+        card, sizes = self.card, plan.sizes
         with self._turns, card.task() as task:
-            bases = [0] * len(plan.sizes)
-            for region in (TABLES, UPLOADS, EVEN_SCRATCH, ODD_SCRATCH):
-                bases[region] = task.scratch(plan.sizes[region])
-            held, loans = [], []
+            bases, held, loans = [0] * len(sizes), [], []
+            bases[UPLOADS] = task.scratch(sizes[UPLOADS] + sizes[TABLES])
+            bases[TABLES] = bases[UPLOADS] + sizes[UPLOADS]
+            bases[EVEN_SCRATCH], bases[ODD_SCRATCH] = map(
+                task.scratch, (sizes[EVEN_SCRATCH], sizes[ODD_SCRATCH])
+            )
+            # The kernel writes these straight to the host.
+            bases[VERDICTS], verdicts = task.pinned(sizes[VERDICTS])
             for array, region in plan.residents:
                 contiguous, bases[region] = card.runtime.resident(array)
                 held.append(contiguous)
             for output in plan.outputs:
-                bases[output.region], loan = task.result(plan.sizes[output.region])
+                bases[output.region], loan = task.result(sizes[output.region])
                 loans.append(loan)
-            if plan.decodings:
-                decoders = Decoders(task, self._decoding_threads, sources, bases)
-                errors = decoders.decode(list(map(Decoding._make, plan.decodings)), self._cpu_fraction)
-            _start_kernels(plan, bases, task)
-        results: list[Any] = [None] * len(sources)
+            tables = staging[sizes[UPLOADS] : sizes[UPLOADS] + sizes[TABLES]].view(np.int64)
+            tables[plan.address_words] = located(tables[plan.address_words], bases)
+            task.stream.copy(bases[UPLOADS], staging.ctypes.data, sizes[UPLOADS] + sizes[TABLES])
+            errors = plan.errors
+            if plan.vetting:
+                task.stream.launch(plan.vetting[0], bases[TABLES])
+                task.stream.finish()
+                errors = errors | decode_jpegs(task, plan.jpegs, verdicts.astype(bool), staging, bases)
+            for launch in plan.launches:
+                task.stream.launch(launch, bases[TABLES])
+        results: dict[int, Any] = {}
         for output, loan in zip(plan.outputs, loans):
-            for program, value in zip(output.programs, _values(output, loan, as_rows)):
-                results[program] = errors.get(program, value)
-        return results
+            results.update(zip(output.programs, _values(output, loan, as_rows)))
+        results.update(errors)
+        return [results[program] for program in range(len(results))]
 
     def joined(self, pieces: Sequence[Any]) -> Any:
         """`numpy.concatenate` of arrays that are on the GPU and have one dtype."""
-        with self._card.task() as task:
-            held = [self._card.runtime.resident(piece) for piece in pieces]
+        with self.card.task() as task:
+            held = [self.card.runtime.resident(piece) for piece in pieces]
             *offsets, size = accumulate((piece.nbytes for piece in pieces), initial=0)
             target, loan = task.result(size)
             for (piece, address), offset in zip(held, offsets):
@@ -98,7 +116,7 @@ class CudaBackend:
         if not arrays:
             return []
         results = []
-        with self._card.task() as task:
+        with self.card.task() as task:
             for array in arrays:
                 dtype = array.dtype.newbyteorder("=")
                 (address, staging), (target, loan) = task.pinned(array.nbytes), task.result(array.nbytes)
@@ -109,8 +127,8 @@ class CudaBackend:
 
     def download(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         *offsets, size = accumulate((aligned(array.nbytes) for array in arrays), initial=0)
-        with self._turns, self._card.task() as task:
-            held = [self._card.runtime.resident(array) for array in arrays]
+        with self._turns, self.card.task() as task:
+            held = [self.card.runtime.resident(array) for array in arrays]
             target, staging = task.pinned(size)
             for (array, address), offset in zip(held, offsets):
                 task.stream.copy(target + offset, address, array.nbytes)
@@ -120,27 +138,17 @@ class CudaBackend:
             ]
 
     def close(self) -> None:
-        self._decoding_threads.shutdown(wait=False)
-        if "_card" in vars(self):
-            self._card.leave(self)
+        if "card" in vars(self):
+            self.card.leave(self)
 
 
-def _start_kernels(plan: Plan, bases: list[int], task: Task) -> None:
-    if plan.uploads:
-        from tfdata.stream.gathering import gather
+class _Staging:
+    def __init__(self, task: Task) -> None:
+        self._task = task
 
-        address, staging = task.pinned(plan.sizes[UPLOADS])
-        arrays = [np.ascontiguousarray(array).reshape(-1) for array, _ in plan.uploads]
-        gather(arrays, np.array([offset for _, offset in plan.uploads], np.int64), staging)
-        task.stream.copy(bases[UPLOADS], address, len(staging))
-    address, staging = task.pinned(len(plan.tables))
-    staging.data[:] = plan.tables
-    words = staging.view(np.int64)
-    regions, offsets = np.divmod(words[plan.address_words], 1 << OFFSET_BITS)
-    words[plan.address_words] = np.array(bases)[regions] + offsets
-    task.stream.copy(bases[TABLES], address, len(staging))
-    for launch in plan.launches:
-        task.stream.launch(launch, bases[TABLES])
+    def reserve(self, size: int) -> Bytes:
+        self.bytes = self._task.pinned(size)[1]
+        return self.bytes
 
 
 def _values(output: Output, loan: Any, as_rows: bool) -> list[Any]:

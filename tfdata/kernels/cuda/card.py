@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -51,8 +51,8 @@ class Card:
         self.name = name
         self.runtime = runtime
         self.engines = engines
-        self.decoded: Counter[str] = Counter()
-        """How many images the "engines" and the "cpu" have been given."""
+        self.engine_images = 0
+        """How many the engines have decoded."""
         self.scratch = Pool(partial(runtime.allocate, pinned=False), name)
         self.results = Pool(partial(runtime.allocate, pinned=False), name)
         self.pinned = Pool(partial(runtime.allocate, pinned=True), "pinned host memory")

@@ -2,9 +2,10 @@
 
 import ctypes
 import queue
+from collections import defaultdict
 from collections.abc import Callable
 from ctypes import c_int, c_void_p
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
@@ -39,7 +40,7 @@ class Engines:
         self._set_region.argtypes = [c_void_p, c_int, c_int, c_int, c_int]
         self._handle = handle
         self._idle: queue.SimpleQueue[c_void_p] = queue.SimpleQueue()
-        self._spare_regions: list[int] = []
+        self._regions: dict[int | None, list[int | None]] = defaultdict(list)
         for _ in range(_DECODERS):
             state = self._created(self._library.nvjpegJpegStateCreate)
             # Even this little makes the decoder keep its buffers from one call to the next.
@@ -74,31 +75,36 @@ class Engines:
         A job is the host address and length of a file, the window's top, left, height and width, and the
         address for its pixels.
         """
-        regions = [self._region(*window) for window in jobs[:, 2:6].tolist()]
+        library, handle, (file, length, top, left, height, width, target) = (
+            self._library,
+            self._handle,
+            jobs.T,
+        )
         # An nvjpegImage_t is the addresses of four planes, and then their pitches.
         images = np.zeros((len(jobs), 8), np.int64)
-        images[:, 0], images[:, 4] = jobs[:, 6], jobs[:, 5] * (1 if mode == "GRAY" else 3)
-        arrays = jobs[:, 0].copy(), jobs[:, 1].copy(), images, np.array(regions, np.int64)
-        arguments = [*(c_void_p(array.ctypes.data) for array in arrays), c_void_p(stream.handle)]
-        library, handle, state = self._library, self._handle, self._idle.get()
+        images[:, 0], images[:, 4] = target, width * (1 if mode == "GRAY" else 3)
+        state = self._idle.get()
         try:
-            status = library.nvjpegDecodeBatchedInitialize(handle, state, len(jobs), 1, _OUTPUT_FORMATS[mode])
+            regions = self._regions_of(state, len(jobs))
+            status = max(
+                map(self._set_region, *(each.tolist() for each in (regions, left, top, width, height)))
+            )
+            arrays = file.copy(), length.copy(), images, regions
+            arguments = [*(c_void_p(array.ctypes.data) for array in arrays), c_void_p(stream.handle)]
+            _check(library.nvjpegDecodeBatchedInitialize(handle, state, len(jobs), 1, _OUTPUT_FORMATS[mode]))
             status = status or library.nvjpegDecodeBatchedEx(handle, state, *arguments)
             stream.finish()
         finally:
             self._idle.put(state)
-            self._spare_regions += regions
         if status not in _REFUSALS:
             _check(status)
         return not status
 
-    def _region(self, top: int, left: int, height: int, width: int) -> Any:
-        try:
-            region: Any = self._spare_regions.pop()
-        except IndexError:
-            region = self._created(self._library.nvjpegDecodeParamsCreate).value
-        _check(self._set_region(region, left, top, width, height))
-        return region
+    def _regions_of(self, state: c_void_p, count: int) -> NDArray[np.int64]:
+        regions = self._regions[state.value]
+        while len(regions) < count:
+            regions.append(self._created(self._library.nvjpegDecodeParamsCreate).value)
+        return np.array(regions[:count], np.int64)
 
 
 def _check(status: int) -> None:

@@ -8,8 +8,8 @@ runs, an address is the number of a region above an offset into it.
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,22 +17,23 @@ from numpy.typing import NDArray
 from tfdata.core.errors import UsageError
 from tfdata.kernels.arrays import Reshape, View
 from tfdata.kernels.audio import Spectrum
-from tfdata.kernels.decode import DecodeImage, Mode
-from tfdata.kernels.headers import ImageHeader
-from tfdata.kernels.program import DType, Program, Shape, implementation
+from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cuda.jpeg import EngineJob, engine_job, goes_to_engines, with_margin
+from tfdata.kernels.decode import DecodeImage
+from tfdata.kernels.program import UINT8, DType, Program, Shape, implementation
+
+Bytes: TypeAlias = NDArray[np.uint8]
 
 BLOCK_THREADS = 256
 OFFSET_BITS = 44
-TABLES, UPLOADS, EVEN_SCRATCH, ODD_SCRATCH = range(4)
+UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
 """The regions that every plan has. One follows for each output, and for each input that is on the GPU."""
 
+_VETTING_WAVE = -1
 _ALIGNMENT = 16
 _MOST_BLOCKS = 1 << 15
 _KINDS = {np.dtype(code): kind for kind, code in enumerate("BbHhIiQqefd")} | {np.dtype(bool): 0}
 """As in `enum Kind`."""
-
-_ENGINE_SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11")
-ENGINE_SIDES = range(16, 16_384 + 1)
 
 
 class Kernel:
@@ -45,6 +46,9 @@ class Kernel:
         fields = fields.replace(" ", "")
         self.job = struct.Struct(fields.replace("P", "q"))
         self.address_columns = np.flatnonzero([field == "P" for field in fields])
+
+
+_VET = Kernel("jpeg", "vet", "PqP")
 
 
 class Array(NamedTuple):
@@ -61,26 +65,11 @@ class Launch(NamedTuple):
     module: str
     name: str
     table: int
-    """The offset of the first job in the plan's `tables`."""
+    """The offset of the first job in the plan's tables."""
     job_bytes: int
     jobs: int
     blocks: int
     """For each job."""
-
-
-class Decoding(NamedTuple):
-    program: int
-    address: int
-    top: int
-    left: int
-    height: int
-    width: int
-    mode: Mode
-    dtype: DType
-    eighths: int
-    height_offset: int
-    """Where the file states its height, or 0 if the engines cannot decode it."""
-    stored_height: int
 
 
 class Output(NamedTuple):
@@ -96,24 +85,32 @@ class Output(NamedTuple):
 
 
 class Plan(NamedTuple):
-    tables: bytes
-    """Constants, then jobs."""
-    address_words: NDArray[np.int64]
-    """Which 8-byte words of `tables` are addresses."""
-    launches: list[Launch]
+    """It comes with host memory that holds the regions UPLOADS and TABLES, one after the other."""
+
     sizes: list[int]
     """Of each region."""
-    uploads: list[tuple[Any, int]]
-    """Host arrays, with their offsets."""
+    address_words: NDArray[np.int64]
+    """Which 8-byte words of the tables are addresses."""
     residents: list[tuple[Any, int]]
-    """Arrays on the GPU, with their regions."""
-    decodings: list[tuple[Any, ...]]
-    """The fields of `Decoding`s, as plain tuples because those pass between processes far quicker."""
+    """Inputs that are on the GPU, with their regions."""
+    jpegs: NDArray[np.int64]
+    """The files for the engines, as rows of the fields of `EngineJob`."""
+    vetting: list[Launch]
+    launches: list[Launch]
     outputs: list[Output]
+    errors: dict[int, Exception]
+    """By program."""
 
 
 def is_on_gpu(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__")
+
+
+def located(addresses: NDArray[np.int64], bases: Sequence[int]) -> NDArray[np.int64]:
+    """A plan's addresses as real ones, given where each region starts."""
+    regions, offsets = np.divmod(addresses, 1 << OFFSET_BITS)
+    real: NDArray[np.int64] = np.array(bases)[regions] + offsets
+    return real
 
 
 def aligned(size: int) -> int:
@@ -126,12 +123,16 @@ def kind_of(dtype: DType) -> int:
     return _KINDS[dtype]
 
 
-def make_plan(programs: Sequence[Program]) -> Plan:
-    planner = Planner()
+def make_plan(programs: Sequence[Program], cpu_fraction: float, reserve: Callable[[int], Bytes]) -> Plan:
+    """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU.
+
+    The CPU decodes `cpu_fraction` of the JPEGs that the engines could, and all other images.
+    """
+    planner = Planner(cpu_fraction)
     outputs, addresses = _place_results(programs, planner)
     for number, (program, address) in enumerate(zip(programs, addresses)):
         planner.add(number, program, address)
-    return planner.finish(outputs)
+    return planner.finish(outputs, reserve)
 
 
 def _place_results(programs: Sequence[Program], planner: "Planner") -> tuple[list[Output], list[int]]:
@@ -154,20 +155,30 @@ def _place_results(programs: Sequence[Program], planner: "Planner") -> tuple[lis
     return outputs, addresses
 
 
+class _Upload(NamedTuple):
+    program: int
+    offset: int
+    source: Any
+    primitives: list[Any]
+    shape: Shape
+    dtype: DType
+
+
 class Planner:
     """Collects what the primitives of one chunk ask for."""
 
-    def __init__(self) -> None:
+    def __init__(self, cpu_fraction: float) -> None:
+        self._cpu_fraction = cpu_fraction
         self._tables = bytearray()
         self._constants: dict[bytes, int] = {}
-        self._sizes = [0, 0, 0, 0]
-        self._uploads: list[tuple[Any, int]] = []
+        self._sizes = [0] * (VERDICTS + 1)
+        self._uploads: list[_Upload] = []
         self._residents: list[tuple[Any, int]] = []
-        self._decodings: list[tuple[Any, ...]] = []
+        self._jpegs: list[EngineJob] = []
         self._jobs: dict[tuple[int, int, Kernel], list[bytes]] = defaultdict(list)
         self._threads: dict[tuple[int, int, Kernel], int] = defaultdict(int)
         self._scratch: dict[int, int] = defaultdict(int)
-        self._wave = self._phase = 0
+        self._program = self._wave = self._phase = 0
 
     def launch(self, kernel: Kernel, threads: int, *fields: float) -> None:
         """Add a job that can keep `threads` busy. It runs after those that this primitive added before."""
@@ -195,26 +206,30 @@ class Planner:
 
     def input(self, array: Any) -> Array:
         """An array of the host or the GPU, with any strides."""
-        if is_on_gpu(array):
-            region = self.new_region(0)
-            self._residents.append((array, region))
-            address = region << OFFSET_BITS
-        else:
-            self._uploads.append((array, self._sizes[UPLOADS]))
-            address = UPLOADS << OFFSET_BITS | self._sizes[UPLOADS]
-            self._sizes[UPLOADS] += aligned(array.nbytes)
-        return Array(address, array.shape, array.dtype, kind_of(array.dtype))
+        if not is_on_gpu(array):
+            return self._upload(array, [], array.shape, array.dtype)
+        region = self.new_region(0)
+        self._residents.append((array, region))
+        return Array(region << OFFSET_BITS, array.shape, array.dtype, kind_of(array.dtype))
+
+    def _upload(self, source: Any, primitives: list[Any], shape: Shape, dtype: DType) -> Array:
+        """What the CPU makes of `source`."""
+        offset = self._sizes[UPLOADS]
+        self._uploads.append(_Upload(self._program, offset, source, primitives, shape, dtype))
+        self._sizes[UPLOADS] += aligned(math.prod(shape) * dtype.itemsize)
+        return Array(UPLOADS << OFFSET_BITS | offset, shape, dtype, kind_of(dtype))
 
     def new_region(self, size: int) -> int:
         self._sizes.append(size)
         return len(self._sizes) - 1
 
     def add(self, number: int, program: Program, result_address: int) -> None:
-        primitives = _runnable(program)
-        last = max(wave for wave, primitive in enumerate(primitives) if type(primitive) is not Reshape)
-        decodes = type(primitives[0]) is DecodeImage
-        value = Array(0, (), program.dtype, 0) if decodes else self.input(program.source)
-        self._wave = 0
+        self._program, self._wave = number, 0
+        value, primitives = self._start(program.source, _unmerged(program.primitives))
+        if all(type(primitive) is Reshape for primitive in primitives):
+            flat = (math.prod(program.shape),)
+            primitives = [Reshape(flat), View.window((0,), flat)]
+        last = max(position for position, each in enumerate(primitives) if type(each) is not Reshape)
         for position, primitive in enumerate(primitives[: last + 1]):
             if type(primitive) is Reshape:
                 value = value._replace(shape=primitive.shape)
@@ -223,18 +238,27 @@ class Planner:
             address = result_address if position == last else self.scratch(math.prod(shape) * dtype.itemsize)
             source, value, self._phase = value, Array(address, shape, dtype, kind_of(dtype)), 0
             if type(primitive) is DecodeImage:
-                self._decode(number, primitive, address)
+                self._give_to_engines(primitive, source, value)
             else:
                 implementation(__package__, primitive.__class__)(primitive, source, value, self)
             self._wave += 1
 
-    def _decode(self, number: int, primitive: DecodeImage, address: int) -> None:
-        header, mode, dtype, eighths, *window = primitive
-        is_plain = mode != "INDEX" and dtype.itemsize == 1 and eighths == 8
-        offset = header.jpeg.height_offset if is_plain and header.jpeg and _suits_engines(header) else 0
-        self._decodings.append((number, address, *window, mode, dtype, eighths, offset, header.height))
+    def _start(self, source: Any, primitives: list[Any]) -> tuple[Array, list[Any]]:
+        """The first array on the GPU, and the primitives that are left for it."""
+        if not primitives or type(decode := primitives[0]) is not DecodeImage:
+            return self.input(source), primitives
+        if goes_to_engines(decode, len(source), self._cpu_fraction):
+            return self.input(np.frombuffer(source, UINT8)), [*with_margin(decode), *primitives[1:]]
+        return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
 
-    def finish(self, outputs: list[Output]) -> Plan:
+    def _give_to_engines(self, decode: DecodeImage, file: Array, out: Array) -> None:
+        group, verdict = (_VETTING_WAVE, 0, _VET), VERDICTS << OFFSET_BITS | len(self._jpegs)
+        self._jobs[group].append(_VET.job.pack(file.address, file.shape[0], verdict))
+        self._threads[group] = BLOCK_THREADS
+        offset = file.address - (UPLOADS << OFFSET_BITS)
+        self._jpegs.append(engine_job(decode, self._program, offset, file.shape[0], out.address))
+
+    def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
         launches, words = [], [np.empty(0, np.int64)]
         for group in sorted(self._jobs, key=lambda group: group[:2]):
             kernel, jobs, start = group[2], self._jobs[group], len(self._tables)
@@ -243,33 +267,38 @@ class Planner:
             self._tables += b"".join(jobs)
             firsts = np.arange(start, len(self._tables), kernel.job.size) // 8
             words.append((firsts[:, None] + kernel.address_columns).ravel())
-        sizes = self._sizes
-        sizes[TABLES] = len(self._tables)
+        sizes, vets = self._sizes, bool(self._jpegs)
+        sizes[TABLES], sizes[VERDICTS] = len(self._tables), len(self._jpegs)
         for wave, size in self._scratch.items():
             sizes[EVEN_SCRATCH + wave % 2] = max(sizes[EVEN_SCRATCH + wave % 2], size)
-        inputs = self._uploads, self._residents, self._decodings
-        return Plan(bytes(self._tables), np.concatenate(words), launches, sizes, *inputs, outputs)
+        errors = self._write(reserve(sizes[UPLOADS] + sizes[TABLES]))
+        jpegs = np.array(self._jpegs, np.int64)
+        work = jpegs, launches[:vets], launches[vets:]
+        return Plan(sizes, np.concatenate(words), self._residents, *work, outputs, errors)
+
+    def _write(self, staging: Bytes) -> dict[int, Exception]:
+        errors: dict[int, Exception] = {}
+        staging.data[self._sizes[UPLOADS] :] = self._tables
+        for program, offset, source, primitives, shape, dtype in self._uploads:
+            target = np.ndarray(shape, dtype, staging, offset)
+            if not primitives:
+                target[...] = source
+                continue
+            try:
+                evaluate(source, primitives, target)
+            except Exception as error:
+                errors[program] = error
+        return errors
 
 
-def _runnable(program: Program) -> list[Any]:
-    """The program's primitives, with merged ones apart, and with at least one that writes a result."""
+def _unmerged(merged: Sequence[Any]) -> list[Any]:
+    """A `Spectrum` takes in its neighbours for the sake of the CPU's cache. Here each has its own kernel."""
     primitives: list[Any] = []
-    for primitive in program.primitives:
+    for primitive in merged:
         if type(primitive) is Spectrum:
             bare = primitive._replace(preemphasis=None, project=None, decibels=None)
             parts = primitive.preemphasis, bare, primitive.project, primitive.decibels
             primitives += [part for part in parts if part is not None]
         else:
             primitives.append(primitive)
-    if all(type(primitive) is Reshape for primitive in primitives):
-        count = math.prod(program.shape)
-        return [Reshape((count,)), View.window((0,), (count,))]
     return primitives
-
-
-def _suits_engines(header: ImageHeader) -> bool:
-    frame = header.jpeg
-    assert frame is not None
-    is_whole = frame.single_scan and frame.ends_properly
-    fits = header.height in ENGINE_SIDES and header.width in ENGINE_SIDES
-    return is_whole and fits and frame.marker == 0xC0 and frame.sampling in _ENGINE_SAMPLINGS

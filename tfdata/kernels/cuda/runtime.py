@@ -58,6 +58,12 @@ class Runtime:
                 raise
             raise MemoryError(str(error)) from error
 
+    def pin(self, address: int, size: int) -> None:
+        runtime.hostRegister(address, size, 0)
+
+    def unpin(self, address: int) -> None:
+        runtime.hostUnregister(address)
+
     def new_stream(self) -> "Stream":
         return Stream(self)
 
