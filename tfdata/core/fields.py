@@ -4,6 +4,7 @@ import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -26,15 +27,15 @@ class FeatureType(enum.Enum):
     BYTES_LIST = "bytes_list"
     TEXT_LIST = "text_list"
 
-    @property
+    @cached_property
     def is_list(self) -> bool:
         return self.value.endswith("_list")
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         return self.value.startswith("text")
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         """The member of the Feature message that holds this type."""
         if self.value.startswith("int64"):

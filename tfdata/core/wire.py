@@ -35,6 +35,7 @@ def _opening(tag: bytes, head: bytes, rest: int) -> bytes:
     return tag + varint(len(head) + rest) + head
 
 
+@lru_cache(maxsize=4096)
 def entry_opening(name: str, head: bytes, rest: int = 0) -> bytes:
     """The start of a map entry whose value is `head` and then `rest` more bytes."""
     return _opening(FIELD_1, delimited(FIELD_1, name.encode()) + _opening(FIELD_2, head, rest), rest)

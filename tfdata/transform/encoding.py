@@ -145,6 +145,14 @@ def _encode(name: str, field: Field, value: Any) -> _Entry:
         return _NO_FEATURE
     if field.type is FeatureType.INT64 and type(value) is int and not field.shape and not field.dtype:
         feature = wire.int64_feature([values.as_int64(value)])
+    elif (
+        type(value) is float
+        and abs(value) < 1e38
+        and field.type is FeatureType.FLOAT32
+        and not field.shape
+        and not field.dtype
+    ):
+        feature = wire.float_feature(wire.pack_float(value))
     elif field.type.kind == "bytes_list" and not field.type.is_list:
         return _bytes_entry(name, _stored_bytes(value, field))
     elif field.type.kind == "bytes_list":
