@@ -2,6 +2,7 @@
 
 import random
 import struct
+from pathlib import Path
 
 from tfrecord import example_pb2
 
@@ -43,6 +44,12 @@ def examples_in(shards):
 def numbers_in(shards):
     labels = (example["cls"] for example in examples_in(shards))
     return [int((label.int64_list.value or label.bytes_list.value)[0]) for label in labels]
+
+
+def finished_output(folder):
+    """The shards and their sidecars, but for the journal, which also tells how the conversion went."""
+    names = (name for name in all_files(Path(folder)) if not name.endswith("conversion.json"))
+    return {name: Path(folder, name).read_bytes() for name in names}
 
 
 def all_files(folder):

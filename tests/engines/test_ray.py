@@ -13,8 +13,9 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.engines.inputs import all_files, examples_in, numbers_in, write_inputs
-from tests.helpers import example_bytes, framed, visible_files, write
+from tests.engines import sources
+from tests.engines.inputs import all_files, examples_in, finished_output, numbers_in, write_inputs
+from tests.helpers import example_bytes, framed, tar_bytes, visible_files, write
 from tests.servers.ray import listening_addresses, ray_cluster
 from tests.servers.s3 import aim_at, cutting_relay
 from tfdata import FeatureType, Pipeline, Skip, StorageError, TFDataError, TFDataWarning, UsageError, image
@@ -42,12 +43,7 @@ def same_on_ray(pipeline, name, sink="write_tfrecord", **options):
         getattr(pipeline, sink)(f"{name}-{engine}/train", engine=engine, **options)
         for engine in ("ray", "local")
     ]
-    assert all_files(Path(f"{name}-ray")) == all_files(Path(f"{name}-local"))
-    for file in all_files(Path(f"{name}-local")):
-        assert (
-            "conversion" in file
-            or Path(f"{name}-ray", file).read_bytes() == Path(f"{name}-local", file).read_bytes()
-        )
+    assert finished_output(f"{name}-ray") == finished_output(f"{name}-local")
     different = {"paths": None, "seconds": None, "retried": None}
     assert reports[0].to_json() | different == reports[1].to_json() | different
     assert reports[0].written
@@ -144,13 +140,18 @@ class TestOnACluster:
             Pipeline.from_samples([{"n": n} for n in range(9)]).to_examples(infer=True), "listed", shards=2
         )
 
+    @pytest.mark.parametrize("kind", sources.COMMANDS)
+    def test_every_source_and_layout(self, cluster, here, cli, testdata, kind):
+        command = sources.arguments(kind, sources.copy_of(testdata, here / "in"))
+        for engine in ("ray", "local"):
+            cli(*command, "-o", f"{engine}/data", "--engine", engine)
+        assert finished_output("ray") == finished_output("local") != {}
+
     def test_random_operators_draw_the_same(self, cluster, testdata):
         crops = image.Decode(key="jpg"), image.RandomResizedCrop(16), image.Encode("png")
         same_on_ray(Pipeline.from_tar(testdata / "shapes.tar").transform(*crops), "crops", shards=2, seed=3)
 
     def test_notes_and_warnings_reach_the_driver(self, cluster):
-        from tests.helpers import tar_bytes
-
         unended = tar_bytes([("a.cls", b"1"), (".DS_Store", b""), ("b.cls", b"2")])[:2560]
         for shards in (None, 2):
             with pytest.warns(TFDataWarning, match="no end mark"):
@@ -195,6 +196,17 @@ class TestOnACluster:
             pipeline.filter(__import__("only_here").keep).write_tfrecord("out", engine="ray")
         with open("in/0.tar", "rb") as file, pytest.raises(UsageError, match="cannot be sent"):
             Pipeline.from_tar(file).write_tfrecord("out", shards=2, engine="ray")
+
+    def test_a_task_whose_conversion_was_replaced_commits_nothing(self, cluster, here):
+        def remove_the_beacon(_):
+            [beacon] = here.glob("out/.tfdata/train/work/*.beacon.tmp")
+            beacon.unlink()
+            return True
+
+        pipeline = Pipeline.from_tar(write_inputs(here / "in", 1, 1)).filter(remove_the_beacon)
+        with pytest.raises(UsageError, match="does not see the driver's output folder"):
+            pipeline.write_tfrecord("out/train", engine="ray")
+        assert all_files(here / "out") == []
 
     def test_a_task_that_always_dies_ends_the_run(self, cluster, here, monkeypatch):
         monkeypatch.setattr("tfdata.engines.tasks.MAX_ATTEMPTS", 2)

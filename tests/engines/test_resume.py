@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.engines.inputs import all_files, noisy_tar, numbers_in, write_inputs
+from tests.engines.inputs import finished_output, noisy_tar, numbers_in, write_inputs
 from tests.helpers import visible_files
 from tfdata import Pipeline, Skip, StorageError, TFDataError, TFRecordReader, UsageError
 from tfdata.transform import SampleF
@@ -42,15 +42,6 @@ def interrupt_at(count):
             raise Interrupted
 
     return progress
-
-
-def finished_output(folder):
-    """The shards and their sidecars. The journal also tells how the conversion went."""
-    return {
-        name: Path(folder, name).read_bytes()
-        for name in all_files(Path(folder))
-        if "conversion.json" not in name
-    }
 
 
 def test_sigkill_at_random_moments(here, cli):

@@ -11,11 +11,13 @@ from contextlib import suppress
 
 import pytest
 
-from tests.engines.inputs import noisy_tar, numbers_in, write_inputs
+from tests.engines import sources
+from tests.engines.inputs import finished_output, noisy_tar, numbers_in, write_inputs
 from tests.helpers import visible_files
 from tests.servers.s3 import BUCKET, aim_at, cutting_relay
 from tfdata import (
     Pipeline,
+    Skip,
     StorageError,
     TarReader,
     TFDataWarning,
@@ -57,6 +59,21 @@ def test_cut_connections_lose_and_repeat_nothing(bucket, here, monkeypatch, cli)
             assert sorted(numbers_in(bucket.visible_files(name))) == list(range(90))
         assert "90" in cli("verify", f"{bucket.url}/mixed/train-*").out
     assert relay.cuts > 15
+
+
+def test_every_source_and_layout(bucket, here, cli, testdata):
+    local = sources.copy_of(testdata, here / "in")
+    remote = bucket.put_folder(local, "in")
+    for kind in sources.COMMANDS:
+        cli(*sources.arguments(kind, local), "-o", f"{kind}/data")
+        cli(*sources.arguments(kind, remote), "-o", f"{bucket.url}/{kind}/data")
+        names = [name for name in bucket.names(kind) if not name.endswith("conversion.json")]
+        assert {name: bucket.get(f"{kind}/{name}") for name in names} == finished_output(kind) != {}
+    read = [
+        [dict(sample) for sample in Pipeline.from_tfds(f"{place}/tfds/data", "val")]
+        for place in (here, bucket.url)
+    ]
+    assert read[0] == read[1] != []
 
 
 def test_an_object_larger_than_any_connection_carries_is_read(bucket, monkeypatch):
@@ -203,6 +220,17 @@ class TestTheLease:
         with pytest.raises(StorageError, match="has taken this output over"):
             writer.close()
         assert bucket.visible_files("out") == {}
+
+
+def test_a_vanished_file_can_be_skipped_but_bad_credentials_cannot(bucket, testdata):
+    from fsspec.config import conf
+
+    pipeline = Pipeline.from_folder(bucket.put_folder(testdata / "shapes", "in"))
+    bucket.client.delete_object(Bucket=BUCKET, Key=f"{bucket.prefix}/in/square/1.jpg")
+    assert len(list(pipeline.run(on_error=Skip()))) == 11
+    conf["s3"]["secret"] = "expired"
+    with pytest.raises(StorageError, match="signature"):
+        list(pipeline.run(on_error=Skip()))
 
 
 def test_wrong_places_are_named(bucket):

@@ -32,7 +32,7 @@ def ray_cluster(workers, cpus=1):
             try:
                 cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=QUICK_TO_NOTICE)
                 cluster.workers = [cluster.add_node(num_cpus=cpus, wait=False) for _ in range(workers)]
-                cluster.wait_for_nodes()
+                cluster.wait_for_nodes(timeout=120)
                 yield cluster
             finally:
                 ray.shutdown()

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -15,6 +15,7 @@ from tfdata.cli.targets import Layout, Target
 from tfdata.cli.terminal import Json, progress_bar, show_json, tell
 from tfdata.core.errors import UsageError
 from tfdata.core.policy import Skip
+from tfdata.engines.cluster import connected
 from tfdata.engines.report import Report
 from tfdata.formats.companions import beside
 from tfdata.formats.rejects import Rejects
@@ -120,7 +121,9 @@ def convert(
     if on_error == "skip" and rejects is None and output != "-":
         rejects = beside(output.replace("{split}", "all").rstrip("/"), "rejects", "jsonl")
     options: dict[str, Any] = {"split": key_dot} if to == "tar" else {"index": index}
-    with _policy(on_error, max_errors, rejects) as policy, progress_bar("converting") as progress:
+    # One Ray serves all the splits.
+    cluster = connected(address, workers) if engine == "ray" and len(plans) > 1 else nullcontext()
+    with cluster, _policy(on_error, max_errors, rejects) as policy, progress_bar("converting") as progress:
         reports = target.write(
             plans,
             compression=None if compression == "none" else compression,

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from tfdata.core.errors import StorageError, UsageError
@@ -17,6 +16,8 @@ from tfdata.stream.parallel import usable_cores
 
 _CONNECT_SECONDS = 10
 _QUIET = {"logging_level": logging.ERROR}
+_our_addresses: list[str] = []
+"""The address that an outer `connected` was given, as it was spelt."""
 
 
 def import_ray() -> Any:
@@ -35,22 +36,29 @@ def connected(address: str | None, cores: int | None = None) -> Iterator[None]:
     """
     ray = import_ray()
     if ray.is_initialized():
-        if address not in (None, "auto", ray.get_runtime_context().gcs_address):
+        if (
+            address not in (None, "auto", *_our_addresses)
+            and address != ray.get_runtime_context().gcs_address
+        ):
             raise UsageError(
                 "this process is connected to Ray already; give no address, or ray.shutdown() first"
             )
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
+    _our_addresses.append(address)
     try:
         with _sigterm_kept():
             _start(ray, cores or usable_cores()) if address == "local" else _connect(ray, address)
         yield
     finally:
+        _our_addresses.pop()
         ray.shutdown()
 
 
 def _start(ray: Any, cores: int) -> None:
+    from unittest.mock import patch
+
     # The workers find the modules that this process does.
     paths = os.pathsep.join(map(os.path.abspath, sys.path))
     try:
@@ -63,6 +71,8 @@ def _start(ray: Any, cores: int) -> None:
 @contextmanager
 def private_nodes() -> Iterator[None]:
     """Ray nodes that start meanwhile listen on loopback only, and contact nothing else."""
+    from unittest.mock import patch
+
     from ray._private import node, ray_constants
 
     # Despite its name, Ray's switch for single-machine use works on Linux too.

@@ -31,7 +31,11 @@ class Observer:
     errors: ErrorTally
     advance: Callable[[int], None]
     """Takes a number of input records that have been dealt with."""
+    confirm: Callable[[], object] = bool
+    """Raises if the output is no longer this conversion's. Called just before each shard is committed."""
     stats: Stats = field(default_factory=Stats)
+    part_notes: dict[int, Mapping[str, int]] = field(default_factory=dict)
+    """Of the parts that only another process has read, by ordinal."""
     retried: int = 0
 
 
@@ -62,14 +66,13 @@ def convert(
 
     def advance(count: int) -> None:
         nonlocal done, total
-        output.confirm_lock()
         done += count
         if progress is not None:
             total = total or units.total()
             progress(Progress(done, total))
 
     advance(sum(receipt.read for receipt in kept.values()))
-    observer = Observer(errors, advance)
+    observer = Observer(errors, advance, output.confirm_lock)
     targets = {number: output.target(number) for number in range(len(units)) if number not in kept}
     try:
         finished = {**kept, **(engine.run(conversion, targets, observer) if targets else {})}
@@ -85,7 +88,7 @@ def convert(
 
 def report_on(paths: list[str], receipts: Sequence[Receipt], observer: Observer, resumed: int = 0) -> Report:
     field_sets: Counter[tuple[str, ...]] = Counter()
-    notes: Counter[str] = Counter()
+    notes = sum(map(Counter, observer.part_notes.values()), Counter[str]())
     for receipt in receipts:
         field_sets.update(receipt.field_sets)
         notes.update(receipt.notes)

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tfdata.core.errors import TFDataError
@@ -55,10 +56,12 @@ class RayEngine:
             with closing(finished):
                 for number, outcome in finished:
                     outcomes[number] = outcome
+                    observer.confirm()
                     observer.stats.merge(outcome.stats)
                     observer.advance(outcome.receipt.read)
                     for file, notes in outcome.part_notes.items():
-                        source.parts[file].notes = notes
+                        if not source.parts[file].notes:
+                            observer.part_notes[file] = notes
                     # Skipped records are reported in the input's order, as they are locally.
                     while unreported and unreported[0] in outcomes:
                         errors = outcomes[unreported.popleft()].errors
@@ -130,12 +133,14 @@ def _write_unit(
     skip: Skip | None,
 ) -> _Outcome:
     order, recipe = shipment.open(order)
-    beacon.check(target.location)
+    # A task may outlive its driver. The next conversion then removes the beacon.
+    confirm = partial(beacon.check, target.location)
+    confirm()
     errors: list[TFDataError] = []
-    observer = Observer(ErrorTally(skip and Skip(skip.limit, on_skip=errors.append)), lambda _: None)
+    observer = Observer(ErrorTally(skip and Skip(skip.limit, on_skip=errors.append)), lambda _: None, confirm)
     conversion = Conversion(Units(order, None if length is None else [0, length]), recipe)
     receipts = LocalEngine(threads_for(order)).run(conversion, {0: target}, observer)
-    # The driver has the notes of the parts that it had scanned.
+    # A shuffle's parts have all been scanned, so the driver has their notes.
     files = () if isinstance(order, Places) else order.files_used()
     notes = {file: order.source.parts[file].notes for file in files if order.source.parts[file].notes}
     return _Outcome(receipts[0], errors, observer.stats, notes)

@@ -74,6 +74,7 @@ class _UnitWriter:
             if length not in (None, receipt.read):
                 reason = f"expected {length:,} records for this shard, and found {receipt.read:,}"
                 raise StorageError(f"{reason}; the input has changed since it was counted", file=target.name)
+            self._observer.confirm()
             receipt.shard, receipt.field_sets = file.finish(), file.field_sets
         target.write_receipt(receipt.to_json())
         return receipt

@@ -128,7 +128,7 @@ class Beacon:
     """A file in the output's work folder. A node that cannot see it would write where nobody looks."""
 
     def __init__(self, work: str) -> None:
-        self._location = posixpath.join(work, f".{uuid.uuid4().hex}.tmp")
+        self._location = posixpath.join(work, f"{uuid.uuid4().hex}.beacon.tmp")
         write_file(self._location, b"")
 
     def check(self, output: str) -> None:

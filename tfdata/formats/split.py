@@ -162,7 +162,10 @@ class _Share(Part):
         return len(self._ordinals)
 
     def known_count(self) -> int | None:
-        return None if self._found is None and self._part.known_count() is None else self.count()
+        # A TFRecord's count may be known from its manifest, but its keys still take a scan.
+        is_listed = isinstance(self._part, ListedPart) or self._part.file is None
+        is_cheap = self._found is not None or (is_listed and self._part.known_count() is not None)
+        return self.count() if is_cheap else None
 
     def sizes(self) -> Ordinals:
         return self._part.sizes()[self._ordinals]

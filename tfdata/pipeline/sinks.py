@@ -1,6 +1,7 @@
 """Writing a plan's records: as planned units where that is possible, and otherwise as they come."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -127,7 +128,7 @@ def _write_units(
                 output.begin(len(units), signature)
             recipe = recipe_for(source, segments[0], options, partial(SerializeStep, sink.format.records))
             report = convert(Conversion(units, recipe), output, kept, errors, progress, sink.engine)
-            return replace(report, notes=dict(source.notes()) | report.notes)
+            return replace(report, notes=dict(source.notes() + Counter(report.notes)))
 
 
 def _signature(

@@ -18,6 +18,7 @@ _PIECE_BYTES = 1 << 20
 _SILENT_SECONDS = 60
 _WORTH_ASKING_AGAIN = (408, 429, 500, 502, 503, 504)
 _REFUSALS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_BAD_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -126,6 +127,11 @@ class S3Object(RemoteObject):
             answer = self._filesystem.call_s3(
                 "get_object", **request, **({"VersionId": version} if version else {})
             )
+        except PermissionError as error:
+            if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") in _BAD_CREDENTIALS:
+                # This says nothing about one file, so no source may skip it as that file's fault.
+                raise StorageError(f"cannot read: {error}", file=self.name) from error.__cause__
+            raise
         except OSError:
             self._expect(known, self.details())  # An object that has shrunk refuses the range.
             raise
