@@ -4,6 +4,7 @@ import io
 import os
 import random
 import struct
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -13,8 +14,8 @@ from tfrecord import example_pb2
 from tests.helpers import example_bytes, framed
 from tests.oracles import in_new_process
 from tests.pipeline.plans import plain
-from tfdata import FeatureType, Field, Pipeline, Skip
-from tfdata.transform import ID
+from tfdata import FeatureType, Field, Pipeline, Skip, TFRecordReader
+from tfdata.transform import ID, TFExamplesToSamples
 
 TYPES = {
     "n": Field(FeatureType.INT64, default=-1),
@@ -189,3 +190,22 @@ def test_damaged_bytes_give_an_error_and_never_a_read_out_of_bounds(tmp_path, mo
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
     monkeypatch.setenv("NUMBA_CACHE_DIR", os.fspath(tmp_path))
     assert in_new_process("from tests.stream.test_column_parser import fuzz; result = fuzz(600)") > 1500
+
+
+@given(st.integers(0, 2**32))
+def test_samples_from_blocks_are_those_of_the_plain_reader(seed):
+    draws = random.Random(seed)
+    payloads = [Speller(draws).example() for _ in range(12)] + [b"\xff", example_bytes(n=[1, 2], small=[1])]
+    data = framed(*draws.sample(payloads, len(payloads)))
+    types = TYPES | {"small": Field("int64", dtype="uint8", default=3), "x": Field("float32", default=0.1)}
+
+    def described(reader, skip):
+        samples = [(repr(sample), sample.origin, sample.info) for sample in reader]
+        return samples, sorted((error.record, error.reason) for error in skip.errors)
+
+    ours, theirs = Skip(), Skip()
+    with mock.patch("tfdata.pipeline.planner._WORTH_COMPILING", 0):
+        run = Pipeline.from_tfrecord(io.BytesIO(data)).to_samples(types).run(on_error=ours)
+    reader = TFExamplesToSamples(TFRecordReader(io.BytesIO(data), on_error=theirs), types, on_error=theirs)
+    assert described(run, ours) == described(reader, theirs)
+    assert "to_samples (column parser)" in run.stats()

@@ -19,3 +19,8 @@ def compiled(**options: Any) -> Callable[[F], F]:
             return cast(F, numba.njit(nogil=True, **options)(function))
 
     return decorate
+
+
+def subroutine(function: F) -> F:
+    """For compiled code that allocates nothing. It is spared an atomic reference count for each array."""
+    return compiled(_nrt=False, forceinline=True, error_model="numpy")(function)

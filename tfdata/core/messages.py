@@ -44,11 +44,11 @@ def _describe() -> descriptor_pb2.FileDescriptorProto:
 
 
 _pool = descriptor_pool.DescriptorPool()
-_pool.AddSerializedFile(_describe().SerializeToString())  # type: ignore[no-untyped-call]
+_pool.AddSerializedFile(_describe().SerializeToString())
 
 
 def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"tensorflow.{name}"))  # type: ignore[no-untyped-call]
+    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"tensorflow.{name}"))
 
 
 Feature = _message_class("Feature")

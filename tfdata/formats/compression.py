@@ -89,7 +89,7 @@ def _expand(inputs: Iterator[bytes], codec: str) -> Iterator[bytes]:
         raise TFDataError(f"the {codec} data is cut short")
 
 
-def _decompressor(codec: str) -> tuple[Callable[[], Any], tuple[type[Exception], ...]]:
+def _decompressor(codec: str) -> tuple[Callable[[], Any], Any]:
     if codec == "bzip2":
         return bz2.BZ2Decompressor, (OSError,)
     if codec == "xz":

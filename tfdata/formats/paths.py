@@ -44,7 +44,7 @@ def expand(paths: Paths) -> list[InputFile]:
         raise UsageError(f"expected a path, a pattern, a URL or an open file, not {type(paths).__name__}")
     if isinstance(paths, set | frozenset):
         paths = sorted(paths, key=str)  # A set's order differs between processes, and ranks must agree.
-    files = [file for path in paths for file in expand(path)]  # type: ignore[arg-type]
+    files = [file for path in paths for file in expand(path)]
     if not files:
         raise UsageError("the list of inputs is empty")
     return files

@@ -33,6 +33,14 @@ class ToSamples:
 
 
 @dataclass(frozen=True)
+class ToSamplesByBlock(ToSamples):
+    """The planner's form of a first `to_samples`, which takes records still framed."""
+
+    fields: Mapping[str, Field]
+    checksums: bool
+
+
+@dataclass(frozen=True)
 class Pipe:
     function: Callable[[Any], Iterable[Any]]
 

@@ -28,20 +28,26 @@ class ExampleDecoder:
         fields = self.fields or {}
         self.defaults = {name: _default(name, field) for name, field in fields.items() if field.has_default}
         self.info = {name: EntryInfo(field, ragged_axis=field.ragged_axis) for name, field in fields.items()}
-        self._decoders = [(name, field.type.kind, _decoder(field)) for name, field in fields.items()]
+        self._decoders = [
+            (name, field.type.kind, _is_plain_scalar(field), _decoder(field))
+            for name, field in fields.items()
+        ]
 
     def __call__(self, example: TFExample) -> Sample:
         if not isinstance(example, TFExample):
             raise UsageError(f"expected TFExamples to convert, found {type(example).__name__}")
         if self.fields is None:
             return _all_as_lists(example)
-        features = example.features
-        sample = make_sample((), example.origin, self.info)
+        features = (example._message or example._parsed()).context.feature
+        sample = Sample()
+        sample.origin, sample.info = example.origin, self.info
         try:
-            for name, kind, decode in self._decoders:
-                feature = features.get(name)
-                found = None if feature is None else getattr(feature, kind).value
-                sample[name] = decode(found) if found else self._without_values(name, example, sample)
+            for name, kind, is_scalar, decode in self._decoders:
+                count = len(found := getattr(features[name], kind).value) if name in features else 0
+                if is_scalar and count == 1:
+                    sample[name] = found[0]
+                else:
+                    sample[name] = decode(found) if count else self._without_values(name, example, sample)
         except Exception as error:
             raise as_error(error).at(field=name)  # noqa: B904
         return sample
@@ -69,14 +75,22 @@ class ExampleDecoder:
 def _decoder(field: Field) -> Callable[[Any], Any]:
     """A function from a feature's values to the entry, with shortcuts for the plain types."""
     general = partial(_decode_values, field=field)
-    if field.shape is not None or field.dtype is not None or field.encoding is not None or field.type.is_text:
+    if field.dtype is not None or field.encoding is not None:
         return general
+    if field.type.kind == "bytes_list":
+        return list if field.type is FeatureType.BYTES_LIST else general
+    dtype, shape, size = np.dtype(_stored_dtype(field)), field.shape, field.fixed_size
     if field.is_scalar:
-        return lambda found: found[0] if len(found) == 1 else general(found)
-    if field.type is FeatureType.BYTES_LIST:
-        return list
-    dtype = _stored_dtype(field)
-    return lambda found: np.array(found, dtype)
+        return general
+    if shape is None or shape == (None,):
+        return lambda found: np.fromiter(found, dtype, len(found))
+    if len(shape) == 1:
+        return lambda found: np.fromiter(found, dtype, size) if len(found) == size else general(found)
+    return general
+
+
+def _is_plain_scalar(field: Field) -> bool:
+    return field.is_scalar and field.dtype is None and field.encoding is None and not field.type.is_text
 
 
 def _stored_dtype(field: Field) -> type:
@@ -106,7 +120,7 @@ def _decode_values(found: Any, field: Field) -> Any:
     dtype = None if field.encoding else field.dtype
     if holds_one and dtype is None:
         return found[0]
-    array = values.cast_exactly(np.array(found, _stored_dtype(field)), dtype)
+    array = values.cast_exactly(np.fromiter(found, _stored_dtype(field), len(found)), dtype)
     return array[0] if holds_one else values.shaped(array, field)
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.example import TFExample
 from tfdata.core.fields import Types
 from tfdata.core.notes import collecting_notes
@@ -22,7 +22,6 @@ from tfdata.transform.steps import (
     TFExampleTransformation,
     bind,
     failure,
-    is_record,
     name_stages,
 )
 
@@ -39,7 +38,7 @@ class _Applied(Iterator[Any]):
 
     def __next__(self) -> Any:
         record = next(self._records)
-        if not is_record(record):
+        if record is None or isinstance(record, TFDataError):
             return record
         try:
             for stage, function in self._functions:  # noqa: B007

@@ -97,7 +97,7 @@ class Step:
     is_light = False
     """Whether the work is slight and holds the GIL, so that more threads would only be in the way."""
     shortcut: Any = None
-    """`shortcut(block, loader, context, stats)` may give at once what loading and all steps up to here would."""
+    """`shortcut(block, loader, context, stats)` may give what loading and all steps up to here would."""
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
         raise NotImplementedError

@@ -34,7 +34,8 @@ class TarFormat:
         if not isinstance(entries, Mapping):
             raise TFDataError(f"a tar holds samples or Examples, not {type(record).__name__}")
         key = self._checked_key(entries[KEY] if KEY in entries else _position_key(record.origin))
-        pieces, extensions = [], set()
+        pieces: list[bytes] = []
+        extensions = set()
         for field, value in (
             pair for name in entries if name != KEY for pair in _members(name, entries[name])
         ):

@@ -9,7 +9,7 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from tfdata.core.jit import compiled
+from tfdata.core.jit import compiled, subroutine
 from tfdata.formats.source import Ordinals
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, MASK_DELTA, OVERHEAD
 
@@ -46,13 +46,13 @@ def _crc_instruction(typing_context: Any, crc: Any, word: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-@compiled()
+@subroutine
 def byte_at(data: Bytes, at: int) -> int:
     # An unsigned index spares Numba's test for a negative one.
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
-@compiled()
+@subroutine
 def _little_endian(data: Bytes, at: int, size: int) -> int:
     word = 0
     for step in range(size):
@@ -60,7 +60,7 @@ def _little_endian(data: Bytes, at: int, size: int) -> int:
     return word
 
 
-@compiled()
+@subroutine
 def matches_checksum(data: Bytes, start: int, end: int) -> bool:
     """Whether the four bytes at `end` are the masked CRC32C of the bytes from `start` up to them."""
     crc = 0xFFFFFFFF

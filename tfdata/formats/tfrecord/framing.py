@@ -9,7 +9,6 @@ import numpy as np
 from crc32c import crc32c
 from numpy.typing import NDArray
 
-from tfdata.core.errors import TFDataError
 from tfdata.formats.source import Ordinals
 
 HEADER_BYTES = 12
@@ -19,6 +18,7 @@ MASK_DELTA = 0xA282EAD8
 
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
+stored_checksum = _CHECKSUM.unpack_from
 
 
 def masked(crc: int) -> bytes:
@@ -54,14 +54,6 @@ def find_records(buffer: bytes | memoryview) -> Ordinals:
         position += size
         bounds.append(position)
     return np.array(bounds, np.int64)
-
-
-def checked_payload(record: Any, check: bool = True) -> Any:
-    """The payload of one framed record."""
-    payload = record[HEADER_BYTES:-FOOTER_BYTES]
-    if check and masked(crc32c(payload)) != record[-FOOTER_BYTES:]:
-        raise TFDataError("the payload does not match its checksum")
-    return payload
 
 
 class Spans(Sequence[memoryview]):

@@ -39,5 +39,5 @@ def read_index(index: InputFile, records: InputFile, handle: Handle) -> Ordinals
 
 
 def stale_index(index: InputFile, records: InputFile) -> StorageError:
-    reason = f"the index {index.name} is stale: it does not fit this file; rebuild it with `tfdata index --overwrite`"
+    reason = f"the index {index.name} is stale: rebuild it with `tfdata index --overwrite`"
     return StorageError(reason, file=records.name)

@@ -114,7 +114,8 @@ class TFRecordPart(Part):
         if handle.damage and (size or len(rest) < HEADER_BYTES):
             return f"{handle.damage}; the rest of the file went unread"
         if size:
-            return f"the file is cut short: this record needs {size:,} bytes, and {_limit(handle) - offset:,} are left"
+            left = _limit(handle) - offset
+            return f"the file is cut short: this record needs {size:,} bytes, and {left:,} are left"
         if offset == 0:
             cause = "not a TFRecord" + (what_it_looks_like(rest) or ", or its first header is damaged or cut")
         elif len(rest) < HEADER_BYTES:

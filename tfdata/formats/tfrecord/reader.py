@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfdata.core.errors import UsageError, check_choice
+from crc32c import crc32c
+
+from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.example import TFExample, TFSequenceExample
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
@@ -12,7 +14,7 @@ from tfdata.formats.paths import Paths, expand
 from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import Source
 from tfdata.formats.storage import InputFile, SpooledFile
-from tfdata.formats.tfrecord.framing import checked_payload
+from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, MASK_DELTA, stored_checksum
 from tfdata.formats.tfrecord.part import TFRecordPart
 
 TFRecordType = Literal["example", "sequence", "raw"]
@@ -62,7 +64,13 @@ class RecordLoader:
     checksums: bool
 
     def __call__(self, record: Any, origin: Origin) -> Any:
-        payload = checked_payload(record, self.checksums)
+        payload = record[HEADER_BYTES:-FOOTER_BYTES]
+        if self.checksums:
+            crc = crc32c(payload)
+            if ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF != stored_checksum(record, -FOOTER_BYTES)[
+                0
+            ]:
+                raise TFDataError("the payload does not match its checksum")
         if self.record_type == "raw":
             return bytes(payload)
         example = (TFExample if self.record_type == "example" else TFSequenceExample).parse(payload)
