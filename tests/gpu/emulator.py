@@ -134,21 +134,28 @@ class Engines:
 
     REFUSED = b"a comment that the engines refuse"
 
-    def decode(self, jobs, mode, stream):
+    def decode(self, jobs, output, stream):
         files = [bytes_at(address, length).tobytes() for address, length in jobs[:, :2].tolist()]
         if any(self.REFUSED in file for file in files):
             return False
         for file, (top, left, height, width, target) in zip(files, jobs[:, 2:].tolist()):
-            window = simplejpeg.decode_jpeg(file, mode, strict=False)[top : top + height, left : left + width]
-            if mode != "GRAY" and read_header(file).jpeg.sampling[0] != 0x11:
-                window = _with_stale_edges(window, top, left, *simplejpeg.decode_jpeg_header(file)[:2])
-            bytes_at(target, window.size)[:] = window.ravel()
+            window = _decoded(file, output)[top : top + height, left : left + width]
+            if output != "PLANES":
+                bytes_at(target, window.size)[:] = window.ravel()
+                continue
+            wide, tall = divmod(read_header(file).jpeg.sampling[0], 16)
+            assert top % tall == left % wide == 0
+            luma, *chroma = bytes_at(target, window.size).reshape(3, height, width)
+            luma[...] = window[..., 0]
+            for plane, samples in zip(chroma, window[::tall, ::wide, 1:].transpose(2, 0, 1)):
+                plane[: len(samples), : samples.shape[1]] = samples
         return True
 
 
-def _with_stale_edges(window, top, left, height, width):
-    """The real engines interpolate chroma from beyond the region, where they have decoded nothing."""
-    window = window.copy()
-    for pixels, first, length in ((window, top, height), (window.swapaxes(0, 1), left, width)):
-        pixels[: first > 0] = pixels[len(pixels) - (first + len(pixels) < length) :] = POISON
-    return window
+def _decoded(file, output):
+    if output != "PLANES":
+        return simplejpeg.decode_jpeg(file, output, strict=False)
+    # With Adobe's marker for RGB in place of JFIF's, libjpeg converts no colours.
+    adobe = b"\xff\xee\x00\x0eAdobe\x00\x64" + bytes(5)
+    file = file[:2] + adobe + file[2:].replace(b"JFIF", b"none", 1)
+    return simplejpeg.decode_jpeg(file, fastupsample=True, strict=False)

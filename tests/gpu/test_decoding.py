@@ -109,7 +109,7 @@ def test_no_window_shows_anything_of_the_images_before_it(engines, sampling):
         file = simplejpeg.encode_jpeg(noise, 90, colorsubsampling=sampling)
         samples.append({"image": file, "roi": [left, top, right, bottom]})
     chain = [image.Decode(), image.CropRoi(Entry("roi"), "ltrb")]
-    first, again = assert_devices_agree(chain, samples, tolerance=2), run_chunk(chain, samples[:49], "cuda:0")
+    first, again = assert_devices_agree(chain, samples, tolerance=0), run_chunk(chain, samples[:49], "cuda:0")
     assert engines.engine_images == len(samples) + 49
     assert all(np.array_equal(a["image"], b["image"]) for a, b in zip(first, again))
 

@@ -89,11 +89,7 @@ class CudaBackend:
             tables = staging[sizes[UPLOADS] : sizes[UPLOADS] + sizes[TABLES]].view(np.int64)
             tables[plan.address_words] = located(tables[plan.address_words], bases)
             task.stream.copy(bases[UPLOADS], staging.ctypes.data, sizes[UPLOADS] + sizes[TABLES])
-            errors = plan.errors
-            if plan.vetting:
-                task.stream.launch(plan.vetting[0], bases[TABLES])
-                task.stream.finish()
-                errors = errors | decode_jpegs(task, plan.jpegs, verdicts.astype(bool), staging, bases)
+            errors = plan.errors | decode_jpegs(task, plan, staging, verdicts, bases)
             for launch in plan.launches:
                 task.stream.launch(launch, bases[TABLES])
         results: dict[int, Any] = {}

@@ -1,5 +1,6 @@
 """Decoding the JPEGs that a plan meant for the engines."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,49 +9,67 @@ from numpy.typing import NDArray
 
 from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.cuda.card import Task
-from tfdata.kernels.cuda.jpeg import MODES, EngineJob
-from tfdata.kernels.cuda.plan import Bytes, located
+from tfdata.kernels.cuda.jpeg import MODES, OUTPUTS, EngineJob
+from tfdata.kernels.cuda.plan import TABLES, Bytes, Plan, located
 from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.headers import read_header
 from tfdata.kernels.program import UINT8
 
 
 def decode_jpegs(
-    task: Task, table: NDArray[np.int64], passed: NDArray[np.bool_], staging: Bytes, bases: Sequence[int]
+    task: Task, plan: Plan, staging: Bytes, verdicts: Bytes, bases: Sequence[int]
 ) -> dict[int, Exception]:
-    """Gives the errors, by program. The CPU decodes the files that were not `passed`, or are refused."""
-    columns: Any = EngineJob(*table.T)
-    targets, heights = located(columns.target, bases), columns.file + columns.height_offset
-    jobs = np.column_stack([staging.ctypes.data + columns.file, table[:, 1:6], targets])
-    # An engine decodes the rows below a window too, unless the header says that there are none.
-    stated = staging[heights], staging[heights + 1]
-    staging[heights], staging[heights + 1] = columns.rows >> 8, columns.rows & 0xFF
-    left = np.flatnonzero(~passed).tolist()
-    for code, mode in enumerate(MODES):
-        if len(slots := np.flatnonzero(passed & (columns.mode == code))):
-            left += _refused(task, jobs, slots, mode)
-    staging[heights], staging[heights + 1] = stated
-    task.card.engine_images += len(table) - len(left)
+    """Gives the errors, by program. The CPU decodes the files that fail the vetting, or are refused."""
+    if not plan.decoding:
+        return {}
+    vetting, *colouring = plan.decoding
+    task.stream.launch(vetting, bases[TABLES])
+    task.stream.finish()
+    left = _on_engines(task, plan.jpegs, verdicts.astype(bool), staging, bases)
+    task.card.engine_images += len(plan.jpegs) - len(left)
+    for launch in colouring:
+        task.stream.launch(launch, bases[TABLES])
     errors = {}
     for slot in left:
-        job = EngineJob(*table[slot].tolist())
+        job = EngineJob(*plan.jpegs[slot].tolist())
         file = staging[job.file : job.file + job.length].tobytes()
-        decode = DecodeImage(read_header(file), MODES[job.mode], UINT8, 8, *job[2:6])
+        window = job.top, job.left, job.height, job.width
+        decode = DecodeImage(read_header(file), MODES[job.mode], UINT8, 8, *window)
         shape, _ = decode.output((), UINT8)
-        address, pixels = task.pinned(int(np.prod(shape)))
+        address, pixels = task.pinned(math.prod(shape))
         try:
             evaluate(file, [decode], pixels.reshape(shape))
         except Exception as error:
             errors[job.program] = error
-        task.stream.copy(int(targets[slot]), address, pixels.size)
+        task.stream.copy(int(located(np.array(job.target), bases)), address, pixels.size)
     return errors
 
 
-def _refused(task: Task, jobs: NDArray[np.int64], slots: NDArray[np.intp], mode: str) -> list[int]:
+def _on_engines(
+    task: Task, table: NDArray[np.int64], passed: NDArray[np.bool_], staging: Bytes, bases: Sequence[int]
+) -> list[int]:
+    """Gives the rows of `table` that are left for the CPU."""
+    columns: Any = EngineJob(*table.T)
+    jobs = np.column_stack(
+        [staging.ctypes.data + columns.file, *columns[1:6], located(columns.region_target, bases)]
+    )
+    # An engine decodes the rows below a region too, unless the header says that there are none.
+    heights = columns.file + columns.height_offset
+    stated = staging[heights], staging[heights + 1]
+    staging[heights], staging[heights + 1] = columns.rows >> 8, columns.rows & 0xFF
+    left: list[int] = np.flatnonzero(~passed).tolist()
+    for code, output in enumerate(OUTPUTS):
+        if len(slots := np.flatnonzero(passed & (columns.output == code))):
+            left += _refused(task, jobs, slots, output)
+    staging[heights], staging[heights + 1] = stated
+    return left
+
+
+def _refused(task: Task, jobs: NDArray[np.int64], slots: NDArray[np.intp], output: str) -> list[int]:
     """Decode these jobs. One refusal fails a whole call, so halve it until the culprits stand alone."""
     assert task.card.engines is not None
-    if task.card.engines.decode(jobs[slots], mode, task.stream):
+    if task.card.engines.decode(jobs[slots], output, task.stream):
         return []
     if len(slots) == 1:
         return [int(slots[0])]
-    return [slot for half in np.array_split(slots, 2) for slot in _refused(task, jobs, half, mode)]
+    return [slot for half in np.array_split(slots, 2) for slot in _refused(task, jobs, half, output)]

@@ -2,7 +2,6 @@
 
 import ctypes
 import queue
-from collections import defaultdict
 from collections.abc import Callable
 from ctypes import c_int, c_void_p
 from typing import TYPE_CHECKING, Self
@@ -18,95 +17,102 @@ if TYPE_CHECKING:
     from tfdata.kernels.cuda.runtime import Stream
 
 _HARDWARE_BACKEND = 3
-_INTERPOLATE_CHROMA = 1 << 5
-"""As libjpeg-turbo does. Without it, the two decoders differ by up to 28 levels."""
-_OUTPUT_FORMATS = {"GRAY": 2, "RGB": 5, "BGR": 6}
+_FLAGS = 0
+_OUTPUT_FORMATS = {"PLANES": 1, "GRAY": 2, "RGB": 5, "BGR": 6}
 _CHROMA_444 = 0
+_ALLOCATOR_FAILURE = 5
 _NO_ENGINES = (7, 9)
 """The statuses ARCH_MISMATCH and IMPLEMENTATION_NOT_SUPPORTED."""
 _REFUSALS = (2, 3, 4, 9, 10)
 """INVALID_PARAMETER, BAD_JPEG, JPEG_NOT_SUPPORTED, IMPLEMENTATION_NOT_SUPPORTED and INCOMPLETE_BITSTREAM."""
 _DECODERS = 2
-"""One call keeps all the engines busy. The second is ready for the moment when it returns."""
+
+
+class NvjpegError(StorageError):
+    status = 0
 
 
 class Engines:
     """Calls from many threads take turns. The decoders last as long as the process."""
 
-    def __init__(self, path: str, handle: c_void_p) -> None:
-        self._library = ctypes.CDLL(path)
-        # This one is called for each image, and takes less time than letting go of the GIL would.
-        self._set_region = ctypes.PyDLL(path).nvjpegDecodeParamsSetROI
-        self._set_region.argtypes = [c_void_p, c_int, c_int, c_int, c_int]
-        self._handle = handle
-        self._idle: queue.SimpleQueue[c_void_p] = queue.SimpleQueue()
-        self._regions: dict[int | None, list[int | None]] = defaultdict(list)
+    def __init__(self, path: str) -> None:
+        self._idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
         for _ in range(_DECODERS):
-            state = self._created(self._library.nvjpegJpegStateCreate)
-            # Even this little makes the decoder keep its buffers from one call to the next.
-            smallest = 1, 1, 1, _CHROMA_444, _OUTPUT_FORMATS["RGB"]
-            _check(self._library.nvjpegDecodeBatchedPreAllocate(handle, state, *smallest))
-            self._idle.put(state)
+            self._idle.put(_Decoder(path))
 
     @classmethod
     def open(cls) -> Self | None:
         """The engines of the current GPU, if it has any."""
         try:
-            path = load_nvidia_dynamic_lib("nvjpeg").abs_path
             load_nvidia_dynamic_lib("nvrtc")
+            return cls(load_nvidia_dynamic_lib("nvjpeg").abs_path)
         except DynamicLibNotFoundError as error:
             raise UsageError(f"a GPU needs the libraries nvJPEG and NVRTC; {INSTALL_ADVICE}") from error
-        handle = c_void_p()
-        create = ctypes.CDLL(path).nvjpegCreateEx
-        status = create(_HARDWARE_BACKEND, None, None, _INTERPOLATE_CHROMA, ctypes.byref(handle))
-        if status in _NO_ENGINES:
-            return None
-        _check(status)
-        return cls(path, handle)
+        except NvjpegError as error:
+            if error.status in _NO_ENGINES:
+                return None
+            raise
 
-    def _created(self, create: Callable[..., int]) -> c_void_p:
-        created = c_void_p()
-        _check(create(self._handle, ctypes.byref(created)))
-        return created
+    def decode(self, jobs: NDArray[np.int64], output: str, stream: "Stream") -> bool:
+        """Decode regions of files, unless the engines refuse one of them.
 
-    def decode(self, jobs: NDArray[np.int64], mode: str, stream: "Stream") -> bool:
-        """Decode windows of files, unless the engines refuse one of them.
-
-        A job is the host address and length of a file, the window's top, left, height and width, and the
+        A job is the host address and length of a file, the region's top, left, height and width, and the
         address for its pixels.
         """
-        library, handle, (file, length, top, left, height, width, target) = (
-            self._library,
-            self._handle,
-            jobs.T,
-        )
-        # An nvjpegImage_t is the addresses of four planes, and then their pitches.
-        images = np.zeros((len(jobs), 8), np.int64)
-        images[:, 0], images[:, 4] = target, width * (1 if mode == "GRAY" else 3)
-        state = self._idle.get()
+        decoder = self._idle.get()
         try:
-            regions = self._regions_of(state, len(jobs))
-            status = max(
-                map(self._set_region, *(each.tolist() for each in (regions, left, top, width, height)))
-            )
-            arrays = file.copy(), length.copy(), images, regions
-            arguments = [*(c_void_p(array.ctypes.data) for array in arrays), c_void_p(stream.handle)]
-            _check(library.nvjpegDecodeBatchedInitialize(handle, state, len(jobs), 1, _OUTPUT_FORMATS[mode]))
-            status = status or library.nvjpegDecodeBatchedEx(handle, state, *arguments)
+            status = decoder.start(jobs, output, stream.handle)
             stream.finish()
         finally:
-            self._idle.put(state)
+            self._idle.put(decoder)
         if status not in _REFUSALS:
             _check(status)
         return not status
 
-    def _regions_of(self, state: c_void_p, count: int) -> NDArray[np.int64]:
-        regions = self._regions[state.value]
-        while len(regions) < count:
-            regions.append(self._created(self._library.nvjpegDecodeParamsCreate).value)
-        return np.array(regions[:count], np.int64)
+
+class _Decoder:
+    def __init__(self, path: str) -> None:
+        self._library = library = ctypes.CDLL(path)
+        # This one is called for each image, and takes less time than letting go of the GIL would.
+        self._set_region = ctypes.PyDLL(path).nvjpegDecodeParamsSetROI
+        self._set_region.argtypes = [c_void_p, c_int, c_int, c_int, c_int]
+        self._handle = _created(library.nvjpegCreateEx, _HARDWARE_BACKEND, None, None, _FLAGS)
+        self._state = _created(library.nvjpegJpegStateCreate, self._handle)
+        self._regions: list[int | None] = []
+        # Even this little makes the decoder keep its buffers from one call to the next.
+        smallest = 1, 1, 1, _CHROMA_444, _OUTPUT_FORMATS["RGB"]
+        _check(library.nvjpegDecodeBatchedPreAllocate(self._handle, self._state, *smallest))
+
+    def start(self, jobs: NDArray[np.int64], output: str, stream: int) -> int:
+        """Gives nvJPEG's status."""
+        library, decoder, count = self._library, (self._handle, self._state), len(jobs)
+        file, length, top, left, height, width, target = jobs.T
+        while len(self._regions) < count:
+            self._regions.append(_created(library.nvjpegDecodeParamsCreate, self._handle).value)
+        _check(
+            max(map(self._set_region, self._regions, *(each.tolist() for each in (left, top, width, height))))
+        )
+        # An nvjpegImage_t is the addresses of four planes, and then their pitches.
+        images = np.zeros((count, 8), np.int64)
+        for plane in range(3 if output == "PLANES" else 1):
+            images[:, plane] = target + plane * height * width
+            images[:, 4 + plane] = width * (3 if output in ("RGB", "BGR") else 1)
+        arrays = file.copy(), length.copy(), images, np.array(self._regions[:count], np.int64)
+        _check(library.nvjpegDecodeBatchedInitialize(*decoder, count, 1, _OUTPUT_FORMATS[output]))
+        addresses = [c_void_p(array.ctypes.data) for array in arrays]
+        return int(library.nvjpegDecodeBatchedEx(*decoder, *addresses, c_void_p(stream)))
+
+
+def _created(create: Callable[..., int], *arguments: object) -> c_void_p:
+    created = c_void_p()
+    _check(create(*arguments, ctypes.byref(created)))
+    return created
 
 
 def _check(status: int) -> None:
     if status:
-        raise StorageError(f"nvJPEG failed with status {status}" + ": out of memory" * (status == 5))
+        error = NvjpegError(
+            f"nvJPEG failed with status {status}" + ": out of memory" * (status == _ALLOCATOR_FAILURE)
+        )
+        error.status = status
+        raise error

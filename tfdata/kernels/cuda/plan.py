@@ -18,7 +18,15 @@ from tfdata.core.errors import UsageError
 from tfdata.kernels.arrays import Reshape, View
 from tfdata.kernels.audio import Spectrum
 from tfdata.kernels.cpu import evaluate
-from tfdata.kernels.cuda.jpeg import EngineJob, engine_job, goes_to_engines, with_margin
+from tfdata.kernels.cuda.jpeg import (
+    MODES,
+    PLANES,
+    EngineJob,
+    Region,
+    goes_to_engines,
+    planes_needed,
+    rows_needed,
+)
 from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.program import UINT8, DType, Program, Shape, implementation
 
@@ -29,7 +37,7 @@ OFFSET_BITS = 44
 UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
 """The regions that every plan has. One follows for each output, and for each input that is on the GPU."""
 
-_VETTING_WAVE = -1
+_VETTING_WAVE, _COLOURING_WAVE = -2, -1
 _ALIGNMENT = 16
 _MOST_BLOCKS = 1 << 15
 _KINDS = {np.dtype(code): kind for kind, code in enumerate("BbHhIiQqefd")} | {np.dtype(bool): 0}
@@ -49,6 +57,7 @@ class Kernel:
 
 
 _VET = Kernel("jpeg", "vet", "PqP")
+_COLOUR = Kernel("chroma", "colour", "PP qq qqqq qq")
 
 
 class Array(NamedTuple):
@@ -95,7 +104,8 @@ class Plan(NamedTuple):
     """Inputs that are on the GPU, with their regions."""
     jpegs: NDArray[np.int64]
     """The files for the engines, as rows of the fields of `EngineJob`."""
-    vetting: list[Launch]
+    decoding: list[Launch]
+    """With any such files: what vets them, and perhaps what colours their planes."""
     launches: list[Launch]
     outputs: list[Output]
     errors: dict[int, Exception]
@@ -183,9 +193,11 @@ class Planner:
     def launch(self, kernel: Kernel, threads: int, *fields: float) -> None:
         """Add a job that can keep `threads` busy. It runs after those that this primitive added before."""
         self._phase += 1
+        self._add_job((self._wave, self._phase, kernel), threads, fields)
+
+    def _add_job(self, group: tuple[int, int, Kernel], threads: int, fields: Sequence[float]) -> None:
         if threads:
-            group = self._wave, self._phase, kernel
-            self._jobs[group].append(kernel.job.pack(*fields))
+            self._jobs[group].append(group[2].job.pack(*fields))
             self._threads[group] = max(self._threads[group], threads)
 
     def constant(self, data: bytes) -> int:
@@ -248,15 +260,24 @@ class Planner:
         if not primitives or type(decode := primitives[0]) is not DecodeImage:
             return self.input(source), primitives
         if goes_to_engines(decode, len(source), self._cpu_fraction):
-            return self.input(np.frombuffer(source, UINT8)), [*with_margin(decode), *primitives[1:]]
+            return self.input(np.frombuffer(source, UINT8)), primitives
         return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
 
     def _give_to_engines(self, decode: DecodeImage, file: Array, out: Array) -> None:
-        group, verdict = (_VETTING_WAVE, 0, _VET), VERDICTS << OFFSET_BITS | len(self._jpegs)
-        self._jobs[group].append(_VET.job.pack(file.address, file.shape[0], verdict))
-        self._threads[group] = BLOCK_THREADS
-        offset = file.address - (UPLOADS << OFFSET_BITS)
-        self._jpegs.append(engine_job(decode, self._program, offset, file.shape[0], out.address))
+        header, mode, _, _, top, left, height, width = decode
+        assert header.jpeg is not None
+        verdict, window = VERDICTS << OFFSET_BITS | len(self._jpegs), Region(top, left, height, width)
+        self._add_job((_VETTING_WAVE, 0, _VET), BLOCK_THREADS, (file.address, file.shape[0], verdict))
+        region, target, output = window, out.address, MODES.index(mode)
+        if (planes := planes_needed(decode)) is not None:
+            region, target, output = planes, self.scratch(3 * planes.height * planes.width), PLANES
+            within = *region[2:], top - region.top, left - region.left, height, width
+            job = target, out.address, *within, header.jpeg.sampling[0], mode == "BGR"
+            self._add_job((_COLOURING_WAVE, 0, _COLOUR), height * width, job)
+        source = file.address - (UPLOADS << OFFSET_BITS), file.shape[0]
+        rows = header.jpeg.height_offset, rows_needed(decode, region)
+        on_cpu = self._program, MODES.index(mode), *window, out.address
+        self._jpegs.append(EngineJob(*source, *region, target, output, *rows, *on_cpu))
 
     def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
         launches, words = [], [np.empty(0, np.int64)]
@@ -267,13 +288,13 @@ class Planner:
             self._tables += b"".join(jobs)
             firsts = np.arange(start, len(self._tables), kernel.job.size) // 8
             words.append((firsts[:, None] + kernel.address_columns).ravel())
-        sizes, vets = self._sizes, bool(self._jpegs)
+        sizes, decoding = self._sizes, sum(wave < 0 for wave, _, _ in self._jobs)
         sizes[TABLES], sizes[VERDICTS] = len(self._tables), len(self._jpegs)
         for wave, size in self._scratch.items():
             sizes[EVEN_SCRATCH + wave % 2] = max(sizes[EVEN_SCRATCH + wave % 2], size)
         errors = self._write(reserve(sizes[UPLOADS] + sizes[TABLES]))
         jpegs = np.array(self._jpegs, np.int64)
-        work = jpegs, launches[:vets], launches[vets:]
+        work = jpegs, launches[:decoding], launches[decoding:]
         return Plan(sizes, np.concatenate(words), self._residents, *work, outputs, errors)
 
     def _write(self, staging: Bytes) -> dict[int, Exception]:
