@@ -13,8 +13,8 @@ from tfdata.cli.edits import Edits, parse_split
 from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.targets import Layout, Target
 from tfdata.cli.terminal import Json, progress_bar, show_json, tell
-from tfdata.core.errors import UsageError
-from tfdata.core.policy import Skip
+from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.policy import Skip, SkipLimitError
 from tfdata.engines.cluster import connected
 from tfdata.engines.report import Report
 from tfdata.formats.companions import beside
@@ -147,11 +147,18 @@ def convert(
 
 @contextmanager
 def _policy(on_error: str, limit: int | None, rejects: str | None) -> Iterator[Skip | None]:
-    if on_error != "skip" or rejects is None:
-        yield Skip(limit) if on_error == "skip" else None
-        return
-    with Rejects(rejects) as file:
-        yield Skip(limit, on_skip=file)
+    def on_skip(error: TFDataError) -> None:
+        # `Skip` counts for each run, and each split is one.
+        if limit is not None and policy.count > limit:
+            place = error.to_json()
+            reason = f"{place.pop('reason')} (over the limit of {limit} skipped records)"
+            raise SkipLimitError(reason, **place) from error
+        if file is not None:
+            file(error)
+
+    policy = Skip(limit, on_skip=on_skip)
+    with nullcontext() if rejects is None else Rejects(rejects) as file:
+        yield policy if on_error == "skip" else None
 
 
 def _summarise(

@@ -99,15 +99,19 @@ def _kind_of(file: InputFile) -> Kind | None:
         return "zip"
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
         return "coco" if _is_coco(_head(file, _HEAD_BYTES) or b"") else "manifest"
-    return None
+    return "coco" if extension == "json" else None
 
 
 def _is_coco(head: bytes) -> bool:
     """JSON Lines has a second object at the start of a line."""
     lines = head.lstrip(b"\xef\xbb\xbf").strip().splitlines()
-    has_second = len(lines) > 1 and lines[0].rstrip().endswith(b"}") and lines[1][:1] in (b"{", b"")
+    has_second = (
+        len(lines) > 1 and lines[0].rstrip().endswith(b"}") and lines[0].count(b"{") == lines[0].count(b"}")
+    )
     has_lists = any(b'"%s"' % name in head for name in (b"images", b"annotations", b"categories"))
-    return lines[0].startswith(b"{") and has_lists and not has_second
+    # A COCO file may list nothing but licences for a long way, or break its lines anywhere.
+    is_one_object = len(head) >= _HEAD_BYTES or len(lines) > 1
+    return lines[0].startswith(b"{") and not has_second and (has_lists or is_one_object)
 
 
 def _kind_of_tar(file: InputFile) -> Kind:

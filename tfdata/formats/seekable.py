@@ -6,7 +6,8 @@ from typing import Any
 
 from tfdata.core.errors import TFDataError
 from tfdata.formats import compression
-from tfdata.formats.handles import ForwardHandle, Handle, Spool
+from tfdata.formats.handles import ForwardHandle, Handle
+from tfdata.formats.spool import Spool
 from tfdata.formats.storage import InputFile, SpooledFile, peek
 from tfdata.formats.tar.headers import BLOCK
 from tfdata.formats.tar.part import compression_of

@@ -155,9 +155,7 @@ class CocoPart(ListedPart):
             objects = [_parsed(handle, *place) for place in places]
             image_id = str(image["id"]) if self.fields["image_id"].type.is_text else as_int64(image["id"])
             entries = {KEY: key, "image": self._root.file(path), "image_id": image_id}
-            size = {
-                name: as_int64(image[name]) for name in ("height", "width") if image.get(name) is not None
-            }
+            size = {name: _side(image, name) for name in ("height", "width") if image.get(name) is not None}
             entries |= size | self._columns(objects)
             if "masks" in self.fields:
                 outlines = [_member(each, "segmentation") for each in objects]
@@ -192,6 +190,10 @@ def _column(name: str, convert: Callable[[Any], Any], values: list[Any]) -> Any:
     except TFDataError as error:
         raise error.at(field=name)  # noqa: B904
     return column
+
+
+def _side(image: Any, name: str) -> int:
+    return int(_column(name, lambda sides: as_int64_array(list(map(_as_id, sides))), [image[name]])[0])
 
 
 def _parsed(handle: Handle, start: int, stop: int) -> Any:

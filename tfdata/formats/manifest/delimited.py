@@ -1,9 +1,10 @@
 """CSV and TSV."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tfdata.core.errors import TFDataError, UsageError, check_count, listed
+from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_count, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.manifest import header
 from tfdata.formats.manifest.dialect import Dialect
@@ -52,9 +53,15 @@ class DelimitedTable(TextTable):
             )
         self._names = list(columns)
         self.fields = dict.fromkeys(columns, Field(FeatureType.TEXT))
+        last = None
         for row in text_rows(file, dialect.row):
             if row[0] >= first_line and not dialect.is_blank(row[2]):
-                self.add(row)
+                self.add(last := row)
+        if last is not None:
+            for doubt in header.doubts(
+                header.first_rows(file, dialect, first_line), header.cut(last, dialect)
+            ):
+                warnings.warn(f"{file.name}: {doubt}", TFDataWarning, stacklevel=2)
 
     def parse(self, text: str) -> Cells:
         cells, names = self._dialect.cells(text), self._names
@@ -62,5 +69,5 @@ class DelimitedTable(TextTable):
             advice = f"; a cell that holds {self._dialect.separator!r} needs quotes" * (
                 len(cells) > len(names)
             )
-            raise TFDataError(f"there are {len(cells)} cells for {len(names)} columns{advice}")
+            raise TFDataError(f"expected {len(names)} cells, found {len(cells)}{advice}")
         return {name: cell for name, cell in zip(names, cells) if cell}

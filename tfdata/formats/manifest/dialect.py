@@ -26,8 +26,8 @@ class Dialect:
         return rf"(?>{quoted}|([^{separator}\r\n]*+))"
 
     @cached_property
-    def _one_cell(self) -> re.Pattern[str]:
-        return re.compile(self._cell)
+    def _ended_cell(self) -> re.Pattern[str]:
+        return re.compile(self._cell + re.escape(self.separator))
 
     @cached_property
     def row(self) -> re.Pattern[bytes]:
@@ -44,16 +44,12 @@ class Dialect:
         """Spaces around a cell go, unless they are within its quotes."""
         if not self.quotes or '"' not in text:
             return [cell.strip() for cell in text.split(self.separator)]
-        cells, position = [], 0
-        while position <= len(text) and (match := self._one_cell.match(text, position)):
-            quoted, plain = match.groups()
-            cells.append(plain.strip() if quoted is None else quoted.replace('""', '"'))
-            # Most tools that write TSV do not quote at all.
-            if quoted is None and cells[-1].startswith('"') and self.separator != "\t":
-                raise TFDataError(
-                    f"the quote that opens cell {len(cells)} does not close at its end; {_ADVICE}"
-                )
-            position = match.end() + 1
+        found = self._ended_cell.findall(text + self.separator)
+        cells = [quoted.replace('""', '"') or plain.strip() for quoted, plain in found]
+        # Most tools that write TSV do not quote at all.
+        for number, (_, plain) in enumerate(found if self.separator != "\t" else (), start=1):
+            if '"' in plain and plain.lstrip().startswith('"'):
+                raise TFDataError(f"the quote that opens cell {number} does not close at its end; {_ADVICE}")
         lines = text.split("\n") if self.separator == "\t" and len(cells) > 1 else []
         if len(lines) > 1 and all(line.count("\t") == len(cells) - 1 for line in lines):
             raise TFDataError(f"quotes join {len(lines)} lines that each look like a row; {_ADVICE}")

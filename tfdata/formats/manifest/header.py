@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from tfdata.core.errors import TFDataError, UsageError, listed, shown
 from tfdata.formats.manifest.dialect import Dialect
-from tfdata.formats.manifest.table import text_rows
+from tfdata.formats.manifest.table import TextRow, text_rows
 from tfdata.formats.media import media_of
 from tfdata.formats.storage import InputFile
 
@@ -17,6 +16,7 @@ _SEPARATORS = "\t,;|"
 _ROWS_LOOKED_AT = 200
 _MOST_TITLE_ROWS = 20
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?", re.I)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 _EXCEL_HINT = re.compile(rb"sep=([^\r\n\x80-\xff])[\r\n]+", re.I)
 _ADVICE = "pass header_row= (--header-row) or, if there is no header, columns= (--column-names)"
 
@@ -35,19 +35,17 @@ class Row(NamedTuple):
         return any(_NUMBER.fullmatch(cell) or media_of(cell) for cell in self.cells)
 
 
+def cut(row: TextRow, dialect: Dialect) -> Row:
+    try:
+        return Row(row.line, dialect.cells(row.data.decode(errors="surrogateescape").rstrip("\r\n")))
+    except TFDataError:  # Reading the row will say so.
+        return Row(row.line, [])
+
+
 def first_rows(file: InputFile, dialect: Dialect, from_line: int = 1) -> list[Row]:
-    rows = []
-    found = (
-        row
-        for row in text_rows(file, dialect.row)
-        if row.line >= from_line and not dialect.is_blank(row.data)
-    )
-    for line, _, data in islice(found, _ROWS_LOOKED_AT):
-        with suppress(TFDataError):  # Reading the row will say so.
-            rows.append(Row(line, dialect.cells(data.decode(errors="surrogateescape").rstrip("\r\n"))))
-            continue
-        rows.append(Row(line, []))
-    return rows
+    rows = (row for row in text_rows(file, dialect.row) if row.line >= from_line)
+    filled = (row for row in rows if not dialect.is_blank(row.data))
+    return [cut(row, dialect) for row in islice(filled, _ROWS_LOOKED_AT)]
 
 
 def excel_separator(file: InputFile) -> str | None:
@@ -120,3 +118,14 @@ def column_names(cells: Sequence[str], spellings: Collection[str]) -> list[str]:
         cell if folded[cell.casefold()] > 1 else spelt.get(cell.casefold(), cell.lower()) for cell in cells
     ]
     return [name or f"column_{number}" for number, name in enumerate(names, start=1)]
+
+
+def doubts(below: Sequence[Row], last: Row) -> Iterator[str]:
+    """Rows that a spreadsheet has for its readers. Since any text may be data, they are only pointed out."""
+    if len(below) > 2 and all(len(row.cells) == len(below[0].cells) for row in below):
+        columns = zip(*(row.cells for row in below))
+        tops = [top for top, *rest in columns if all(map(_NUMBER.fullmatch, rest))]
+        if tops and not below[0].has_data and any(tops):
+            yield f"row {below[0].line} has no numbers where all below do; if it holds units, delete it"
+    if last.cells and last.has_data and _TOTAL.fullmatch(last.cells[0]):
+        yield f"row {last.line} looks like a total, and is read as a record; if it is a total, delete it"

@@ -10,11 +10,12 @@ import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import FeatureType, Field
-from tfdata.formats.handles import ForwardHandle, Handle, Spool
+from tfdata.formats.handles import ForwardHandle, Handle
 from tfdata.formats.manifest.jsonl import JSON
 from tfdata.formats.manifest.table import Cells, Table
 from tfdata.formats.seekable import HandleFile
 from tfdata.formats.source import READ_BYTES, Ordinals
+from tfdata.formats.spool import Spool
 from tfdata.formats.storage import InputFile
 
 MAGIC = b"PAR1"
@@ -77,7 +78,8 @@ class ParquetTable(Table):
                 for batch in parquet.iter_batches(self._rows_in(READ_BYTES), [group], use_threads=False):
                     low, high = max(start - first, 0), min(stop - first, len(batch))
                     if low < high:
-                        yield first + low, _plain(batch[low:high])
+                        # Cut last: pyarrow aborts the process on some casts of a slice.
+                        yield first + low, _plain(batch)[low:high]
                     if (first := first + len(batch)) >= stop:
                         return
 
@@ -135,18 +137,14 @@ def _plain(batch: Any) -> Any:
     from pyarrow import types
 
     columns = {}
-    pending = [
-        (name, column.cast(_plain_type(column.type)))
-        for name, column in zip(batch.schema.names, batch.columns)
-    ]
+    pending = list(zip(batch.schema.names, batch.columns))
     while pending:
         name, column = pending.pop(0)
         if types.is_struct(column.type):
-            pending[:0] = [
-                (f"{name}/{member.name}", inner) for member, inner in zip(column.type, column.flatten())
-            ]
+            members = (f"{name}/{member.name}" for member in column.type)
+            pending[:0] = zip(members, column.flatten())
         else:
-            columns[name] = column
+            columns[name] = column if column.type == (kind := _plain_type(column.type)) else column.cast(kind)
     return type(batch).from_pydict(columns)
 
 

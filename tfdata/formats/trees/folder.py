@@ -1,9 +1,11 @@
 """Folders, on disk or at a URL, and the files in them."""
 
+import errno
 import os
 import posixpath
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from zlib import crc32
@@ -106,18 +108,31 @@ class StoredFile(Deferred):
     file_name: str
     known_size: int | None = None
 
-    def _opened(self) -> InputFile:
+    def _status(self) -> os.stat_result | None:
+        try:
+            return os.stat(self.location)
+        except ValueError:  # The path holds a NUL.
+            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+                return None
+            raise StorageError(f"cannot read: {error.strerror}", file=self.location) from error
+
+    def _opened(self) -> tuple[InputFile, int]:
         if is_url(self.location):
-            return RemoteFile(self.location, None if self.known_size is None else {"size": self.known_size})
-        if self.known_size is None and not os.path.isfile(self.location):
-            problem = "is not a file" if os.path.exists(self.location) else "does not exist"
-            raise TFDataError(f"{self.location!r} {problem}")
-        return LocalFile(self.location)
+            file = RemoteFile(self.location, None if self.known_size is None else {"size": self.known_size})
+            return file, file.size or 0
+        if self.known_size is not None:
+            return LocalFile(self.location), self.known_size
+        status = self._status()
+        if status is None or not stat.S_ISREG(status.st_mode):
+            raise TFDataError(f"{self.location!r} {'is not a file' if status else 'does not exist'}")
+        return LocalFile(self.location), status.st_size
 
     def load(self) -> bytes:
         try:
-            file = self._opened()
-            check_file_size(self.known_size or file.size or 0, self.file_name)
+            file, size = self._opened()
+            check_file_size(size, self.file_name)
             return file.read_bytes()
         except StorageError as error:
             if not isinstance(error.__cause__, _ABOUT_ONE_FILE):
@@ -126,12 +141,13 @@ class StoredFile(Deferred):
 
     def size(self) -> int:
         try:
-            return self.known_size or self._opened().size or 0
+            return self._opened()[1]
         except TFDataError:  # Loading will say so.
             return 0
 
     def stamp(self) -> object:
         # A request for each file at a URL would take as long as the conversion.
-        if is_url(self.location) or not os.path.isfile(self.location):
-            return None
-        return LocalFile(self.location).stamp
+        with suppress(StorageError):
+            status = None if is_url(self.location) else self._status()
+            return status and (status.st_size, status.st_mtime_ns)
+        return None

@@ -32,7 +32,7 @@ _STORED, _DEFLATE, _BZIP2 = 0, 8, 12
 
 
 def is_zip(head: bytes) -> bool:
-    return head.startswith((_MEMBER_MARK, _END))
+    return head.startswith((_MEMBER_MARK, _END, _END_64))
 
 
 @dataclass
@@ -87,8 +87,8 @@ def list_zip(file: InputFile) -> Tree:
     return listing.tree(file.name, file, partial(ZipMember, file))
 
 
-def _directory(handle: Handle) -> tuple[int, int]:
-    """Where the list of members starts and stops."""
+def _directory(handle: Handle) -> tuple[int, int, int]:
+    """Where the list of members starts and stops, and how many it has."""
     start = max((handle.length or 0) - _LONGEST_END, 0)
     tail = handle.read_at(start, _LONGEST_END)
     end = tail.rfind(_END)
@@ -96,20 +96,22 @@ def _directory(handle: Handle) -> tuple[int, int]:
         head = handle.read_at(0, 512)
         cut = "the zip is cut short: it has no directory"
         raise TFDataError(cut if is_zip(head) else f"not a zip archive{what_it_looks_like(head)}")
-    disk, size, offset = struct.unpack_from("<4xH6xII", tail, end)
+    disk, count, size, offset = struct.unpack_from("<4xH4xHII", tail, end)
     if end >= 20 and tail.startswith(_LOCATOR_64, end - 20):
         (place,) = struct.unpack_from("<Q", tail, end - 12)
         record = handle.read_at(place, 56)
-        disk, size, offset = struct.unpack("<16xI20xQQ", record if record.startswith(_END_64) else b"")
+        disk, count, size, offset = struct.unpack(
+            "<16xI12xQQQ", record if record.startswith(_END_64) else b""
+        )
     if disk:
         raise TFDataError("this is one piece of a split zip; join the pieces first")
     if not start + end - _LONGEST_END <= offset + size <= start + end:
         raise struct.error("the directory is not before its end mark")
-    return offset, offset + size
+    return offset, offset + size, count
 
 
 def _entries(handle: Handle) -> Iterator[tuple[str, int, int, tuple[int, int, int, int, int]]]:
-    position, stop = _directory(handle)
+    position, stop, count = _directory(handle)
     while position < stop:
         buffer, at = handle.read_at(position, min(_DIRECTORY_READ + _LONGEST_ENTRY, stop - position)), 0
         while at < min(_DIRECTORY_READ, stop - position):
@@ -124,8 +126,11 @@ def _entries(handle: Handle) -> Iterator[tuple[str, int, int, tuple[int, int, in
                 size, stored, offset = _widened([size, stored, offset], extra)
             name = member_name(_text(buffer[at + _ENTRY.size : name_end]).replace("\\", "/"))
             yield name, flags, attributes >> 16, (size, offset, stored, method, checksum)
-            at += _ENTRY.size + sum(lengths)
+            at, count = at + _ENTRY.size + sum(lengths), count - 1
         position += at
+    # Some tools let the count wrap around instead of widening it.
+    if position != stop or count % 0x10000:
+        raise struct.error("the entries do not add up")
 
 
 def _widened(numbers: list[int], extra: bytes) -> list[int]:
