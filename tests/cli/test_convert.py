@@ -111,6 +111,7 @@ def test_a_bad_record_fails_in_one_line_or_is_skipped_and_listed(cli):
         ["--shards", "2", "--shard-size", "1MB"],
         ["--shard-size", "big"],
         ["--nope"],
+        ["-o", "out.tar.zst"],
     ],
 )
 def test_a_wrong_call_is_one_line_and_status_2(cli, flags):

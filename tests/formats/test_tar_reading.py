@@ -1,13 +1,16 @@
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
+import os
 import random
 import tarfile
 import tracemalloc
 import warnings
 from collections import defaultdict
 
+import psutil
 import pytest
 import zstandard
 from hypothesis import given
@@ -283,3 +286,33 @@ def test_fuzzed_archives_never_crash_or_hang():
                 assert all(error.__cause__ is None for error in skip.errors)
                 refused += bool(skip.count)
     assert refused > 400
+
+
+def test_a_sample_cut_between_its_members_does_not_pass_as_whole(opened):
+    data, skip = tar_bytes([(f"{n}.{field}", b"x") for n in range(2) for field in "ab"]), Skip()
+    assert [sample.key for sample in TarReader(opened(data[: 3 * 1024 + 99]), on_error=skip)] == ["0"]
+    assert skip.errors[0].key == "1"
+
+
+def test_a_zeroed_stretch_is_noted_also_through_a_wrapper(opened):
+    data = tar_bytes([(f"{n}.x", b"x") for n in range(5)])
+    reader = SampleTransformer(TarReader(opened(data[:1024] + bytes(2048) + data[3072:])))
+    assert len(list(reader)) == 3 and "zeroed" in str(reader.notes)
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_a_replaced_tar_is_never_read_with_its_old_listing(counted):
+    pipeline = Pipeline.from_tar(write_tar("in.tar", [("a.txt", b"a")]))
+    assert len(pipeline if counted else list(pipeline.run())) == 1
+    os.utime(write_tar("in.tar", [("x.txt", b"x")]), (0, 0))
+    with pytest.raises(TFDataError, match="has changed") if counted else contextlib.nullcontext():
+        assert list(pipeline.run()) == [{"__key__": "x", "txt": b"x"}]
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_many_compressed_tars_share_a_descriptor_for_their_spools(shuffled):
+    pipeline = Pipeline.from_tar([write_tar(f"{n}.tgz", SCATTERED, mode="w:gz") for n in range(50)])
+    before = psutil.Process().num_fds()
+    samples = list((pipeline.shuffle() if shuffled else pipeline).run())
+    assert sorted(samples, key=str) == sorted(REGROUPED * 50, key=str)
+    assert psutil.Process().num_fds() <= before + 2

@@ -9,7 +9,7 @@ from tfrecord.reader import tfrecord_loader
 from tfrecord.tools.tfrecord2idx import create_index
 
 from tests.helpers import example_bytes, framed, visible_files
-from tfdata import Pipeline, TFDataError, TFExample, TFRecordReader, TFRecordWriter
+from tfdata import Pipeline, TFDataError, TFDataWarning, TFExample, TFRecordReader, TFRecordWriter
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -113,3 +113,16 @@ def test_bad_options_are_refused_before_anything_is_written(options):
     with pytest.raises(TFDataError):
         TFRecordWriter("out", **options)
     assert os.listdir() == []
+
+
+def test_a_writer_that_is_never_closed_says_so():
+    with pytest.warns(TFDataWarning, match="never closed"):
+        TFRecordWriter("out").write(b"")
+    assert os.listdir() == []
+
+
+def test_a_damaged_manifest_of_another_output_does_no_harm():
+    write_numbers(1, "other")
+    Path(".tfdata/other/manifest.json").write_text("")
+    Path("plain").write_bytes(framed(b""))
+    assert len(Pipeline.from_tfrecord("plain")) == 1

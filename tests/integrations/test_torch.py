@@ -1,6 +1,8 @@
+import copy
+
 import pytest
 
-from tests.helpers import numbered_records
+from tests.helpers import numbered_records, numbered_tar
 from tests.oracles import in_new_process, with_tensorflow
 from tests.pipeline.plans import DRAW, ID, failing_on, numbered, plain, real_ids
 from tfdata import Pipeline, Skip, TFDataError, TFDataWarning
@@ -132,3 +134,56 @@ model.compile(loss="mse")
 result = model.evaluate(((batch["x"], batch["y"] + 1) for batch in batches), steps=len(batches), verbose=0)
 """
     assert with_tensorflow(BATCHES + code) == 1
+
+
+def test_a_loaded_state_serves_one_pass_also_in_a_worker(uneven):
+    first, second = IterableDataset(uneven.batch(5)), IterableDataset(uneven.batch(5))
+    assert first.state_dict()["batches"] == 0
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert second.state_dict() == first.state_dict()
+    assert [len(real_ids(load(second, 1))) for _ in range(2)] == [24, 29]
+    with pytest.raises(TFDataError, match="state of its own"):
+        second.state_dict()
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(1)
+    assert len(real_ids(second)) == 29
+
+
+def test_the_rank_is_looked_up_when_it_is_needed(uneven, here, monkeypatch):
+    dataset = IterableDataset(uneven, even=False)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(TFDataError, match="RANK is not"):
+        iter(dataset)
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
+    try:
+        as_spawned = copy.deepcopy(dataset)
+        assert [sample["id"] for sample in dataset] == list(range(14, 29))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert len(as_spawned) == 15
+
+
+def test_several_ranks_are_told_to_set_the_epoch(uneven):
+    dataset = IterableDataset(uneven.shuffle(), rank=0, world_size=2)
+    next(iter(dataset))
+    with pytest.warns(TFDataWarning, match="agree on the epoch"):
+        iter(dataset)
+
+
+def test_a_copy_still_moves_on_from_epoch_to_epoch(uneven):
+    loader = load(copy.deepcopy(IterableDataset(uneven.transform(DRAW))), 1)
+    assert draws(loader) != draws(loader)
+
+
+def test_forked_workers_do_not_share_an_open_files_position(here):
+    with open(numbered_tar("in.tar", range(3000)), "rb") as file:
+        dataset = IterableDataset(Pipeline.from_tar(file).shuffle().batch(500))
+        pairs = [pair for batch in load(dataset, 2) for pair in zip(batch["__key__"], batch["cls"])]
+    assert sorted(pairs) == [(f"{n:05d}", b"%d" % n) for n in range(3000)]
+
+
+def test_a_torch_iterable_with_a_length_is_a_valid_source(uneven):
+    assert len(list(Pipeline.from_samples(IterableDataset(uneven)))) == 29

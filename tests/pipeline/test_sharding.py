@@ -165,3 +165,11 @@ def test_a_generator_can_be_sharded_and_buffer_shuffled_but_not_permuted():
     )
     with pytest.raises(TFDataError, match="global shuffle needs a source that can be read more than once"):
         ids(source().shuffle())
+
+
+@pytest.mark.parametrize(
+    "counts, buffer_size, by", [([20], 4, "auto"), ([5] * 4, 4, "auto"), ([5] * 4, None, "file")]
+)
+def test_shuffling_before_sharding_shows_a_rank_every_record_in_time(counts, buffer_size, by):
+    pipeline = numbered(*counts).shuffle(buffer_size).shard(0, 2, by=by)
+    assert {n for epoch in range(12) for n in ids(pipeline, epoch=epoch)} == set(range(20))

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import Pipe, example_bytes, framed, numbered_records, numbered_tar, write
 from tests.pipeline.plans import DRAW, ID, failing_on, ids, numbered, plain
-from tfdata import Pipeline, Skip, TFDataError, TFDataWarning, transform
+from tfdata import Pipeline, Skip, TFDataError, TFDataWarning, TFExample, selection, transform
 from tfdata.transform import Rename, SampleF
 
 
@@ -242,6 +242,12 @@ def test_a_manifest_spares_the_scan(here):
     "misuse",
     [
         lambda p: p.shard(2, 2),
+        lambda p: p.shard(0, 2, even=True).batch(2).filter(bool).run(),
+        lambda p: list(p.batch(2, pad_value={"typo": 1})),
+        lambda p: list(Pipeline.from_samples([{"x": [1]}, {"x": []}]).batch(2, pad_value=float("nan"))),
+        lambda p: selection.ByKey(["a", "b"]),
+        lambda p: TFExample().add_bytes_list("a", "cat"),
+        lambda p: TFExample().add_int64_list("a", b"486"),
         lambda p: p.batch(0),
         lambda p: p.batch(2, last_batch="pad"),
         lambda p: p.shuffle(0),
@@ -260,3 +266,9 @@ def test_misuse_is_a_usage_error(misuse, here):
     with pytest.raises(ValueError) as raised:
         misuse(numbered(3))
     assert isinstance(raised.value, TFDataError)
+
+
+def test_an_error_in_a_pipe_names_the_record_that_it_last_pulled(here):
+    pipeline = Pipeline.from_tfrecord(numbered_records(here, [2, 2])).to_samples(ID)
+    with pytest.raises(TFDataError, match=r"part1\.tfrecord, record 1, in pipe"):
+        list(pipeline.pipe(lambda reader: ({"x": 1 / (3 - sample["id"])} for sample in reader)))

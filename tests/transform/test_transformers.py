@@ -147,3 +147,10 @@ def test_a_custom_reader_needs_only_read_and_is_closed_by_its_wrapper():
     with SampleTransformer(inner, ID()) as reader:
         assert list(reader) == [{"n": 1}, {"n": 0}]
     assert inner.closed
+
+
+def test_the_records_of_chained_readers_draw_apart(here):
+    readers = [TarReader(numbered_tar(f"{n}.tar", range(3))) for n in range(3)]
+    samples = list(SampleTransformer(itertools.chain(*readers), DRAW))
+    assert [sample.origin.file for sample in samples] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert len({sample["draws"][0] for sample in samples}) == 9

@@ -83,6 +83,8 @@ def convert(
     flags: SourceFlags,
 ) -> None:
     """Convert tars, zips, folders, manifests, COCO, LibriSpeech or TFRecords to TFRecord or tar shards."""
+    if compression is None and output.lower().endswith((".zst", ".xz", ".bz2", ".zip")):
+        raise UsageError("OUTPUT's ending names a compression that tfdata does not write; use .gz")
     to = to or ("tar" if output.lower().endswith(_TAR_ENDINGS) else "tfrecord")
     compression = compression or ("gzip" if output.lower().endswith((".gz", ".tgz")) else "none")
     if output == "-" and not dry and (as_json or sys.stdout.isatty()):

@@ -12,9 +12,10 @@ from tfdata.formats.output.files import listing, write_file
 from tfdata.formats.paths import expand
 from tfdata.formats.sidecars import Sidecars, index_location
 from tfdata.formats.storage import InputFile, as_location, display_name, input_file
-from tfdata.formats.tfrecord.framing import HEADER_BYTES, framed_size
 from tfdata.formats.tfrecord.index import format_index
 from tfdata.formats.tfrecord.part import TFRecordPart
+
+_SAMPLED_BYTES = 512
 
 
 def index(
@@ -52,13 +53,11 @@ def _write(location: str, text: bytes, overwrite: bool) -> None:
     folder, name = posixpath.split(location)
     if name in listing(folder or "."):
         with input_file(location).open() as handle:
-            existing = handle.read_at(0, len(text) + HEADER_BYTES)
+            existing = handle.read_at(0, len(text) + _SAMPLED_BYTES)
         if existing == text:
             return
-        if framed_size(existing[:HEADER_BYTES]):
-            raise UsageError(
-                "this is a TFRecord, which an index must not replace", file=display_name(location)
-            )
+        if existing.strip(b"0123456789 \t\r\n"):
+            raise UsageError("this file is no index, so it will not be replaced", file=display_name(location))
         if not overwrite:
             raise StorageError(
                 "the index exists and differs; pass --overwrite to replace it", file=display_name(location)

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from tfdata.core import messages, values, wire
-from tfdata.core.errors import MissingEntryError, TFDataError, shown
+from tfdata.core.errors import MissingEntryError, TFDataError, UsageError, shown
 from tfdata.core.fields import Kind
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY
@@ -39,7 +39,9 @@ class TFExample:
         try:
             example._message = message = messages.SequenceExample.FromString(data)
         except DecodeError as error:
-            raise TFDataError('not an Example; read other messages with record_type="raw"') from error
+            raise TFDataError(
+                'not an Example; from Python, record_type="raw" reads other messages'
+            ) from error
         if message.HasField("feature_lists") and not issubclass(cls, TFSequenceExample):
             raise TFDataError(
                 'a SequenceExample, whose feature lists would be lost; read it with record_type="sequence"'
@@ -130,7 +132,7 @@ class TFExample:
         self.add_bytes_list(name, [value])
 
     def add_bytes_list(self, name: str, strings: Iterable[bytes | str]) -> None:
-        strings = list(strings)
+        strings = _sized(strings)
         for value in strings:
             if not isinstance(value, (str, *values.BYTES_LIKE)):
                 raise TFDataError(f"{shown(value)} is neither bytes nor text", field=name)
@@ -291,5 +293,7 @@ def _map_entries(messages_by_name: Any) -> list[bytes]:
     return pieces
 
 
-def _sized(numbers: Iterable[Any]) -> Any:
-    return numbers if isinstance(numbers, np.ndarray) else list(numbers)
+def _sized(items: Iterable[Any]) -> Any:
+    if isinstance(items, str | bytes):
+        raise UsageError(f"expected a list of values, not the one value {shown(items)}")
+    return items if isinstance(items, np.ndarray) else list(items)

@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from typing import Any, Generic, Self, TypeVar
 
 from tfdata.core.errors import TFDataError
@@ -122,6 +123,8 @@ class Adopted(Iterator[Any]):
         self._parent: Origin | None = None
         self._parent_info: Any = None
         self._previous: Origin | None = None
+        self._paths: dict[int, str | None] = {}
+        self._new_ordinals: dict[tuple[int, str | None], int] = {}
 
     def __next__(self) -> Any:
         last_pulled.origin = None
@@ -132,11 +135,21 @@ class Adopted(Iterator[Any]):
         origin = getattr(record, "origin", None)
         if origin is None or origin == Origin():
             origin = self._parent or Origin(0, self._position)
+        if self._paths.setdefault(origin.file, origin.path) != origin.path:
+            origin = origin._replace(file=self._renumbered(origin))
         previous = self._previous
         if previous is not None and origin[:2] == previous[:2] and origin.child <= previous.child:
             origin = origin._replace(child=previous.child + 1)
         self._previous = origin
         return with_origin(record, origin, self._parent_info)
+
+    def _renumbered(self, origin: Origin) -> int:
+        """Every reader calls its first file 0, and the records of chained readers must not draw alike."""
+        place = origin.file, origin.path
+        if place not in self._new_ordinals:
+            self._new_ordinals[place] = next(n for n in count(len(self._paths)) if n not in self._paths)
+            self._paths[self._new_ordinals[place]] = origin.path
+        return self._new_ordinals[place]
 
     def close(self) -> None:
         close_if_closable(self._records)

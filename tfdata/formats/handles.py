@@ -1,10 +1,9 @@
 """Handles: the bytes of an open input, read by offset."""
 
 import os
-import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO, Self
 
 from tfdata.core.errors import StorageError, TFDataError
@@ -49,20 +48,21 @@ class DescriptorHandle(Handle):
 
     length: int
 
-    def __init__(self, descriptor: int, name: str) -> None:
+    def __init__(self, descriptor: int, name: str, start: int = 0, length: int | None = None) -> None:
         self._descriptor = descriptor
         self._name = name
+        self._start = start
         self._close = weakref.finalize(self, os.close, descriptor)
-        self.length = os.fstat(descriptor).st_size
+        self.length = os.fstat(descriptor).st_size - start if length is None else length
 
     def read_at(self, offset: int, size: int) -> bytes:
         size = min(size, self.length - offset)
         if size <= 0:
             return b""
         try:
-            data = os.pread(self._descriptor, size, offset)
+            data = os.pread(self._descriptor, size, self._start + offset)
             while len(data) < size:  # One call gives at most 2 GiB.
-                more = os.pread(self._descriptor, size - len(data), offset + len(data))
+                more = os.pread(self._descriptor, size - len(data), self._start + offset + len(data))
                 if not more:
                     raise StorageError("the file shrank while it was read", file=self._name, offset=offset)
                 data += more
@@ -72,10 +72,8 @@ class DescriptorHandle(Handle):
 
     def view_at(self, offset: int, size: int) -> bytes | memoryview:
         size = min(size, self.length - offset)
-        return (size >= COPY_BYTES and mapped(self._descriptor, offset, size)) or self.read_at(offset, size)
-
-    def duplicate(self) -> "DescriptorHandle":
-        return DescriptorHandle(os.dup(self._descriptor), self._name)
+        view = mapped(self._descriptor, self._start + offset, size) if size >= COPY_BYTES else None
+        return view or self.read_at(offset, size)
 
     def close(self) -> None:
         self._close()
@@ -144,31 +142,3 @@ class ForwardHandle(Handle):
         close_if_closable(self._chunks)
         if self._inner is not None:
             self._inner.close()
-
-
-class Spool:
-    """A copy of some bytes in an unnamed temporary file, made at first use and gone with this object."""
-
-    def __init__(self) -> None:
-        self._copy: DescriptorHandle | None = None
-        self._lock = threading.Lock()
-
-    def open(self, name: str, opener: Callable[[], Handle]) -> Handle:
-        with self._lock:
-            if self._copy is None:
-                self._copy = _copy_to_disk(name, opener())
-            return self._copy.duplicate()
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Spool, ()
-
-
-def _copy_to_disk(name: str, source: Handle) -> DescriptorHandle:
-    try:
-        with source, tempfile.TemporaryFile() as file:
-            file.writelines(source.chunks())
-            file.flush()
-            return DescriptorHandle(os.dup(file.fileno()), name)
-    except OSError as error:
-        reason = f"cannot spool to {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a larger disk"
-        raise StorageError(reason, file=name) from error

@@ -1,5 +1,6 @@
 """A user's own records as a source."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import islice
@@ -10,10 +11,11 @@ import numpy as np
 from tfdata.core.errors import UsageError, as_error
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
-from tfdata.core.readers import adopt, with_origin
+from tfdata.core.readers import adopt, last_pulled, with_origin
 from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
 
 _MAX_ITEMS = 256
+_MAX_WAIT_SECONDS = 0.01
 _SMALL_VALUE_BYTES = 8
 _SAMPLED_RECORDS = 64
 
@@ -24,11 +26,21 @@ def iterable_source(records: Iterable[Any], stage: str = "from_samples") -> Sour
     ):
         advice = "; call the generator function" if callable(records) else ""
         raise UsageError(f"expected an iterable of dicts, not {type(records).__name__}{advice}")
+    if hasattr(records, "to_dict") and hasattr(records, "columns"):
+        raise UsageError('a DataFrame iterates over its column names; pass frame.to_dict("records")')
     return Source("samples", [IterablePart(records, stage)], _load)
 
 
-def _is_sequence(records: object) -> bool:
-    return hasattr(records, "__len__") and hasattr(records, "__getitem__")
+def _is_sequence(records: Any) -> bool:
+    if not hasattr(records, "__len__") or not hasattr(records, "__getitem__"):
+        return False
+    if isinstance(records, Iterable):
+        # Some iterables, such as torch's, have both methods and refuse them.
+        try:
+            len(records) and records[0]  # type: ignore[arg-type,index]
+        except (TypeError, NotImplementedError):
+            return False
+    return True
 
 
 def _load(item: Any, origin: Origin) -> Any:
@@ -43,6 +55,7 @@ class IterablePart(Part):
     def __init__(self, records: Any, stage: str) -> None:
         self._records = records
         self._stage = stage
+        self._is_sequence = _is_sequence(records)
         self._used = False
         self._sizes: Ordinals | None = None
 
@@ -52,23 +65,25 @@ class IterablePart(Part):
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         items: list[Any] = []
-        size = 0
+        size, due = 0, time.monotonic()
         try:
             for item in self._items(start, stop):
                 items.append(item)
                 size += approximate_size(item)
-                if size >= READ_BYTES or len(items) >= _MAX_ITEMS:
+                if size >= READ_BYTES or len(items) >= _MAX_ITEMS or time.monotonic() >= due:
                     yield items
-                    items, size = [], 0
+                    items, size, due = [], 0, time.monotonic() + _MAX_WAIT_SECONDS
         except Exception as error:
             # An iterator that has raised is over, and what it would have given is unknown.
-            ending = as_error(error).at(stage=self._stage)
+            ending = as_error(error).at(
+                last_pulled.origin if not self._is_sequence else None, stage=self._stage
+            )
             ending.skippable = False
             items.append(ending)
         yield items
 
     def _items(self, start: int, stop: int | None) -> Iterator[Any]:
-        if _is_sequence(self._records):
+        if self._is_sequence:
             stop = self.count() if stop is None else min(stop, self.count())
             return (self._own_copy(ordinal) for ordinal in range(start, stop))
         if self.one_shot and self._used:
@@ -86,19 +101,19 @@ class IterablePart(Part):
         return self._sizes
 
     def count(self) -> int:
-        return len(self._records) if _is_sequence(self._records) else super().count()
+        return len(self._records) if self._is_sequence else super().count()
 
     def known_count(self) -> int | None:
-        return self.count() if _is_sequence(self._records) else None
+        return self.count() if self._is_sequence else None
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
-        if not _is_sequence(self._records):
+        if not self._is_sequence:
             raise UsageError("these samples cannot be addressed by position; pass a list, or shuffle(n)")
         return [self._own_copy(ordinal) for ordinal in ordinals.tolist()]
 
     def identity(self, thorough: bool) -> object:
         count = self.count()
-        if _is_sequence(self._records):
+        if self._is_sequence:
             sampled: Iterable[Any] = map(self._own_copy, range(0, count, count // _SAMPLED_RECORDS + 1))
         else:
             sampled = self._items(0, _SAMPLED_RECORDS)

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -79,7 +80,8 @@ class Sidecars:
     def __init__(self) -> None:
         self._manifests: dict[str, Manifest | None] = {}
         self._shards: dict[tuple[str, str], tuple[str, Shard]] = {}
-        self._outputs: dict[str, list[str]] = {}
+        self._outputs: dict[str, set[str]] = {}
+        self._searched: set[str] = set()
 
     def find(self, file: InputFile) -> tuple[str, Shard | None] | None:
         """The folder where the sidecars of `file` belong, and its entry in the manifest there."""
@@ -89,14 +91,18 @@ class Sidecars:
         match = SHARD_NAME.fullmatch(name)
         likely = match["name"] if match else name
         outputs = self._outputs_in(folder)
-        # A name template may have hidden the output's name, so the other manifests are tried too.
-        for output in sorted(outputs, key=lambda output: output not in (likely, name)):
-            if (folder, name) in self._shards:
-                break
-            self._load(folder, output)
+        for output in (likely, name):
+            if output in outputs and (folder, name) not in self._shards:
+                self._load(folder, output)
+        if (folder, name) not in self._shards and folder not in self._searched:
+            # A name template may have hidden the output's name, so the other manifests are tried too.
+            for output in sorted(outputs):
+                with suppress(StorageError):  # It may have nothing to do with this file.
+                    self._load(folder, output)
+            self._searched.add(folder)
         return self._shards.get((folder, name), (sidecar_folder(folder, likely), None))
 
-    def _outputs_in(self, folder: str) -> list[str]:
+    def _outputs_in(self, folder: str) -> set[str]:
         if folder not in self._outputs:
             filesystem, path = filesystem_of(posixpath.join(folder, SIDECAR_FOLDER))
             with storage_errors("list", folder):
@@ -104,7 +110,7 @@ class Sidecars:
                     names = filesystem.ls(path, detail=False, refresh=True)
                 except (FileNotFoundError, PermissionError):  # Sidecars only save a scan.
                     names = []
-            self._outputs[folder] = [posixpath.basename(name.rstrip("/")) for name in names]
+            self._outputs[folder] = {posixpath.basename(name.rstrip("/")) for name in names}
         return self._outputs[folder]
 
     def _load(self, folder: str, output: str) -> None:

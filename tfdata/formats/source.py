@@ -15,13 +15,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.errors import TFDataError, UsageError, as_error
+from tfdata.core.errors import StorageError, TFDataError, UsageError, as_error
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, SampleReader
 from tfdata.core.sample import Sample
-from tfdata.formats.storage import InputFile
+from tfdata.formats.storage import InputFile, LocalFile
 
 RecordType: TypeAlias = Literal["sample", "example", "sequence", "raw"]
 Ordinals: TypeAlias = NDArray[np.int64]
@@ -82,6 +82,14 @@ class Part:
     def final_damage(self) -> TFDataError | None:
         """The last item, if it stands for an unreadable rest of the file."""
         return None
+
+    def check_unchanged(self) -> None:
+        """Call before scanning a file, and before each use of what the scan found."""
+        if isinstance(self.file, LocalFile):
+            stamp = self.file.stamp
+            if stamp != self.__dict__.setdefault("_first_stamp", stamp):
+                reason = "the file has changed since this pipeline first read it; make the pipeline anew"
+                raise StorageError(reason, file=self.name)
 
     def identity(self, thorough: bool) -> object:
         """JSON that tells this part from others, wherever it is stored. Only if `thorough` may it read."""

@@ -11,10 +11,11 @@ from hashlib import blake2b
 from typing import IO, Any
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError
-from tfdata.formats.handles import COPY_BYTES, BorrowedHandle, DescriptorHandle, ForwardHandle, Handle, Spool
+from tfdata.formats.handles import COPY_BYTES, BorrowedHandle, DescriptorHandle, ForwardHandle, Handle
 from tfdata.formats.remote.handles import RangedHandle, UnrangedHandle, streamed
 from tfdata.formats.remote.objects import Details, RemoteObject, remote_object
 from tfdata.formats.remote.retries import cause_of, details_of
+from tfdata.formats.spool import Spool
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(://|::)")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
@@ -170,6 +171,7 @@ class BorrowedFile(InputFile):
         self._start = file.tell()
         self._size = file.seek(0, os.SEEK_END) - self._start
         file.seek(self._start)
+        self._process = os.getpid()
 
     @property
     def size(self) -> int:
@@ -178,6 +180,13 @@ class BorrowedFile(InputFile):
     def open(self) -> Handle:
         if self._file.closed:
             raise UsageError("the file was closed before it was read", file=self.name)
+        if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
+            return DescriptorHandle(os.dup(self._file.fileno()), self.name, self._start, self._size)
+        if os.getpid() != self._process and not isinstance(self._file, io.BytesIO):
+            # Forked processes share the position of whatever file lies under this object.
+            raise UsageError(
+                "this open file cannot be read from another process; pass a path", file=self.name
+            )
         return BorrowedHandle(self._file, self._start, self._size)
 
 

@@ -48,6 +48,9 @@ class _SendsPipeline:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _pipeline=unpickled(state["_pipeline"]))
+        for value in state.values():
+            if isinstance(value, torch.Tensor):
+                value.share_memory_()  # type: ignore[no-untyped-call]
 
 
 class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
@@ -81,8 +84,8 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
             raise UsageError("every worker would apply this take() anew; put it before batch() and pipe()")
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
-        rank, world_size = _distributed() if rank is None or world_size is None else (rank, world_size)
-        self._shard = Shard(rank, world_size, even)
+        self._given_shard = None if rank is None or world_size is None else Shard(rank, world_size, even)
+        self._even = even
         self._pipeline = pipeline
         local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         cores = max(usable_cores() // local_ranks, 1) if workers is None else workers
@@ -90,8 +93,10 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         self._on_error = on_error
         self._epoch_set = _shared(1).fill_(-1)
         self._passes, self._skipped = _shared(_MAX_LOADER_WORKERS), _shared(_MAX_LOADER_WORKERS)
-        self._current: Run | None = None
-        self._saved: Mapping[str, Any] | None = None
+        self._begun, self._loads = _shared(_MAX_LOADER_WORKERS), _shared(_MAX_LOADER_WORKERS)
+        self._current: tuple[int, Run] | None = None
+        self._saved: tuple[int, Mapping[str, Any]] | None = None
+        """Each with the number of the pass that it belongs to."""
         for part in () if pipeline._source.one_shot else pipeline._source.parts:
             part.count()  # Here once, not in every worker in every epoch.
 
@@ -104,40 +109,78 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         """How many records `on_error` has skipped, in all workers and passes."""
         return int(self._skipped.sum())
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group to ask.
+        return super().__getstate__() | ({"_given_shard": self._shard()} if _has_process_group() else {})
+
+    def _shard(self) -> Shard:
+        """Looked up at each use, since a dataset is often made before its process group."""
+        if self._given_shard is not None:
+            return self._given_shard
+        if _has_process_group():
+            return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size(), self._even)
+        world_size = int(os.environ.get("WORLD_SIZE", "1"))
+        if world_size > 1 and "RANK" not in os.environ:
+            raise UsageError("WORLD_SIZE is set but RANK is not; pass rank and world_size")
+        return Shard(int(os.environ.get("RANK", "0")), world_size, self._even)
+
     def _plan(self, worker: int = 0, workers: int = 1) -> Pipeline:
-        stages = self._pipeline._stages
-        batch_size = next((stage.size for stage in stages if isinstance(stage, Batch)), 1)
-        shares = [self._shard] * (self._shard.world_size > 1) + [Slice(worker, workers, batch_size)] * (
-            workers > 1
-        )
+        stages, shard = self._pipeline._stages, self._shard()
+        shares: list[Shard | Slice] = [shard] if shard.world_size > 1 else []
+        if workers > 1:
+            shares.append(Slice(worker, workers, next((s.size for s in stages if isinstance(s, Batch)), 1)))
         return Pipeline(
             self._pipeline._source, [*stages[: self._split_at], *shares, *stages[self._split_at :]]
         )
 
     def __iter__(self) -> Iterator[Any]:
-        loader = torch.utils.data.get_worker_info()
-        worker, workers = (0, 1) if loader is None else (loader.id, loader.num_workers)
-        if loader is not None and self._options.device != "cpu":
+        worker, workers = _this_worker()
+        in_worker = torch.utils.data.get_worker_info() is not None
+        if in_worker and self._options.device != "cpu":
             raise UsageError("a GPU pipeline has threads of its own; use DataLoader(num_workers=0)")
-        plan, passes, epoch = self._plan(worker, workers), int(self._passes[worker]), int(self._epoch_set)
+        plan, saved, epoch = (
+            self._plan(worker, workers),
+            self._pending_state(worker),
+            self._next_epoch(worker),
+        )
+        if self._passes[worker] and not worker and any(segment.is_random for segment in plan._segments):
+            self._warn_of_epochs(epoch)
+        if saved is not None and self._epoch_set < 0:
+            self._passes[worker::workers] = epoch = saved["epoch"]
         # Between them the workers advance every counter once, so their number may change between passes.
         self._passes[worker::workers] += 1
-        if epoch >= 0 and passes and not worker and any(segment.is_random for segment in plan._segments):
-            message = f"this pass repeats epoch {epoch}; call set_epoch before each"
-            warnings.warn(message, TFDataWarning, stacklevel=2)
-        saved, self._saved = self._saved, None
-        if saved is not None and epoch < 0:
-            self._passes[worker::workers] = saved["epoch"] + 1
+        self._begun[worker::workers] += 1
         threads = self._options.workers // workers
-        self._current = plan.run(
+        run = plan.run(
             seed=self._options.seed,
-            epoch=epoch if epoch >= 0 else passes if saved is None else None,
-            workers=0 if loader is not None and threads < 2 else threads,
+            epoch=epoch,
+            workers=0 if in_worker and threads < 2 else threads,
             device=self._options.device,
             on_error=self._on_error,
-            state=saved,
+            state=None if saved is None or saved["epoch"] < epoch else saved,
         )
-        return self._records(self._current, worker)
+        self._current = int(self._begun[worker]), run
+        return self._records(run, worker)
+
+    def _next_epoch(self, worker: int) -> int:
+        return int(self._passes[worker] if self._epoch_set < 0 else self._epoch_set)
+
+    def _warn_of_epochs(self, epoch: int) -> None:
+        if self._epoch_set >= 0:
+            message = f"this pass repeats epoch {epoch}; call set_epoch before each"
+        elif self._shard().world_size > 1:
+            message = "ranks must agree on the epoch, and one extra pass would break that; call set_epoch"
+        else:
+            return
+        warnings.warn(message, TFDataWarning, stacklevel=3)
+
+    def _pending_state(self, worker: int) -> Mapping[str, Any] | None:
+        upcoming = int(self._begun[worker]) + 1
+        if self._loads[worker] != upcoming:
+            return None
+        if self._saved is None or self._saved[0] != upcoming:
+            raise UsageError("load_state_dict was called after this persistent worker had started")
+        return self._saved[1]
 
     def _records(self, run: Run, worker: int) -> Iterator[Any]:
         with run:
@@ -155,21 +198,30 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where this process stands in its pass."""
-        if self._current is None:
-            raise UsageError(
-                "no pass is under way in this process; with workers, each has a state of its own"
-            )
-        return self._current.state()
+        worker, workers = _this_worker()
+        if (saved := self._pending_state(worker)) is not None:
+            return dict(saved)
+        if self._current is not None and self._current[0] == self._begun[worker]:
+            return self._current[1].state()
+        if self._begun[worker]:
+            raise UsageError("the last pass ran in DataLoader workers, and each has a state of its own")
+        with self._plan(worker, workers).run(seed=self._options.seed, epoch=self._next_epoch(worker)) as run:
+            return run.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next pass go on from `state`."""
-        self._saved = state
+        """Have the next pass go on from `state`, unless `set_epoch` has moved past it by then."""
+        worker, workers = _this_worker()
+        self._saved = int(self._begun[worker]) + 1, state
+        self._loads[worker::workers] = self._saved[0]
 
 
-def _distributed() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+def _this_worker() -> tuple[int, int]:
+    loader = torch.utils.data.get_worker_info()
+    return (0, 1) if loader is None else (loader.id, loader.num_workers)
+
+
+def _has_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 class MapDataset(_SendsPipeline, torch.utils.data.Dataset[Any]):

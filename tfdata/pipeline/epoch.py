@@ -30,6 +30,8 @@ def lay_out(source: Source, segments: Sequence[Segment], seed: int, epoch: int) 
         raise UsageError(
             "shard(even=True) must come before any pipe or batch, and before a take of filtered records"
         )
+    if even and any(segment.filters for segment in segments[padded + 1 :]):
+        raise UsageError("a filter of whole batches would undo shard(even=True); filter before batch()")
     fills = batch is not None and batch.last_batch == "fill" and bool(first.shards)
     counted = even or fills or (batch is not None and batch.last_batch == "drop" and not source.one_shot)
     rotation = epoch if batch is not None and not batch.stick_to_shard else 0

@@ -25,6 +25,13 @@ class TFExampleSelection(Protocol):
 
 
 class _ByName(ABC):
+    def __post_init__(self) -> None:
+        for text in vars(self).values():
+            if not isinstance(text, str):
+                raise UsageError(
+                    f"{type(self).__name__} takes one name, not {text!r}; pass several selections"
+                )
+
     @abstractmethod
     def _matches(self, name: str) -> bool: ...
 

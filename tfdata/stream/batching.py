@@ -189,7 +189,7 @@ class Batcher:
 
     def _too_many(self) -> UsageError:
         return UsageError(
-            f"the number of batches was fixed at {self.steps}, but a pipe made more records than fit in them; "
+            f"the number of batches was fixed at {self.steps}, but a pipe made more records than fit; "
             "expand the records when converting, or do without even=True"
         )
 

@@ -28,18 +28,33 @@ class Collate:
         """`pieces` are lists of samples, or `Columns`."""
         batch: dict[str, Any] = {}
         if isinstance(pieces[0], Columns):
+            self._check_named(pieces[0].columns)
             for name in pieces[0].columns:
                 column = joined([piece.columns[name] for piece in pieces])
                 batch |= self._pad_ragged(name, column) if isinstance(column, Ragged) else {name: column}
             return batch
         samples = list(chain.from_iterable(pieces))
         _check_alike(samples)
+        self._check_named(samples[0])
         for name in samples[0]:
             batch |= self._column(name, samples)
         return batch
 
-    def _fill_value(self, name: str) -> float:
-        return self.pad_value.get(name, 0) if isinstance(self.pad_value, Mapping) else self.pad_value
+    def _check_named(self, present: Collection[str]) -> None:
+        for name in (*self.pad, *(self.pad_value if isinstance(self.pad_value, Mapping) else ())):
+            if name not in present:
+                raise UsageError(
+                    f"there is nothing to pad: the records have {listed(present)}", field=name, stage="batch"
+                )
+
+    def _fill_value(self, name: str, dtype: np.dtype[Any]) -> float:
+        value = self.pad_value.get(name, 0) if isinstance(self.pad_value, Mapping) else self.pad_value
+        if dtype.kind in "iu" and not (
+            np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value % 1 == 0
+        ):
+            reason = f"{dtype} cannot hold pad_value={value}; pass a dict with a value for each entry"
+            raise UsageError(reason, field=name, stage="batch")
+        return value
 
     def _pad_ragged(self, name: str, column: Ragged) -> dict[str, Any]:
         lengths, held = np.diff(column.bounds), column.held
@@ -47,7 +62,7 @@ class Collate:
         if shape[0] * shape[1] == len(held):
             padded = held.reshape(shape)
         else:
-            padded = np.full(shape, self._fill_value(name), held.dtype)
+            padded = np.full(shape, self._fill_value(name, held.dtype), held.dtype)
             padded[np.arange(shape[1]) < lengths[:, None]] = held
         return {name: padded, name + LENGTH_SUFFIX: lengths}
 
@@ -88,7 +103,11 @@ class Collate:
         shapes = np.array([array.shape for array in arrays], np.int64)
         if axis is not None and np.ptp(np.delete(shapes, axis, axis=1), axis=0).any():
             raise _mismatch(name, samples, arrays, f"to pad every axis, pass pad=[{name!r}] to batch")
-        padded = self.stack_padded(arrays, tuple(shapes.max(axis=0).tolist()), self._fill_value(name))
+        padded = self.stack_padded(
+            arrays,
+            tuple(shapes.max(axis=0).tolist()),
+            self._fill_value(name, np.result_type(*{array.dtype for array in arrays})),
+        )
         return {name: padded, name + LENGTH_SUFFIX: shapes if axis is None else shapes[:, axis].copy()}
 
     def placed(self, entries: dict[str, Any]) -> dict[str, Any]:

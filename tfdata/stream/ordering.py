@@ -98,8 +98,8 @@ def arrange(
                 order = _dealt(order, pending[0][0], epoch)
             order, extremes = _sliced(order, stage, extremes)
         else:
-            if pending and stage.world_size > 1 and stage.by != "file":
-                order = _dealt(order, pending[0][0], epoch)
+            if pending and stage.world_size > 1:
+                order = _dealt(order, pending[0][0], epoch, stage.world_size, stage.by == "file")
             order, extremes = _sharded(order, stage, counted, rotation, extremes)
     return Arrangement(_shuffled(order, pending), *(extremes or (None, None)))
 
@@ -109,16 +109,24 @@ def _is_global(order: Order, shuffle: Shuffle) -> bool:
     return shuffle.buffer_size is None or (order.source.slow_to_load and not order.source.one_shot)
 
 
-def _dealt(order: Order, shuffle: Shuffle, epoch: int) -> Order:
+def _dealt(order: Order, shuffle: Shuffle, epoch: int, ranks: int = 1, by_file: bool = False) -> Order:
     """Mixes the records between ranks anew each epoch.
 
     The seed plays no part, so ranks that were given different seeds still share the records out exactly.
     """
     random = Random(stage_key(0, epoch, "deal"))
-    if _is_global(order, shuffle):
+    if _is_global(order, shuffle) and not by_file:
         order.source.require_rereadable("a global shuffle")
         return order.counted().places().permuted(random)
-    return _ranges_permuted(order, random) if isinstance(order, Ranges) else order
+    if not isinstance(order, Ranges):
+        return order
+    order = _ranges_permuted(order, random)
+    if by_file or len(order.ranges) >= ranks or order.source.one_shot:
+        return order
+    # There are too few files to deal, so the ranks' ranges start somewhere else instead.
+    whole = order.counted()
+    first = random.integer(0, len(whole))
+    return Ranges(order.source, [*whole.cut(first, len(whole)).ranges, *whole.cut(0, first).ranges])
 
 
 def _ranges_permuted(order: Ranges, random: Random) -> Ranges:

@@ -15,7 +15,12 @@ from typing import Any
 
 from tfdata.core.errors import StorageError, UsageError, as_error
 
-_CHILD = "import sys; sys.path[:] = sys.argv[2:]; from tfdata.stream.processes import serve; serve(int(sys.argv[1]))"
+_CHILD = """
+import sys
+sys.path[:] = sys.argv[2:]
+from tfdata.stream.processes import serve
+serve(int(sys.argv[1]))
+"""
 
 
 def pickled(value: Any) -> bytes:

@@ -26,15 +26,14 @@ class Row:
         """The rows as one array: with no copy if they are a whole batch buffer, in order."""
         whole = column[0].rows.base
         if isinstance(whole, np.ndarray) and whole.shape == (len(column), *column[0].rows.shape[1:]):
-            start, position, rows, first = whole.ctypes.data, 0, None, 0
-            for row in column:
+            start, rows, first = whole.ctypes.data, None, 0
+            for position, row in enumerate(column):
                 if row.rows is not rows:
                     rows, first = row.rows, position
                     if rows.base is not whole or rows.ctypes.data != start + position * whole.strides[0]:
                         break
                 if row.index != position - first:
                     break
-                position += 1
             else:
                 return whole
         return np.stack([row.value() for row in column])

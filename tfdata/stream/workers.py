@@ -24,6 +24,8 @@ _CHUNK_BYTES = 4 << 20
 _MOST_ROWS = 1 << 14
 _MOST_RECORDS = 512
 """More objects at once would outgrow the cache, and wake the garbage collector."""
+_MOST_UNFORESEEABLE = 64
+"""For work that may turn slow or give large results at any record: a chunk cannot be stopped."""
 _MOST_FILES = 32
 _BATCHES_IN_USE = 4
 
@@ -73,7 +75,8 @@ class Workers:
         whole = batch_size is not None and any(step.whole_batches for step in self._steps)
         if self._in_processes or self._recipe.column_parser is not None:
             batch_size = None
-        most = _most_records(order, _MOST_ROWS if self._recipe.column_parser else _MOST_RECORDS)
+        limit = _MOST_RECORDS if all(step.is_light for step in self._steps) else _MOST_UNFORESEEABLE
+        most = _most_records(order, _MOST_ROWS if self._recipe.column_parser else limit)
         chunker = Chunker(batch_size if whole and batch_size else most, batch_size, whole)
         threads = 0 if self._is_light(order) else self._count
         ahead = threads + 1 if whole else 2 * threads + 1

@@ -56,6 +56,11 @@ class _Wrapper(OutcomeReader[T]):
         super().__init__(_Applied(reader, functions), on_error)
         # Handed along, so that one operator in two nested transformers draws twice, not the same twice.
         self._stage_names: Counter[str] = Counter(getattr(reader, "_stage_names", ()))
+        self._inner = reader
+
+    @property
+    def notes(self) -> Counter[str]:
+        return self._notes + (self._inner.notes if isinstance(self._inner, OutcomeReader) else Counter())
 
 
 class _Transformer(_Wrapper[T]):
@@ -76,7 +81,7 @@ class _Transformer(_Wrapper[T]):
             functions.append((stage.name, bind(stage, seed, epoch)))
 
     def __next__(self) -> T:
-        with collecting_notes(self.notes):
+        with collecting_notes(self._notes):
             return super().__next__()
 
 

@@ -1,12 +1,13 @@
 """Writing records as they come, with no plan."""
 
 import tempfile
+import warnings
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import IO, Any, Self, TypeAlias
 
-from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.errors import TFDataError, TFDataWarning, UsageError
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.formats.output.files import BorrowedOutput
 from tfdata.formats.output.naming import DEFAULT_TEMPLATE, check_shard_count, parse_size
@@ -174,6 +175,14 @@ class RecordWriter:
                 self._file.close()
             if self._set is not None:
                 self._set.close()
+
+    def __del__(self) -> None:
+        if not getattr(self, "_closed", True) and self.count:
+            self.abort()
+            message = (
+                f"a {type(self).__name__} was never closed, so its {self.count:,} records were not written"
+            )
+            warnings.warn(message, TFDataWarning, stacklevel=1)
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeAlias
 
-from tfdata.formats.tar.headers import DIRECTORY, FILE, HARD_LINK, SPARSE, SYMBOLIC_LINK, Member, TarDamage
+from tfdata.formats.tar.headers import (
+    AFTER_END_MARK,
+    DIRECTORY,
+    FILE,
+    HARD_LINK,
+    SPARSE,
+    SYMBOLIC_LINK,
+    Member,
+    TarDamage,
+)
 
 Split: TypeAlias = Literal["first", "last"]
 Run: TypeAlias = tuple[bytes, list[tuple[bytes, Member]]]
@@ -68,7 +77,8 @@ def split_ordinary(names: list[bytes], split: Split) -> list[tuple[bytes, bytes]
 def runs(
     members: Iterable[Member], split: Split, left_out: Counter[str], on_kept: Callable[[Member], None]
 ) -> Iterator[Run]:
-    """Adjacent members that share a key. A run that damage cuts short is not given."""
+    """Adjacent members that share a key. A run that damage seems to cut short is not given."""
+    usual = 0
     key: bytes | None = None
     run: list[tuple[bytes, Member]] = []
     try:
@@ -78,11 +88,11 @@ def runs(
             if named[0] != key:
                 if key is not None:
                     yield key, run
-                key, run = named[0], []
+                key, usual, run = named[0], len(run), []
             run.append((named[1], member))
             on_kept(member)
     except TarDamage as damage:
-        if key is not None and run[-1][1].name == damage.inside:
+        if key is not None and (run[-1][1].name == damage.inside or len(run) < usual):
             damage.at(key=decoded(key))
         elif key is not None:
             yield key, run
@@ -92,6 +102,8 @@ def runs(
 
 
 def _why_left_out(member: Member, name: bytes, split: Split) -> str | None:
+    if member.kind == AFTER_END_MARK:
+        return "end marks with members after them: archives were joined, or a stretch was zeroed"
     if member.kind == DIRECTORY or name.endswith(b"/"):
         return "directory entries left out"
     if is_litter(decoded(name)):

@@ -16,6 +16,8 @@ MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_MEMBER_BYTES = 1 << 50
 
 FILE, HARD_LINK, SYMBOLIC_LINK, DIRECTORY, SPARSE = b"0125S"
+AFTER_END_MARK = -1
+"""The kind of a stand-in member that says that the archive goes on past an end mark."""
 _FILE_KINDS = b"0\x007"
 _KINDS_WITHOUT_DATA = b"123456"
 _LONG_NAME, _LONG_LINK = b"LK"
@@ -92,14 +94,14 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
                     message = f"{name}: the archive has no end mark; if it was cut short, members are missing"
                     warnings.warn(message, TFDataWarning, stacklevel=2)
                 return
-            if tables and not extended and len(buffer) >= _TABLE_BYTES:
+            if tables and not extended and not closed and len(buffer) >= _TABLE_BYTES:
                 table = member_table(buffer, base)
                 if table.names:
                     yield table
                     last = next(
                         members_of(MemberTable(table.names[-1:], table.offsets[-1:], table.sizes[-1:]))
                     )
-                    offset, closed = last.offset + last.size + -last.size % BLOCK, False
+                    offset = last.offset + last.size + -last.size % BLOCK
                     read_size = _SPARSE_READ if len(table.names) < len(buffer) // _LARGE_MEMBER else read_size
                     continue
         # The low half of Adler-32 is a byte sum, computed in C.
@@ -111,6 +113,8 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
                 offset += BLOCK
                 continue
             checksums[field] = _verified_sum(block, offset, closed)
+        if closed:
+            yield Member(b"", offset, 0, AFTER_END_MARK, b"")
         closed = False
         kind = block[156]
         try:

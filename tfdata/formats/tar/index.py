@@ -61,7 +61,7 @@ def scan(opener: Callable[[], Handle], name: str, split: Split, regroup: bool) -
         with opener() as handle:
             listing.read(members_and_tables(handle, name))
     except TarDamage as error:
-        damage = error.at(file=name, key=listing.drop_run_ending_in(error.inside)).to_json()
+        damage = error.at(file=name, key=listing.drop_cut_run(error.inside)).to_json()
     bounds, field_ids = (
         np.cumsum(np.append(0, np.asarray(listing.key_lengths)), dtype=np.int64),
         np.asarray(listing.field_ids),

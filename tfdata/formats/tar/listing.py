@@ -77,9 +77,10 @@ class Listing:
         self.sizes.frombytes(table.sizes.tobytes())
         self._last_key, self._last_name = keys[-1], table.names[-1]
 
-    def drop_run_ending_in(self, name: bytes | None) -> str | None:
-        """Forget the last run if its last member is `name`, and return its key."""
-        if name is None or name != self._last_name or self._last_key is None:
+    def drop_cut_run(self, cut_member: bytes | None) -> str | None:
+        """Forget the last run if it ends in `cut_member` or is shorter than the one before; give its key."""
+        lengths = np.diff([*self.run_starts[-2:], len(self.offsets)])
+        if self._last_key is None or (cut_member != self._last_name and lengths[-1] >= lengths[0]):
             return None
         first = self.run_starts.pop()
         del self.offsets[first:], self.sizes[first:], self.field_ids[first:]

@@ -10,9 +10,10 @@ import numpy as np
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sample import KEY, Sample
 from tfdata.formats import compression
-from tfdata.formats.handles import Handle, Spool
+from tfdata.formats.handles import Handle
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
-from tfdata.formats.storage import InputFile
+from tfdata.formats.spool import Spool
+from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.headers import is_header
 from tfdata.formats.tar.index import TarIndex, scan
@@ -32,23 +33,31 @@ class TarPart(Part):
         self.file = file
         self._split: Split = split
         self._index: TarIndex | None = None
+        self._count: int | None = None
         self._spool = Spool()
 
     def _open(self) -> Handle:
         return open_archive(self.file)
 
-    def _open_seekable(self) -> Handle:
-        raw = self.file.open()
-        if compression_of(raw.read_at(0, BLOCK)) is None:
-            return raw
-        raw.close()
-        return self._spool.open(self.name, self._open)
+    def _is_compressed(self) -> bool:
+        return compression_of(peek(self.file, BLOCK)) is not None
 
-    def _scanned(self) -> TarIndex:
-        if self._index is None:
-            self._index = scan(self._open, self.name, self._split, regroup=self.file.is_local)
-            self.notes = self._index.left_out
-        return self._index
+    def _open_seekable(self, spool: Spool) -> Handle:
+        return (
+            spool.open(self.name, self._open)
+            if spool.is_filled or self._is_compressed()
+            else self.file.open()
+        )
+
+    def _scanned(self, keep: bool = True) -> TarIndex:
+        if keep or self._index is not None:
+            self.check_unchanged()
+        index = self._index
+        if index is None:
+            index = scan(self._open, self.name, self._split, regroup=self.file.is_local)
+            self.notes, self._count = index.left_out, len(index) + bool(index.damage)
+            self._index = index if keep else None
+        return index
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         if self._index is None and not self.file.is_local:
@@ -69,16 +78,18 @@ class TarPart(Part):
         yield items
 
     def _read_indexed(self, start: int, stop: int | None) -> Iterator[Sequence[Any]]:
-        index = self._scanned()
+        # Reading whole files in turn holds one listing at a time, unless making it again would be slow.
+        index = self._scanned(keep=bool(start) or stop is not None or self._is_compressed())
+        spool = self._spool if self._spool.is_filled or start or stop is not None else Spool()
         end = len(index) if stop is None else min(stop, len(index))
         if start < end:
-            with self._open() if index.is_sequential() else self._open_seekable() as handle:
+            with self._open() if index.is_sequential() else self._open_seekable(spool) as handle:
                 totals = np.cumsum(index.sample_sizes()[start:end] + 2 * BLOCK) // READ_BYTES
                 cuts = [start, *(np.flatnonzero(np.diff(totals)) + 1 + start).tolist(), end]
                 for first, last in pairwise(cuts):
                     yield self._samples(index, handle, first, last)
         if index.damage and start <= len(index) and (stop is None or stop > len(index)):
-            yield [self.final_damage()]
+            yield [TFDataError(**index.damage)]
 
     def _samples(self, index: TarIndex, handle: Handle, start: int, stop: int) -> list[Any]:
         bounds = index.member_bounds[start : stop + 1]
@@ -113,7 +124,7 @@ class TarPart(Part):
         return len(index) + bool(index.damage)
 
     def known_count(self) -> int | None:
-        return None if self._index is None else self.count()
+        return self._count
 
     def final_damage(self) -> TFDataError | None:
         damage = self._scanned().damage
@@ -121,7 +132,7 @@ class TarPart(Part):
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
         index = self._scanned()
-        with self._open_seekable() as handle:
+        with self._open_seekable(self._spool) as handle:
             return [
                 self._samples(index, handle, ordinal, ordinal + 1)[0]
                 if ordinal < len(index)

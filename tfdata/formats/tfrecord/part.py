@@ -8,10 +8,11 @@ import numpy as np
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError
 from tfdata.formats import compression
-from tfdata.formats.handles import Handle, Spool
+from tfdata.formats.handles import Handle
 from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
+from tfdata.formats.spool import Spool
 from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.tfrecord import framing
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, Spans, framed_size
@@ -127,6 +128,7 @@ class TFRecordPart(Part):
         return f"{cause}; {_limit(handle) - offset:,} {'' if plain else 'uncompressed '}bytes went unread"
 
     def _scanned(self) -> Ordinals:
+        self.check_unchanged()
         if self._bounds is None:
             handle, plain = self._open()
             with handle:
@@ -172,6 +174,7 @@ class TFRecordPart(Part):
         return np.append(sizes, 0) if self._damage else sizes
 
     def count(self) -> int:
+        self.check_unchanged()
         known = self.known_count()
         return len(self.sizes()) if known is None else known
 
