@@ -79,7 +79,7 @@ def coding_rows() -> Iterator[Row]:
     yield Row("", image.DecodeRaw((HEIGHT, WIDTH), key="raw"), inputs=("raw",))
     for format, options in (
         ("jpeg", [cv2.IMWRITE_JPEG_QUALITY, 90]),
-        ("png", [cv2.IMWRITE_PNG_COMPRESSION, 3]),
+        ("png", []),
         ("webp", [cv2.IMWRITE_WEBP_QUALITY, 90]),
     ):
         yield Row(
@@ -289,12 +289,14 @@ def one_by_one(function: Callable[..., Any], columns: list[list[Any]]) -> Run:
 
 
 def with_tfdata(row: Row, columns: list[list[Any]]) -> Run:
-    seeds, window = itertools.count(), (0.125, 0.125, 0.75, 0.75)
-
-    def call(value: Any, other: Any = None) -> Any:
-        return row.operator(value, seed=next(seeds) % 64, other=other, window=window)
-
-    return one_by_one(call, columns)
+    operator, seeds = row.operator, itertools.cycle(range(64))
+    if len(columns) == 2:
+        return one_by_one(lambda value, other: operator(value, other=other), columns)
+    if isinstance(operator, image.DecodeSlice):
+        return one_by_one(lambda value: operator(value, window=(0.125, 0.125, 0.75, 0.75)), columns)
+    return one_by_one(
+        (lambda value: operator(value, seed=next(seeds))) if operator.is_random else operator, columns
+    )
 
 
 def with_dali(build: Callable[..., Any], column: list[Any], batch_size: int) -> Run:

@@ -36,6 +36,19 @@ def test_blur_is_scipys_uniform_filter_up_to_the_edges(dtype, size):
     np.testing.assert_allclose(levels(image.Blur(size)(as_dtype(PIXELS, dtype))), expected, atol=0.6)
 
 
+@pytest.mark.parametrize("size", range(3, 18, 2))
+def test_blur_of_bytes_is_the_nearest_level_from_black_to_white_in_any_shape(size):
+    generator = np.random.default_rng(size)
+    ramp = np.clip(np.linspace(-9, 264, 4000) + generator.normal(0, 3, (size, 4000)), 0, 255)[..., None]
+    for pixels in [
+        ramp,
+        *(generator.integers(0, 256, shape) for shape in [(1, 1, 3), (2, 40, 4), (40, 2, 2)]),
+    ]:
+        pixels = pixels.astype(np.uint8)
+        expected = ndimage.uniform_filter(pixels.astype(float), (size, size, 1), mode="nearest")
+        np.testing.assert_array_equal(image.Blur(size)(pixels, layout="HWC"), np.rint(expected))
+
+
 def test_blur_of_a_crop_does_not_see_beyond_it():
     found = run([image.CropRoi((5, 5, 20, 10)), image.Blur(5)], {"image": PIXELS})["image"]
     np.testing.assert_array_equal(found, image.Blur(5)(PIXELS[5:15, 5:25].copy()))

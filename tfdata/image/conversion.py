@@ -106,15 +106,14 @@ class Convert(ImageOperator):
         if dtype.kind == trace.dtype.kind == "f":
             _store(trace, Store((1.0,), (0.0,), dtype, False, planar))
             return
-        (gain, bias), (new_gain, new_bias) = (
-            np.array(trace.normalization or LEVELS[trace.dtype]),
-            LEVELS[dtype],
-        )
-        _store(
-            trace,
-            Store(_numbers(gain / new_gain), _numbers((bias - new_bias) / new_gain), dtype, False, planar),
-        )
+        _store(trace, _converting(trace.normalization or LEVELS[trace.dtype], dtype, planar))
         trace.normalization = UNIT_RANGE if dtype.kind == "f" else None
+
+
+@lru_cache(maxsize=256)
+def _converting(levels: tuple[Any, Any], dtype: DType, planar: bool) -> Store:
+    (gain, bias), (new_gain, new_bias) = np.array(levels), LEVELS[dtype]
+    return Store(_numbers(gain / new_gain), _numbers((bias - new_bias) / new_gain), dtype, False, planar)
 
 
 def _numbers(values: Any) -> Numbers:

@@ -25,7 +25,7 @@ from tfdata.kernels.cpu.lines import (
     with_dense_rows,
 )
 from tfdata.kernels.cpu.machine import clamp, pointer
-from tfdata.kernels.program import LEVELS
+from tfdata.kernels.program import FLOAT32, LEVELS, UINT8
 
 Array = NDArray[Any]
 _LONGEST_LINE = 2048
@@ -43,33 +43,45 @@ def run_store(primitive: Store, source: Array, out: Array | None) -> Array:
     out = np.empty(shape, dtype) if out is None else out
     if not out.size:
         return out
+    scale, offset, _, to_unit, planar = primitive
+    is_flat = len(scale) == 1 and not planar and source.flags.c_contiguous
+    if is_flat and source.dtype == UINT8 and dtype == FLOAT32 and not to_unit:
+        _bytes_to_floats(source.ctypes.data, out.ctypes.data, out.size, float(scale[0]), float(offset[0]))
+        return out
     if source.dtype not in KINDS:
         source = source.astype(np.float32)
-    if source.ndim not in (3, 4) or (source.flags.c_contiguous and not primitive.planar):
-        source = source.reshape(1, -1, len(primitive.scale))
+    if source.ndim not in (3, 4) or (source.flags.c_contiguous and not planar):
+        source = source.reshape(1, -1, len(scale))
     source = with_dense_rows(source)
-    planes = source.shape[-1] if primitive.planar else 1
-    affine = coefficients(primitive.scale, primitive.offset)
-    _store(frames_of(source), affine, primitive.clamp, planes, out.ctypes.data, KINDS[dtype])
+    planes = source.shape[-1] if planar else 1
+    affine = coefficients(scale, offset)
+    _store(frames_of(source), affine, to_unit, planes, out.ctypes.data, KINDS[dtype])
     return out
+
+
+@fast
+def _bytes_to_floats(source: int, out: int, size: int, scale: float, offset: float) -> None:
+    pixels, results = carray(pointer(source), size, np.uint8), carray(pointer(out), size, np.float32)
+    for i in range(size):
+        results[i] = np.float32(pixels[i]) * np.float32(scale) + np.float32(offset)
 
 
 @fast
 def tiled(affine: NDArray[np.float32], length: int) -> NDArray[np.float32]:
     """The rows of `affine`, repeated up to `length`."""
     result = np.empty((2, length), np.float32)
-    period = affine.shape[1]
-    for start in range(0, length, period):
-        for i in range(period):
-            result[0, start + i] = affine[0, i]
-            result[1, start + i] = affine[1, i]
+    phase = 0
+    for i in range(length):
+        result[0, i], result[1, i] = affine[0, phase], affine[1, phase]
+        phase = 0 if phase + 1 == affine.shape[1] else phase + 1
     return result
 
 
 @fast
 def _store(source: Frames, affine: Line, to_unit: bool, planes: int, out: int, out_kind: int) -> None:
     address, kind, frames, height, width, channels, frame_bytes, row_bytes = source
-    piece = min(width, max(1, _LONGEST_LINE // channels))
+    # Whole vectors leave no pixels for the slow end of each loop.
+    piece = min(width, max(1, _LONGEST_LINE // channels // 64 * 64))
     affine = tiled(affine, piece * channels)
     line, scratch = np.empty(piece * channels, np.float32), np.empty(piece * channels, np.float32)
     out_pixel = ITEM_SIZES[out_kind] * channels // planes

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import run_store
+from tfdata.kernels.cpu.box import BYTE_BOX_SIZES, blur_bytes
 from tfdata.kernels.cpu.levels import Rows, read_levels, row_address, rows_of, write_levels
 from tfdata.kernels.cpu.lines import Line, fast, inlined, load, save, with_dense_rows
 from tfdata.kernels.cpu.machine import clamp, pointer, random_bits
@@ -192,10 +193,13 @@ def box_blur(primitive: BoxBlur, source: Array, out: Array | None) -> Array:
         dtype, offset = (UINT8, 128.0) if source.dtype == INT8 else (FLOAT32, 0.0)
         blurred = box_blur(primitive, run_store(Store((1.0,), (offset,), dtype), source, None), None)
         return run_store(Store((1.0,), (-offset,), source.dtype), blurred, out)
-    import cv2
-
     out = np.empty(source.shape, source.dtype) if out is None else out
     source = with_dense_rows(source)
+    if source.dtype == UINT8 and primitive.size in BYTE_BOX_SIZES:
+        blur_bytes(rows_of(source), rows_of(out), source.shape[-2], source.shape[-1], primitive.size)
+        return out
+    import cv2
+
     for frame, target in zip(source, out) if source.ndim == 4 else [(source, out)]:
         cv2.blur(frame, (primitive.size, primitive.size), target, borderType=cv2.BORDER_REPLICATE)
     return out
