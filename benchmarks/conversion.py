@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import OUTPUT_FOLDER
+
 
 def write_tar(path: Path, values: Sequence[bytes], count: int) -> None:
     with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
@@ -22,10 +24,9 @@ def write_tar(path: Path, values: Sequence[bytes], count: int) -> None:
 def with_tfdata(folder: Path) -> Callable[[], Path]:
     from tfdata import FeatureType, Pipeline
 
-    output = folder / "tfdata.tfrecord"
+    output = folder / OUTPUT_FOLDER / "tfdata.tfrecord"
 
     def run() -> Path:
-        output.unlink(missing_ok=True)
         Pipeline.from_tar(folder / "in.tar").to_examples({"cls": FeatureType.INT64}).write_tfrecord(output)
         return output
 
@@ -36,10 +37,9 @@ def with_readers(folder: Path) -> Callable[[], Path]:
     from tfdata import FeatureType, TarReader, TFRecordWriter
     from tfdata.transform import SamplesToTFExample
 
-    output = folder / "readers.tfrecord"
+    output = folder / OUTPUT_FOLDER / "readers.tfrecord"
 
     def run() -> Path:
-        output.unlink(missing_ok=True)
         with TFRecordWriter(output) as writer:
             writer.write_all(SamplesToTFExample(TarReader(folder / "in.tar"), {"cls": FeatureType.INT64}))
         return output
@@ -51,10 +51,9 @@ def with_webdataset(folder: Path) -> Callable[[], Path]:
     import webdataset
     from tfrecord import TFRecordWriter
 
-    output = folder / "peer.tfrecord"
+    output = folder / OUTPUT_FOLDER / "peer.tfrecord"
 
     def run() -> Path:
-        output.unlink(missing_ok=True)
         writer = TFRecordWriter(str(output))
         for sample in webdataset.WebDataset(str(folder / "in.tar"), shardshuffle=False):
             key, label = sample["__key__"].encode(), int(sample["cls"])
@@ -67,8 +66,7 @@ def with_webdataset(folder: Path) -> Callable[[], Path]:
 
 def with_a_copy(folder: Path) -> Callable[[], None]:
     def run() -> None:
-        (folder / "copy").unlink(missing_ok=True)
-        shutil.copyfile(folder / "in.tar", folder / "copy")
+        shutil.copyfile(folder / "in.tar", folder / OUTPUT_FOLDER / "copy")
 
     return run
 

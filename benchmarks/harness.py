@@ -8,6 +8,7 @@ import io
 import multiprocessing
 import os
 import re
+import shutil
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +17,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+OUTPUT_FOLDER = "written"
+"""Emptied before each timed run."""
 Side = Callable[[Path], Callable[[], Any]]
 """A module-level function of the folder. It imports and prepares, and returns the function to be timed."""
 
@@ -56,6 +59,7 @@ class Bench:
         `check` gets what each side's untimed first run returned, and raises unless the sides agree.
         """
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        (self.folder / OUTPUT_FOLDER).mkdir(exist_ok=True)
         context = multiprocessing.get_context("spawn")
         links, processes, firsts = {}, [], {}
         try:
@@ -69,6 +73,9 @@ class Bench:
             runs: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
             for _ in range(self.rounds):
                 for name, link in links.items():
+                    # Freeing the last run's output is no part of the job.
+                    shutil.rmtree(self.folder / OUTPUT_FOLDER, ignore_errors=True)
+                    (self.folder / OUTPUT_FOLDER).mkdir()
                     link.send(True)
                     runs[name].append(link.recv())
         finally:
