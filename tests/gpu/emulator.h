@@ -19,7 +19,6 @@ inline void __syncthreads() {}
 inline bool __syncthreads_or(bool mine) { return mine; }
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }
 inline unsigned atomicOr(unsigned* at, unsigned value) { return *at |= value; }
-inline void prefetch(const void*) {}
 #define sinpif(x) ((float)sin(M_PI * (x)))
 
 inline float from_half(unsigned short bits) {

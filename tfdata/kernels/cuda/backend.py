@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -27,6 +26,7 @@ from tfdata.kernels.cuda.plan import (
     located,
     make_plan,
 )
+from tfdata.kernels.cuda.turns import Turns
 from tfdata.kernels.program import Program
 from tfdata.stream.rows import Row
 from tfdata.transform.steps import BatchRows
@@ -45,7 +45,7 @@ class CudaBackend:
     def __init__(self, device: str) -> None:
         self.place = device
         self._cpu_fraction = _cpu_fraction()
-        self._turns = threading.Semaphore(_PLANS_AT_ONCE)
+        self._turns = Turns(range(_PLANS_AT_ONCE))
 
     @cached_property
     def card(self) -> Card:
@@ -71,7 +71,7 @@ class CudaBackend:
         if not plan.outputs:
             return []
         card, sizes = self.card, plan.sizes
-        with self._turns, card.task() as task:
+        with self._turns.turn(), card.task() as task:
             bases, held, loans = [0] * len(sizes), [], []
             bases[UPLOADS] = task.scratch(sizes[UPLOADS] + sizes[TABLES])
             bases[TABLES] = bases[UPLOADS] + sizes[UPLOADS]
@@ -123,7 +123,7 @@ class CudaBackend:
 
     def download(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         *offsets, size = accumulate((aligned(array.nbytes) for array in arrays), initial=0)
-        with self._turns, self.card.task() as task:
+        with self._turns.turn(), self.card.task() as task:
             held = [self.card.runtime.resident(array) for array in arrays]
             target, staging = task.pinned(size)
             for (array, address), offset in zip(held, offsets):

@@ -32,8 +32,6 @@ __device__ inline u16 to_half(float value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
 }
-
-__device__ inline void prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
 #endif
 
 // NaN gives `low`.

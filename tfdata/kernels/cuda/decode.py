@@ -25,7 +25,7 @@ def decode_jpegs(
     vetting, *colouring = plan.decoding
     task.stream.launch(vetting, bases[TABLES])
     task.stream.finish()
-    left = _on_engines(task, plan.jpegs, verdicts.astype(bool), staging, bases)
+    left = _on_engines(task, plan.jpegs, verdicts.astype(bool), bases)
     task.card.engine_images += len(plan.jpegs) - len(left)
     for launch in colouring:
         task.stream.launch(launch, bases[TABLES])
@@ -46,22 +46,17 @@ def decode_jpegs(
 
 
 def _on_engines(
-    task: Task, table: NDArray[np.int64], passed: NDArray[np.bool_], staging: Bytes, bases: Sequence[int]
+    task: Task, table: NDArray[np.int64], passed: NDArray[np.bool_], bases: Sequence[int]
 ) -> list[int]:
     """Gives the rows of `table` that are left for the CPU."""
     columns: Any = EngineJob(*table.T)
     jobs = np.column_stack(
-        [staging.ctypes.data + columns.file, *columns[1:6], located(columns.region_target, bases)]
+        [located(columns.file, bases), *columns[1:6], located(columns.region_target, bases)]
     )
-    # An engine decodes the rows below a region too, unless the header says that there are none.
-    heights = columns.file + columns.height_offset
-    stated = staging[heights], staging[heights + 1]
-    staging[heights], staging[heights + 1] = columns.rows >> 8, columns.rows & 0xFF
     left: list[int] = np.flatnonzero(~passed).tolist()
     for code, output in enumerate(OUTPUTS):
         if len(slots := np.flatnonzero(passed & (columns.output == code))):
             left += _refused(task, jobs, slots, output)
-    staging[heights], staging[heights + 1] = stated
     return left
 
 

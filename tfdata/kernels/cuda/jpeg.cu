@@ -6,7 +6,6 @@
 // the last word.
 
 const int LOOKUP_BITS = 10;
-const int LEADING_ONES = 0xFFFF >> LOOKUP_BITS << LOOKUP_BITS;
 const int LEAST_PIECE_BYTES = 256;
 const int MOST_ROUNDS = 64;
 
@@ -116,8 +115,7 @@ struct State {
     __device__ bool operator!=(State other) const { return bit != other.bit || block != other.block || coefficient != other.coefficient; }
 };
 
-// By table: the short codes by their first bits, and the long ones that start with ones by their last bits.
-typedef u16 Lookup[4][2][1 << LOOKUP_BITS];
+typedef u16 Lookup[4][1 << LOOKUP_BITS];
 
 // Reads the codes that start in the bytes from `at` up to `stop`, and gives the number of blocks that they
 // finish, or -1 if any is invalid. At `end` the codes must stop, with a whole unit and padding.
@@ -127,7 +125,6 @@ __device__ int read_piece(const Header& header, const Lookup& lookup, const u8* 
     bool valid = true;
     at += at[0] == 0 && at[-1] == 0xFF;
     while (true) {
-        prefetch(at + 64);
         // `own` of the bits held come from before `stop`. After `end` come ones, which start no code.
         while (held <= 56) {
             const u64 byte = at < end ? *at : 0xFF;
@@ -140,9 +137,8 @@ __device__ int read_piece(const Header& header, const Lookup& lookup, const u8* 
         buffer <<= skip, held -= skip, own -= skip;
         if (own <= 0 || (stop == end && own < 8 && ~buffer >> 56 == 0)) break;
         const int table = coefficient ? header.ac_table[block] : header.dc_table[block];
-        const int bits = buffer >> 48, is_long = bits >= LEADING_ONES;
-        int code = lookup[table][is_long][is_long ? bits - LEADING_ONES : bits >> (16 - LOOKUP_BITS)];
-        code = code ? code : find_code(header.tables[table], bits);
+        int code = lookup[table][buffer >> (64 - LOOKUP_BITS)];
+        code = code ? code : find_code(header.tables[table], buffer >> 48);
         const int size = code & 15, run = code >> 4 & 15;
         skip = code ? (code >> 8) + size : 1;
         valid &= code && (coefficient ? size <= 10 && (size || run == 0 || run == 15) : size <= 11 && !run);
@@ -208,9 +204,11 @@ __device__ void read_restarting_scan(const Header& header, const Lookup& lookup,
     }
 }
 
+// An engine decodes the rows below a region too, unless the header says that there are none. So this also
+// lowers the file's height to the `rows` that are needed.
 struct VetJob {
-    const u8* file;
-    i64 length;
+    u8* file;
+    i64 length, height_offset, rows;
     u8* passed;
 };
 
@@ -222,11 +220,9 @@ KERNEL(vet, VetJob) {
     if (threadIdx.x == 0) tally = Tally(), *job.passed = false;
     if (!__syncthreads_or(threadIdx.x == 0 && read_header(job.file, job.length, header))) return;
     EACH_IN_BLOCK(i, 4 << LOOKUP_BITS) {
-        const int table = i >> LOOKUP_BITS, bits = i & ((1 << LOOKUP_BITS) - 1);
-        if (!header.tables[table]) continue;
-        const int code = find_code(header.tables[table], bits << (16 - LOOKUP_BITS));
-        lookup[table][0][bits] = code >> 8 <= LOOKUP_BITS ? code : 0;
-        lookup[table][1][bits] = find_code(header.tables[table], LEADING_ONES + bits);
+        const int table = i >> LOOKUP_BITS, start = i & ((1 << LOOKUP_BITS) - 1);
+        const int code = header.tables[table] ? find_code(header.tables[table], start << (16 - LOOKUP_BITS)) : 0;
+        lookup[table][start] = code >> 8 <= LOOKUP_BITS ? code : 0;
     }
     __syncthreads();
     const u8* scan = job.file + header.scan;
@@ -234,5 +230,8 @@ KERNEL(vet, VetJob) {
     if (header.restart_units) read_restarting_scan(header, lookup, scan, length, tally);
     else read_unbroken_scan(header, lookup, scan, length, tally);
     __syncthreads();
-    if (threadIdx.x == 0) *job.passed = !tally.faults && tally.blocks == (i64)header.units * header.unit_blocks;
+    if (threadIdx.x != 0) return;
+    *job.passed = !tally.faults && tally.blocks == (i64)header.units * header.unit_blocks;
+    job.file[job.height_offset] = job.rows >> 8;
+    job.file[job.height_offset + 1] = job.rows;
 }

@@ -26,7 +26,7 @@ class Region(NamedTuple):
 
 class EngineJob(NamedTuple):
     file: int
-    """An offset among the uploads."""
+    """Its address, which is also its offset among the uploads."""
     length: int
     region_top: int
     region_left: int
@@ -34,10 +34,6 @@ class EngineJob(NamedTuple):
     region_width: int
     region_target: int
     output: int
-    height_offset: int
-    """Where in the file its height stands."""
-    rows: int
-    """How many of its rows the region needs."""
     # The rest is for the CPU, should it have to step in.
     program: int
     mode: int

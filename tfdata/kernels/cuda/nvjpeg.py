@@ -1,7 +1,6 @@
 """The GPU's JPEG engines, through nvJPEG's C interface."""
 
 import ctypes
-import queue
 from collections.abc import Callable
 from ctypes import c_int, c_void_p
 from typing import TYPE_CHECKING, Self
@@ -12,11 +11,13 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import StorageError, UsageError
 from tfdata.kernels.cuda.card import INSTALL_ADVICE
+from tfdata.kernels.cuda.turns import Turns
 
 if TYPE_CHECKING:
     from tfdata.kernels.cuda.runtime import Stream
 
-_HARDWARE_BACKEND = 3
+_HARDWARE_BACKEND = 5
+"""HARDWARE_DEVICE, which takes files that are on the GPU already."""
 _FLAGS = 0
 _OUTPUT_FORMATS = {"PLANES": 1, "GRAY": 2, "RGB": 5, "BGR": 6}
 _CHROMA_444 = 0
@@ -36,9 +37,7 @@ class Engines:
     """Calls from many threads take turns. The decoders last as long as the process."""
 
     def __init__(self, path: str) -> None:
-        self._idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
-        for _ in range(_DECODERS):
-            self._idle.put(_Decoder(path))
+        self._decoders = Turns(_Decoder(path) for _ in range(_DECODERS))
 
     @classmethod
     def open(cls) -> Self | None:
@@ -56,15 +55,12 @@ class Engines:
     def decode(self, jobs: NDArray[np.int64], output: str, stream: "Stream") -> bool:
         """Decode regions of files, unless the engines refuse one of them.
 
-        A job is the host address and length of a file, the region's top, left, height and width, and the
+        A job is the address and length of a file, the region's top, left, height and width, and the
         address for its pixels.
         """
-        decoder = self._idle.get()
-        try:
+        with self._decoders.turn() as decoder:
             status = decoder.start(jobs, output, stream.handle)
             stream.finish()
-        finally:
-            self._idle.put(decoder)
         if status not in _REFUSALS:
             _check(status)
         return not status

@@ -56,7 +56,7 @@ class Kernel:
         self.address_columns = np.flatnonzero([field == "P" for field in fields])
 
 
-_VET = Kernel("jpeg", "vet", "PqP")
+_VET = Kernel("jpeg", "vet", "PqqqP")
 _COLOUR = Kernel("chroma", "colour", "PP qq qqqq qq")
 
 
@@ -267,17 +267,16 @@ class Planner:
         header, mode, _, _, top, left, height, width = decode
         assert header.jpeg is not None
         verdict, window = VERDICTS << OFFSET_BITS | len(self._jpegs), Region(top, left, height, width)
-        self._add_job((_VETTING_WAVE, 0, _VET), BLOCK_THREADS, (file.address, file.shape[0], verdict))
         region, target, output = window, out.address, MODES.index(mode)
         if (planes := planes_needed(decode)) is not None:
             region, target, output = planes, self.scratch(3 * planes.height * planes.width), PLANES
             within = *region[2:], top - region.top, left - region.left, height, width
             job = target, out.address, *within, header.jpeg.sampling[0], mode == "BGR"
             self._add_job((_COLOURING_WAVE, 0, _COLOUR), height * width, job)
-        source = file.address - (UPLOADS << OFFSET_BITS), file.shape[0]
-        rows = header.jpeg.height_offset, rows_needed(decode, region)
+        source, rows = (file.address, file.shape[0]), (header.jpeg.height_offset, rows_needed(decode, region))
+        self._add_job((_VETTING_WAVE, 0, _VET), BLOCK_THREADS, (*source, *rows, verdict))
         on_cpu = self._program, MODES.index(mode), *window, out.address
-        self._jpegs.append(EngineJob(*source, *region, target, output, *rows, *on_cpu))
+        self._jpegs.append(EngineJob(*source, *region, target, output, *on_cpu))
 
     def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
         launches, words = [], [np.empty(0, np.int64)]
