@@ -8,7 +8,7 @@ from PIL import Image
 from tfdata import FeatureType, Pipeline, Skip, TFDataError, TFDataWarning, UsageError, audio, image
 from tfdata.pipeline.preview.options import TileOptions
 from tfdata.pipeline.preview.overlays import PALETTE
-from tfdata.pipeline.preview.sheet import GAP
+from tfdata.pipeline.preview.sheet import CAPTION_HEIGHT, GAP
 from tfdata.pipeline.preview.text import FONT, fitted
 from tfdata.pipeline.preview.tiles import tile_of
 from tfdata.transform import SampleF
@@ -203,3 +203,15 @@ def test_the_command_reads_boxes_from_a_tar(cli):
     with Image.open("preview.png") as sheet:
         assert extent(np.asarray(sheet)[GAP : GAP + 64, GAP:], *PALETTE) == (16, 24, 48, 56)
     assert "need --boxes" in cli("preview", "a.tar", "--normalized", status=2).err
+
+
+def test_a_coco_dataset_looks_the_same_before_and_after_conversion(cli, testdata):
+    source = testdata / "scenes/instances.json", "--images", testdata / "scenes/images"
+    cli("convert", *source, "--layout", "detection", "-o", "scenes.tfrecord")
+    cli("preview", *source, "-n", 1, "-o", "before.png")
+    cli("preview", "scenes.tfrecord", "-n", 1, "-o", "after.png")
+    before, after = (
+        np.asarray(Image.open(f"{name}.png"))[: -CAPTION_HEIGHT - GAP] for name in ("before", "after")
+    )
+    np.testing.assert_array_equal(before, after)
+    assert extent(before, *PALETTE)

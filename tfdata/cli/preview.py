@@ -1,6 +1,7 @@
 """tfdata preview"""
 
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -8,6 +9,8 @@ from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_fl
 from tfdata.cli.terminal import Json, show_json, tell
 from tfdata.core.errors import UsageError
 from tfdata.core.policy import Skip
+from tfdata.core.sample import Sample
+from tfdata.transform import SampleF
 
 
 @takes_source_flags
@@ -39,7 +42,10 @@ def preview(
     if boxes is None and (box_format or box_labels or normalized):
         raise UsageError("--box-format, --box-labels and --normalized need --boxes")
     fields = [] if box_labels is None else [box_labels]
-    pipeline = open_input(sources, flags).pipeline(spool=shuffle)
+    source = open_input(sources, flags)
+    pipeline = source.pipeline(spool=shuffle)
+    if source.kind == "coco":
+        pipeline = pipeline.transform(SampleF(partial(_with_class_names, pipeline.classes)))
     skip = Skip(on_skip=lambda error: tell(f"skipped: {error}")) if on_error == "skip" else None
     sheet = (pipeline.shuffle() if shuffle else pipeline).preview(
         output,
@@ -64,3 +70,7 @@ def preview(
         )
     else:
         tell(f"wrote {output}")
+
+
+def _with_class_names(classes: dict[int, str], sample: Sample) -> dict[str, Any]:
+    return sample | {"labels": [classes.get(int(label), label) for label in sample["labels"]]}
