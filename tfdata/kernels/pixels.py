@@ -48,14 +48,14 @@ class BoxBlur(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """Stamps `count` copies of a pattern on an empty layer, then adds layer * colour[channel] to the levels.
+    """Stamps `copies` of a pattern on an empty layer, then adds layer * colour[channel] to the levels.
 
     For stamp n, with `bits` as draw n of `Random(key).bits()`, the top left corner is at
     x = (bits >> 32) * W >> 32 and y = (bits & 0xFFFFFFFF) * H >> 32. It is left out unless
     x + width < W and y + height < H.
     """
 
-    count: int
+    copies: int
     key: int
     height: int
     width: int
