@@ -66,6 +66,7 @@ def test_from_overrides_and_flags_must_fit(cli):
     }
     assert "--images is for a coco source" in cli("head", "shapes.csv", "--images", "x", status=2).err
     assert "needs a COCO source" in cli("convert", "shapes", "--layout", "detection", "-o", "x", status=2).err
+    assert "'scenes/instances.json'" in cli("head", "scenes", status=2).err
     write_files("shards", {"a.tar": b""})
     assert "'shards/*'" in cli("head", "shards", status=2).err
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.datasets import CONTAINERS, packed, with_errors, write_files, zip_bytes
 from tests.helpers import Pipe, tar_bytes, write
+from tests.oracles import in_new_process
 from tfdata import FolderReader, Pipeline, StorageError, TFDataError, TFDataWarning, UsageError, ZipReader
 
 FILES = {
@@ -45,6 +46,29 @@ def test_class_folders_give_the_same_samples_in_any_container(container, tmp_pat
         "empty files left out": 1,
         "files that are not image files left out": 1,
     }
+
+
+@pytest.mark.parametrize("container", ["folder", "zip"])
+@pytest.mark.parametrize("loose", [["a.jpg"], ["z.jpg"], ["a.jpg", "z.jpg"]])
+def test_a_loose_file_does_not_make_the_wrapping_folder_a_class(container, loose, tmp_path):
+    path = packed(container, dict.fromkeys(["b/1.jpg", "c/1.jpg", *loose], b"1"), tmp_path)
+    samples, errors = with_errors(lambda skip: FolderReader(path, on_error=skip))
+    assert brief(samples) == [("b/1", 0), ("c/1", 1)] and len(errors) == len(loose)
+
+
+def test_order_and_labels_are_those_of_dali(here):
+    pytest.importorskip("nvidia.dali")
+    names = [
+        f"{folder}/{name}" for folder in ("b", "B", "a_1", "a-1", "10", "9") for name in ("x.JPG", "X.png")
+    ]
+    write_files("d", {name: name for name in names})
+    code = """
+    from nvidia.dali import fn, pipeline_def
+    reading = pipeline_def(lambda: tuple(fn.readers.file(file_root=arguments[0])))
+    files, labels = reading(batch_size=12, num_threads=1, device_id=None).run()
+    result = [(files.at(n).tobytes(), labels.at(n).item()) for n in range(12)]
+    """
+    assert [(s["image"], s["label"]) for s in FolderReader("d")] == in_new_process(code, here / "d")
 
 
 def test_an_archive_may_come_through_a_pipe():

@@ -49,6 +49,7 @@ def kind_of_tree(tree: Tree) -> Kind:
         return "librispeech"
     if tree.file is None:
         _refuse_folder_of_shards(tree)
+        _refuse_folder_of_annotations(tree)
         return "folder"
     # In a zip of samples each file has others of the same key; in a zip of classes, next to none has.
     media, others = 0, 0
@@ -68,6 +69,16 @@ def _refuse_folder_of_shards(tree: Tree) -> None:
         pattern = posixpath.join(tree.name, "*")
         advice = f"name the files in it with a pattern such as {pattern!r}"
         raise UsageError(f"this is a folder without images or audio; {advice}", file=tree.name)
+
+
+def _refuse_folder_of_annotations(tree: Tree) -> None:
+    """Its images would pass for one class, called "images"."""
+    names = (name for name in tree.names if name.lower().endswith((".json", ".jsonl", ".csv")))
+    if "images" in tree.folders and (annotations := next(names, None)):
+        advice = f"name that file, {posixpath.join(tree.name, annotations)!r}, or pass --from folder"
+        raise UsageError(
+            f"this folder has images/ and a file that may describe them; {advice}", file=tree.name
+        )
 
 
 def _head(file: InputFile, size: int = BLOCK) -> bytes | None:

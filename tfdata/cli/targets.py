@@ -102,14 +102,11 @@ class Target:
         if self.layout is not None:
             from tfdata.layouts import write_detection, write_imagenet
 
-            report: Report
             if self.layout == "detection":
-                report = write_detection(plan, output, **options)
-            else:
-                report = write_imagenet(
-                    plan, output, classes=self.classes, label_offset=self.label_offset, **options
-                )
-            return report
+                return write_detection(plan, output, **options)
+            return write_imagenet(
+                plan, output, classes=self.classes, label_offset=self.label_offset, **options
+            )
         if self.source.kind == "coco":
             companion = label_map_of(output, plan.classes, options["overwrite"])
         else:

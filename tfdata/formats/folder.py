@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -99,10 +100,10 @@ class FolderPart(TreePart):
     def _wrapping_folders(self) -> str:
         """The folders above the classes, which an archive of a folder has and the folder itself has not."""
         first, last = (self.tree.names[index].split("/")[:-1] for index in self._files[[0, -1]])
-        shared = next((n for n, pair in enumerate(zip(first, last)) if pair[0] != pair[1]), None)
-        # With one folder of files, that folder is the class.
-        depth = max(min(len(first), len(last)) - 1, 0) if shared is None else shared
-        return "".join(f"{name}/" for name in first[:depth])
+        shared = [name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last))]
+        if all(self.tree.names[index].count("/") == len(shared) for index in self._files):
+            shared = shared[:-1]  # The only folder of files is the class.
+        return "".join(f"{name}/" for name in shared)
 
     def _path(self, index: int) -> str:
         return self.tree.names[index].removeprefix(self._prefix)

@@ -18,7 +18,7 @@ from tfdata.formats.listed import info_of
 from tfdata.image.annotations import Boxes
 from tfdata.kernels.headers import ImageHeader
 from tfdata.layouts.pictures import as_rgb_jpeg, as_sample, encoded_image, file_name_of, is_plain_jpeg
-from tfdata.layouts.plans import Plan
+from tfdata.layouts.plans import Plan, Report
 
 _BYTES, _INT64 = Field(FeatureType.BYTES), Field(FeatureType.INT64)
 _FLOATS, _INT64S, _STRINGS = (Field(FeatureType(f"{kind}_list")) for kind in ("float32", "int64", "bytes"))
@@ -161,8 +161,8 @@ class ReencodeCoco:
 
 
 def write_detection(
-    pipeline: Plan, output: Any, *, classes: Mapping[int, str] | None = None, **options: Any
-) -> Any:
+    pipeline: Plan[Report], output: Any, *, classes: Mapping[int, str] | None = None, **options: Any
+) -> Report:
     """Write `Detection` records, and `label_map-<name>.pbtxt` beside them. Returns the `Report`.
 
     `classes` is for a source other than COCO. `options` are `write_tfrecord`'s.

@@ -15,7 +15,7 @@ from tfdata.formats.companions import class_list_of
 from tfdata.formats.folder import LABEL
 from tfdata.formats.listed import info_of
 from tfdata.layouts.pictures import as_rgb_jpeg, as_sample, encoded_image, file_name_of, is_plain_jpeg
-from tfdata.layouts.plans import Plan
+from tfdata.layouts.plans import Plan, Report
 
 _BYTES, _INT64 = Field(FeatureType.BYTES), Field(FeatureType.INT64)
 _TYPES = {
@@ -95,7 +95,7 @@ class ImageNet:
         return make_sample(features, sample.origin, _INFO)
 
 
-def imagenet_for(pipeline: Plan, classes: Names | None, label_offset: int) -> ImageNet:
+def imagenet_for(pipeline: Plan[Any], classes: Names | None, label_offset: int) -> ImageNet:
     known = list(pipeline.classes.values())
     if classes is not None and known and read_classes(classes) != known:
         raise UsageError("the source has numbered its classes otherwise; pass classes= to the source instead")
@@ -103,8 +103,13 @@ def imagenet_for(pipeline: Plan, classes: Names | None, label_offset: int) -> Im
 
 
 def write_imagenet(
-    pipeline: Plan, output: Any, *, classes: Names | None = None, label_offset: int = 1, **options: Any
-) -> Any:
+    pipeline: Plan[Report],
+    output: Any,
+    *,
+    classes: Names | None = None,
+    label_offset: int = 1,
+    **options: Any,
+) -> Report:
     """Write `ImageNet` records, and `classes-<name>.txt` beside them. Returns the `Report`.
 
     `classes` is for a source that does not know them, such as a manifest. `options` are `write_tfrecord`'s.

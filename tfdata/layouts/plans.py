@@ -1,12 +1,14 @@
 """What layouts need of a `Pipeline`, which lies above them."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, Self, TypeVar
 
 from tfdata.formats.source import Source
 
+Report = TypeVar("Report", covariant=True)
 
-class Plan(Protocol):
+
+class Plan(Protocol[Report]):
     _source: Source
 
     @property
@@ -20,4 +22,4 @@ class Plan(Protocol):
     def run(self) -> Any: ...
 
     @property
-    def write_tfrecord(self) -> Any: ...
+    def write_tfrecord(self) -> Callable[..., Report]: ...

@@ -17,7 +17,7 @@ from tfdata.formats.split import SPLIT_NAME
 from tfdata.formats.storage import as_location, display_name, input_file
 from tfdata.formats.tfds import FEATURES_NAME, INFO_NAME, TEMPLATE, VERSION, read_json
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
-from tfdata.layouts.plans import Plan
+from tfdata.layouts.plans import Plan, Report
 from tfdata.layouts.tfds_features import Features, find_features
 
 SAMPLED_RECORDS = 128
@@ -80,7 +80,7 @@ def _json(document: Any) -> bytes:
     return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def features_of(splits: Mapping[str, Plan], types: Types | None) -> Features:
+def features_of(splits: Mapping[str, Plan[Any]], types: Types | None) -> Features:
     samples: list[Any] = []
     known: dict[str, Field] = {}
     for plan in splits.values():
@@ -93,8 +93,12 @@ def features_of(splits: Mapping[str, Plan], types: Types | None) -> Features:
 
 
 def write_tfds(
-    splits: Plan | Mapping[str, Plan], output: PathLike, *, types: Types | None = None, **options: Any
-) -> dict[str, Any]:
+    splits: Plan[Report] | Mapping[str, Plan[Report]],
+    output: PathLike,
+    *,
+    types: Types | None = None,
+    **options: Any,
+) -> dict[str, Report]:
     """Write a TensorFlow Datasets folder, and return each split's `Report`.
 
     `splits` maps names to pipelines of samples; a lone pipeline is "train". `output` is the folder `<name>`,
@@ -134,7 +138,8 @@ def write_tfds(
         written, optional = _agree(features, stored_features, len(classes) * has_names, dataset.folder)
     reports, has_records = {}, bool(kept)
     for name, plan in plans.items():
-        report = reports[name] = plan.transform(features).write_tfrecord(prefixes[name], **options)
+        reports[name] = plan.transform(features).write_tfrecord(prefixes[name], **options)
+        report: Any = reports[name]
         if report.written:
             optional |= set(report.missing) | (written ^ set(report.features) if has_records else set())
             written, has_records = written | set(report.features), True

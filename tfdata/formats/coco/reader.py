@@ -3,7 +3,7 @@
 import json
 import os
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tfdata.core.values import as_float32_array, as_int64, as_int64_array
 from tfdata.formats.coco.elements import list_elements
 from tfdata.formats.coco.masks import Masks, check_mask_support
 from tfdata.formats.handles import Handle
-from tfdata.formats.listed import Listed, ListedPart, info_of, load_listed
+from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, load_listed
 from tfdata.formats.media import without_extension
 from tfdata.formats.paths import Path, PathLike, expand
 from tfdata.formats.root import FolderRoot, as_path, root_of
@@ -139,6 +139,15 @@ class CocoPart(ListedPart):
     def stamp(self) -> object:
         return [self.file.stamp, self._root.stamp() or self.file_stamps()]
 
+    def _deferred(self) -> Iterator[list[Deferred]]:
+        # Parsing the objects too would take most of the time, and they name no files.
+        with self.file.open() as handle:
+            for _, start, stop in map(np.ndarray.tolist, self._images):
+                try:
+                    yield [self._root.file(_path_of(_parsed(handle, start, stop)))]
+                except TFDataError:  # Loading the record will say so.
+                    yield []
+
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
         with self.file.open() as handle:
             return [self._item(handle, *image) for image in self._images[ordinals].tolist()]
@@ -147,7 +156,7 @@ class CocoPart(ListedPart):
         key = None
         try:
             image = _parsed(handle, start, stop)
-            path = as_path(str(_member(image, "file_name")))
+            path = _path_of(image)
             key = without_extension(path)
             if self._id_counts[number] > 1:
                 raise TFDataError(f"several images have the id {image['id']!r}, so their objects are mixed")
@@ -190,6 +199,10 @@ def _column(name: str, convert: Callable[[Any], Any], values: list[Any]) -> Any:
     except TFDataError as error:
         raise error.at(field=name)  # noqa: B904
     return column
+
+
+def _path_of(image: Any) -> str:
+    return as_path(str(_member(image, "file_name")))
 
 
 def _side(image: Any, name: str) -> int:
