@@ -164,3 +164,9 @@ def test_ssd_crop_leaves_the_image_whole_where_no_window_can_pass():
         assert_within(sample["image"], PHOTO, 0)
     with pytest.raises(TFDataError, match=r"put image\.Boxes"):
         image.SsdRandomCrop()(PHOTO)
+
+
+def test_mirrors_rows_of_every_width():
+    for width in range(14, 50):
+        pixels = picture(101, 60)[::-1, 3 : 3 + width]
+        assert_within(image.Flip(1)(pixels), pixels[:, ::-1], 0)

@@ -13,6 +13,8 @@ from tfdata import Pipeline, Sample, Skip, TFDataError, UsageError, image
 from tfdata.operators import Entry
 
 PHOTO = picture(75, 107)
+LARGE = picture(240, 321)
+"""Enough bytes for the decoder of windows to be tried first."""
 JPEG = encoded(PHOTO, quality=90)
 KINDS_OF_JPEG = [
     {"subsampling": "4:4:4"},
@@ -52,6 +54,18 @@ def test_grey_files_give_the_channels_of_the_mode(format):
     data = encoded(PHOTO[..., :1], format)
     assert_within(image.Decode()(data), decoded(data, "L").repeat(3, axis=2), 0)
     assert_within(image.Decode("GRAY")(data), decoded(data, "L"), 0)
+
+
+def test_rare_chroma_sampling():
+    names = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_440
+    files = [cv2.imencode(".jpg", LARGE, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, n])[1].tobytes() for n in names]
+    # Four units of three blocks, declared to be three units in which the second component has two.
+    nameless = bytearray(encoded(PHOTO[:8, :32], keep_rgb=True))
+    frame = nameless.index(b"\xff\xc0")
+    nameless[frame + 8], nameless[frame + 14] = 48, 0x21
+    for data in [*files, nameless]:
+        assert_within(image.Decode()(data), decoded(data), 0)
+    assert image.Decode(max_size=24)(nameless).shape == (4, 24, 3)
 
 
 def _with_adobe_transform(jpeg, transform):
@@ -130,9 +144,10 @@ def test_exif_orientations_come_upright_plain_and_fused(format, orientation):
 
 
 @pytest.mark.parametrize("options", KINDS_OF_JPEG)
-@pytest.mark.parametrize("roi", [(0, 0, 4, 4), (50, 30, 9, 9), (100, 70, 7, 5)])
-def test_a_cut_jpeg_is_an_error_wherever_the_crop_falls(options, roi):
-    data = encoded(PHOTO, quality=90, **options)
+@pytest.mark.parametrize("roi", [(0, 0, 20, 4), (50, 30, 9, 9), (80, 70, 999, 999)])
+@pytest.mark.parametrize("pixels", [PHOTO, LARGE], ids=["small", "large"])
+def test_a_cut_jpeg_is_an_error_wherever_the_crop_falls(pixels, options, roi):
+    data = encoded(pixels, quality=90, **options)
     with pytest.raises(TFDataError, match="cut short") as caught:
         run([image.Decode(), image.CropRoi(roi)], {"__key__": "cat", "image": data[: len(data) * 6 // 10]})
     assert (caught.value.key, caught.value.field) == ("cat", "image")
@@ -183,13 +198,14 @@ def _flawed(jpeg):
 
 
 @pytest.mark.parametrize("options", KINDS_OF_JPEG)
-def test_harmless_flaws_pass_and_hide_no_damage(options):
-    jpeg = encoded(PHOTO, quality=90, **options)
+@pytest.mark.parametrize("pixels", [PHOTO, LARGE], ids=["small", "large"])
+def test_harmless_flaws_pass_and_hide_no_damage(pixels, options):
+    jpeg = encoded(pixels, quality=90, **options)
     for data in _flawed(jpeg):
         assert_within(image.Decode()(data), decoded(jpeg), 0)
         assert_within(
-            run([image.Decode(), image.CropRoi((3, 5, 9, 9))], {"image": data})["image"],
-            decoded(jpeg)[5:14, 3:12],
+            run([image.Decode(), image.CropRoi((3, 5, 29, 9))], {"image": data})["image"],
+            decoded(jpeg)[5:14, 3:32],
             0,
         )
         for ending in (b"", b"\xff\xd9"):

@@ -33,7 +33,7 @@ MOVES = [
     image.Convert(layout="HWC"),
 ]
 FILES = [
-    encoded(PHOTO, quality=90, orientation=orientation, **options)
+    encoded(PHOTO, quality=96, orientation=orientation, **options)
     for orientation in (1, 3, 6, 7)
     for options in ({"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"progressive": True})
 ] + [encoded(PHOTO, "PNG"), encoded(PHOTO[..., :1]), encoded(PHOTO, restart_marker_blocks=5)]

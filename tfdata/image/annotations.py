@@ -157,8 +157,8 @@ class Boxes(_Coordinates):
                 "every box lies within the first pixel; if they are fractions, pass normalized=True"
             )
         clipped = np.clip(corners, 0, size[::-1])
-        kept = (clipped[:, 1] - clipped[:, 0] > _SLIVER).all(axis=1)
-        changed = (np.abs(clipped - corners) > _ROUNDING * max(size)).any(axis=(1, 2))
+        kept: Any = (clipped[:, 1] - clipped[:, 0] > _SLIVER).all(axis=1)
+        changed: Any = (np.abs(clipped - corners) > _ROUNDING * max(size)).any(axis=(1, 2))
         note("boxes clipped to their image", int((changed & kept).sum()))
         note("empty boxes dropped", int((~kept).sum()))
         if changed.any():

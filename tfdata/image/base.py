@@ -1,6 +1,7 @@
 """What image operators share: layouts, dtypes and checks of sizes."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -59,6 +60,7 @@ def hold_channels_last(trace: Trace) -> None:
     trace.hold(CHANNELS_LAST[trace.layout])
 
 
+@lru_cache(maxsize=256)
 def guess_layout(shape: tuple[int, ...]) -> str:
     """The layout of an array that declares none. Channels last wins where both would fit."""
     if len(shape) == 2:
@@ -109,12 +111,13 @@ def fill_values(fill: tuple[float, ...], trace: Trace) -> tuple[float, ...]:
     """Levels as the values that stand for them in this image."""
     if len(fill) not in (1, trace.shape[-1]):
         raise TFDataError(f"fill has {len(fill)} values, but the image has {trace.shape[-1]} channels")
-    if trace.normalization is not None:
-        levels, gains, biases = np.broadcast_arrays(fill, *trace.normalization)
-        values = (levels - biases) / gains
-    else:
-        gain, bias = LEVELS.get(trace.dtype, (1.0, 0.0))
-        values = (np.array(fill) - bias) / gain
-    if trace.dtype.kind in "iu":
-        values = np.clip(np.rint(values), np.iinfo(trace.dtype).min, np.iinfo(trace.dtype).max)
+    return _stored(fill, trace.normalization or LEVELS.get(trace.dtype, (1.0, 0.0)), trace.dtype)
+
+
+@lru_cache(maxsize=256)
+def _stored(levels: tuple[float, ...], units: tuple[Any, Any], dtype: DType) -> tuple[float, ...]:
+    gains, biases = units
+    values = np.subtract(levels, biases) / gains
+    if dtype.kind in "iu":
+        values = np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return tuple(values.tolist())

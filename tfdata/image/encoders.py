@@ -200,25 +200,21 @@ def _reencoded_by_pillow(data: Encoded, header: ImageHeader, size: tuple[int, in
 
     from tfdata.kernels.cpu.decode import loaded_by_pillow
 
-    kind = header.format
+    kind, orientation = header.format, header.orientation
     with loaded_by_pillow(data, kind) as image:
         if getattr(image, "is_animated", False) or has_deep_colour(data, kind):
             raise TFDataError(f"re-encoding would lose this {kind}'s later frames or its 16-bit colour")
         is_mask = not quality and (len(image.getbands()) == 1 or image.getcolors(256) is not None)
-        # Pillow turns a TIFF upright as it loads it.
-        size, orientation = (
-            (size[::-1] if header.orientation > 4 else size, 1)
-            if kind == "TIFF"
-            else (size, header.orientation)
-        )
+        if kind == "TIFF":
+            # Pillow has turned it upright.
+            size, orientation = size[::-1] if orientation > 4 else size, 1
         image = image.resize(size[::-1], Image.Resampling.NEAREST if is_mask else Image.Resampling.BILINEAR)
     is_plain = orientation == 1 and image.mode in ("L", "RGB") and "transparency" not in image.info
     if is_plain and kind in _LONGEST_SIDES:
         return _encoded(np.atleast_3d(image), kind, quality or _LOSSLESS_WEBP)
-    options: dict[str, Any] = {
-        "WEBP": {"lossless": not quality, "quality": quality or 80, "exact": True},
-        "GIF": {"optimize": False},
-    }.get(kind, {})
+    options: dict[str, Any] = {"optimize": False}
+    if kind == "WEBP":
+        options = {"quality": quality} if quality else {"lossless": True, "exact": True}
     file = io.BytesIO()
     image.save(file, kind, exif=_exif(orientation) if orientation > 1 else b"", **options)
     return file.getvalue()

@@ -1,5 +1,6 @@
 """Primitives for arrays with any number of axes."""
 
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from tfdata.kernels.program import FLOAT32, DType, Shape, extend, merges
@@ -31,10 +32,11 @@ class View(NamedTuple):
         """`numpy.transpose(array, axes)` of an array of `shape`."""
         return cls(tuple([shape[axis] for axis in axes]), axes, (0,) * len(axes), (1,) * len(axes))
 
-    @classmethod
-    def flipping(cls, shape: Shape, flips: tuple[bool, ...]) -> "View":
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def flipping(shape: Shape, flips: tuple[bool, ...]) -> "View":
         starts = tuple([length - 1 if flip else 0 for length, flip in zip(shape, flips)])
-        return cls(shape, tuple(range(len(shape))), starts, tuple([-1 if flip else 1 for flip in flips]))
+        return View(shape, tuple(range(len(shape))), starts, tuple([-1 if flip else 1 for flip in flips]))
 
     def output(self, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
         return self.shape, dtype

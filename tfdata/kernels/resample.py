@@ -84,7 +84,7 @@ class Resample(NamedTuple):
 def _store_while_resampling(primitives: list[Any], store: Store, shape: Shape) -> bool:
     if primitives[-1].store is not None:
         return False
-    primitives[-1] = Resample(*primitives[-1][:5], store)
+    primitives[-1] = Resample._make((*primitives[-1][:5], store))
     return True
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from tfdata.core.origin import Origin
 from tfdata.core.random import Random, stage_key
 from tfdata.core.sample import EntryInfo, Sample, make_sample
 from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
-from tfdata.operators.trace import Trace, as_array, encoded_bytes
+from tfdata.operators.trace import Trace, as_array, encoded_bytes, evaluate_traces
 
 
 class _NoDraws(Random):
@@ -108,21 +109,24 @@ class Operator:
 
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
         """The transformed sample, with the draws of seed 0 and epoch 0."""
-        return self._transform(sample, 0)
+        return self.transform_random(sample, self._random_for(sample, 0))
 
     def transform_random(self, sample: Mapping[str, Any], random: Random) -> Sample:
-        result = sample.copy() if isinstance(sample, Sample) else Sample(sample)
-        self.apply(result, random)
-        for name, value in result.items():
-            if type(value) is Trace:
-                result[name] = value.evaluate()
-        return result
+        return self._computed(sample.copy() if isinstance(sample, Sample) else Sample(sample), random)
 
-    def _transform(self, sample: Mapping[str, Any], seed: int) -> Sample:
-        if not self.is_random:
-            return self.transform_random(sample, NO_DRAWS)
+    def _computed(self, sample: Sample, random: Random) -> Sample:
+        self.apply(sample, random)
+        return evaluate_traces(sample)
+
+    def _random_for(self, sample: Mapping[str, Any], seed: int) -> Random:
+        if not self._draws:
+            return NO_DRAWS
         key = stage_key(seed, 0, getattr(self, "stage_name", type(self).__name__))
-        return self.transform_random(sample, Random.for_record(key, getattr(sample, "origin", Origin())))
+        return Random.for_record(key, getattr(sample, "origin", Origin()))
+
+    @cached_property
+    def _draws(self) -> bool:
+        return self.is_random
 
     def __call__(self, value: Any, *, layout: str | None = None, seed: int = 0, **entries: Any) -> Any:
         """The result for one array or encoded file. `entries` are the other entries that it reads.
@@ -147,8 +151,8 @@ class Operator:
         return None
 
     def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int, record: int) -> Any:
-        sample = make_sample(entries, Origin(0, record), {self.key: EntryInfo(layout=layout)})
-        return self._transform(sample, seed)[self._target]
+        sample = make_sample(entries, *_placed(self.key, layout, record))
+        return self._computed(sample, self._random_for(sample, seed))[self._target]
 
     def __repr__(self) -> str:
         given = [each for each in fields(self) if _differs(getattr(self, each.name), each.default)]
@@ -200,6 +204,12 @@ class Decoder(Operator):
             if self.key in sample.info:
                 sample.info = {name: info for name, info in sample.info.items() if name != self.key}
         return Trace(sample, self._target, data)
+
+
+@lru_cache(maxsize=256)
+def _placed(key: str, layout: str | None, record: int) -> tuple[Origin, Mapping[str, EntryInfo]]:
+    """The origin and info of the sample that stands for an array."""
+    return Origin(0, record), {key: EntryInfo(layout=layout)}
 
 
 def check_name(parameter: str, name: Any) -> None:

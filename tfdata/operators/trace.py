@@ -12,6 +12,8 @@ from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.program import UINT8, DType, Primitive, Program, Shape, extend
 from tfdata.kernels.resample import Resample
 
+_BYTES = (bytes, bytearray, memoryview)
+
 
 class Trace:
     """Stands in a sample for an entry while operators add the primitives that will compute it.
@@ -108,10 +110,14 @@ class Trace:
             self.source, self.primitives, self.shape, self.dtype, self.name, row if in_place else None
         )
 
-    def evaluate(self) -> Any:
-        """Finish, and compute the entry on the CPU."""
-        program = self.finish(0)
-        return evaluate(program.source, program.primitives)
+
+def evaluate_traces(sample: Sample) -> Sample:
+    """Replace the traces in `sample` by their values, computed on the CPU."""
+    for name, value in sample.items():
+        if type(value) is Trace:
+            program = value.finish(0)
+            sample[name] = evaluate(program.source, program.primitives)
+    return sample
 
 
 @lru_cache(maxsize=256)
@@ -130,7 +136,7 @@ def _entry_info(
 
 def as_array(value: Any, key: str) -> Any:
     """An entry as an array of real numbers. One that is on a GPU stays there."""
-    if isinstance(value, bytes | bytearray | memoryview):
+    if isinstance(value, _BYTES):
         raise TFDataError("these are encoded bytes, not an array; put a Decode first", field=key)
     if not isinstance(value, np.ndarray) and isinstance(getattr(value, "dtype", None), np.dtype):
         return np.asarray(value) if isinstance(value, np.generic) else value

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdata.kernels.cpu.copying import copy_into
 from tfdata.kernels.program import Program, implementation
 from tfdata.stream.rows import Row
 from tfdata.transform.steps import BatchRows
@@ -57,8 +58,6 @@ def evaluate(source: Any, primitives: Sequence[Any], out: NDArray[Any] | None = 
         out = np.empty(value.shape, value.dtype)
     if out is None:
         return value
-    from tfdata.kernels.cpu.copying import copy_into
-
     return copy_into(out, value)
 
 

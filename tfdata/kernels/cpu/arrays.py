@@ -1,11 +1,13 @@
 """Views and arithmetic on arrays with any number of axes."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
+from tfdata.kernels.program import Shape
 
 Array = NDArray[Any]
 
@@ -16,11 +18,8 @@ def view(primitive: View, source: Array, out: Array | None) -> Array:
         # Reversed, an empty axis starts at -1, which NumPy would read as its end.
         return np.empty(shape, source.dtype)
     if fill is None:
-        stops = [start + length * step for start, length, step in zip(starts, shape, steps)]
-        index = [
-            slice(start, stop if stop >= 0 else None, step) for start, stop, step in zip(starts, stops, steps)
-        ]
-        return source.transpose(axes)[*index, ...]
+        strided: Array = source.transpose(axes)[_index(starts, shape, steps)]
+        return strided
     out = np.empty(shape, source.dtype) if out is None else out
     row = np.empty(shape[-2:], source.dtype)
     row[...] = fill
@@ -33,6 +32,14 @@ def view(primitive: View, source: Array, out: Array | None) -> Array:
         inside = tuple(slice(low - start, high - start) for (low, high), start in zip(spans, starts))
         out[inside] = source[tuple(slice(*span) for span in spans)]
     return out
+
+
+@lru_cache(maxsize=256)
+def _index(starts: Shape, shape: Shape, steps: Shape) -> tuple[Any, ...]:
+    stops = [start + length * step for start, length, step in zip(starts, shape, steps)]
+    return *[
+        slice(start, stop if stop >= 0 else None, step) for start, stop, step in zip(starts, stops, steps)
+    ], ...
 
 
 def reshape(primitive: Reshape, source: Array, out: Array | None) -> Array:

@@ -24,11 +24,16 @@ def _copy_image(out: NDArray[Any], view: NDArray[Any]) -> bool:
     size, strides, shape = view.itemsize, view.strides, view.shape
     if shape[2] > 4 and strides[2] == size:
         return False
+    pixel = shape[2] * size
+    if pixel == 3 and strides[1:] == (-3, 1):
+        from tfdata.kernels.cpu.mirror import mirror_colours
+
+        mirror_colours(view, out)
+        return True
     import cv2
 
     bits = f"uint{8 * size}" if size < 4 else "float32"
     out, view = out.view(bits), view.view(bits)
-    pixel = shape[2] * size
     if shape[2] == 1 or (shape[2] <= 4 and strides[2] == size):
         if strides[1] == -pixel:
             upside_down = strides[0] < 0

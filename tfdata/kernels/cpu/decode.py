@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.notes import note
+from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.cpu.arrays import view
 from tfdata.kernels.decode import DecodeImage, upright_view
 from tfdata.kernels.headers import (
@@ -19,6 +20,7 @@ from tfdata.kernels.headers import (
     open_with_pillow,
 )
 from tfdata.kernels.program import UINT16
+from tfdata.kernels.resample import Axis, Resample
 
 Array = NDArray[Any]
 
@@ -61,12 +63,11 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
     except ValueError:
         pass
     # The decoder reports only its first complaint, so a harmless one must be removed to hear of the next.
-    data = _tidied(data, frame)
     try:
-        return _decode_strictly(primitive, frame, data, stop_early=False)
+        return _decode_strictly(primitive, frame, _tidied(data, frame), stop_early=False)
     except ValueError as error:
-        if "subsampling" in str(error) and primitive.eighths == 8:
-            return _decode_other(primitive, data[: -len(END_OF_JPEG)])
+        if "subsampling" in str(error):
+            return _decode_odd_sampling(primitive, data)
         raise TFDataError(f"the JPEG is damaged or cut short: {error}") from error
 
 
@@ -90,6 +91,16 @@ def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, st
         if not frame.single_scan:
             simplejpeg.decode_jpeg(data, colours, buffer=pixels, strict=False, **size)
     return _from_inks(pixels, mode) if colours == "CMYK" else pixels
+
+
+def _decode_odd_sampling(primitive: DecodeImage, data: Encoded) -> Array:
+    """simplejpeg takes only the sampling factors that have a name, and Pillow any."""
+    pixels = _decode_other(primitive, data)
+    if primitive.eighths == 8:
+        return pixels
+    rows, columns = (Axis.fitting(n, -(-n * primitive.eighths // 8), True) for n in pixels.shape[:2])
+    shrunk: Array = evaluate(pixels, [Resample(rows, columns, "tent")])
+    return shrunk
 
 
 def _from_inks(inks: Array, mode: str) -> Array:

@@ -10,6 +10,7 @@ from numba import carray
 from numpy.typing import NDArray
 
 from tfdata.core.jit import compiled
+from tfdata.kernels.cpu.copying import copy_into
 from tfdata.kernels.cpu.machine import clamp, from_half, pointer, to_half
 from tfdata.kernels.program import FLOAT16, FLOAT32, INT8, UINT8, UINT16
 
@@ -30,8 +31,6 @@ def with_dense_rows(image: NDArray[Any]) -> NDArray[Any]:
     size, channels = image.itemsize, image.shape[-1]
     if image.strides[-2] == size * channels and (image.strides[-1] == size or channels == 1):
         return image
-    from tfdata.kernels.cpu.copying import copy_into
-
     return copy_into(np.empty(image.shape, image.dtype), image)
 
 

@@ -216,7 +216,7 @@ def _round_and_scale(place: Vector, scale: Vector, offset: Vector) -> None:
 
 
 @fast
-def _aligned(array: Array) -> int:
+def _aligned(array: Array) -> Any:
     """The first address in `array` at which a vector lies within one cache line."""
     return (address_of(array) + _VECTOR_BYTES - 1) & -_VECTOR_BYTES
 

@@ -76,8 +76,8 @@ def _locate(mapping: _Mapping, height: int, width: int, y: int, xs: Positions, y
         size, back, half = np.uint64(parameters[0]), (int(parameters[0]) - 1) // 2, np.uint64(32)
         for x in range(xs.size):
             bits = random_bits(key, y * width + x)
-            right = np.int64((bits >> half) * size >> half)
-            down = np.int64((bits & np.uint64(0xFFFFFFFF)) * size >> half)
+            right = int(np.int64((bits >> half) * size >> half))
+            down = int(np.int64((bits & np.uint64(0xFFFFFFFF)) * size >> half))
             xs[x], ys[x] = min(max(x + right - back, 0), width - 1), min(max(y + down - back, 0), height - 1)
 
 
@@ -134,31 +134,30 @@ def _copy_nearest(mapping: _Mapping, source: _Frame, fill: int, out: _Frame) -> 
                 places + 8 * x, address_of(ys) + 8 * x, address, height, width, row_bytes, pixel, fill
             )
         target = out[0] + y * n * pixel
-        if pixel == 3:
-            for x in range(n):
-                place = read(places + 8 * x, np.int64)
-                write(target + 3 * x, np.uint16(read(place, np.uint16)))
-                write(target + 3 * x + 2, np.uint8(read(place + 2, np.uint8)))
-            continue
+        # Pixels of three bytes are written as a word, whose last byte the next pixel overwrites.
+        done = n - 1 if pixel == 3 else 0
+        for x in range(done):
+            place = read(places + 8 * x, np.int64)
+            write(target + 3 * x, np.uint32(read(place, np.uint16) | read(place + 2, np.uint8) << 16))
         for part in range(0, pixel - 3, 4):
-            for x in range(n):
-                write(
-                    target + x * pixel + part,
-                    np.uint32(read(read(places + 8 * x, np.int64) + part, np.uint32)),
-                )
+            for x in range(done, n):
+                place = read(places + 8 * x, np.int64)
+                write(target + x * pixel + part, np.uint32(read(place + part, np.uint32)))
         for part in range(pixel - pixel % 4, pixel):
-            for x in range(n):
-                write(
-                    target + x * pixel + part, np.uint8(read(read(places + 8 * x, np.int64) + part, np.uint8))
-                )
+            for x in range(done, n):
+                place = read(places + 8 * x, np.int64)
+                write(target + x * pixel + part, np.uint8(read(place + part, np.uint8)))
 
 
 @vectorised
 def _split(
     xs: Vector, ys: Vector, source: Vector, height: Vector, width: Vector, row_bytes: Vector, pixel: Vector
 ) -> None:
-    """Replace the next `xs` by the address of the first of each one's four pixels, and the `ys` by the weights
-    of the later ones: first all those to the right, negative if outside, and then those below."""
+    """Replace the next `xs` by the address of the first of each one's four pixels.
+
+    The `ys` become the weights of the later pixels: of those to the right, negative if the position is
+    outside, and then of those below.
+    """
     x, y, outside = _positions(xs, ys, height, width)
     column, row = (
         position.astype(np.int32).clip(0, (length - 2).clip(0, length).astype(np.int32))

@@ -29,7 +29,7 @@ _LUMA_BLOCKS = {b"\x11\x11\x11": (1, 1), b"\x21\x11\x11": (1, 2), b"\x22\x11\x11
 
 def decode_window(primitive: DecodeImage, data: Encoded) -> Array | None:
     """The window as uint8, or `None` if this file is declined."""
-    header, mode, _, eighths, *window = primitive
+    header, mode, _, eighths = primitive[:4]
     frame = header.jpeg
     if frame is None or not frame.single_scan or eighths < 8 or primitive.width < LANES:
         return None
@@ -45,10 +45,10 @@ def decode_window(primitive: DecodeImage, data: Encoded) -> Array | None:
     out = np.empty(primitive.output((), primitive.dtype)[0], np.uint8)
     source = np.frombuffer(memoryview(data).toreadonly(), np.uint8)
     layout = header.height, header.width, frame.components, *blocks
-    return out if _decode(source, *tables, layout, tuple(window), mode == "BGR", out) else None
+    return out if _decode(source, *tables, layout, primitive[4:], mode == "BGR", out) else None
 
 
-def _find_tables(data: Encoded, components_at: int, count: int) -> tuple[Any, ...] | None:
+def _find_tables(data: Encoded, components_at: int, count: int) -> tuple[int, int, Any, Any] | None:
     """The start of the scan, the restart interval, where each Huffman table starts, and three components."""
     quantisation, codes, interval = {}, {}, 0
     for marker, start, end in jpeg_segments(data):

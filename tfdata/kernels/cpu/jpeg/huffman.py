@@ -168,7 +168,7 @@ def _after(reader: Reader, used: int) -> Reader:
 
 
 @fast
-def _top(reader: Reader, count: int) -> int:
+def _top(reader: Reader, count: int) -> Any:
     return np.int64(reader[0] >> np.uint64(-count & 63))
 
 

@@ -19,7 +19,7 @@ LANES = 16
 
 
 def _fixed(value: float, bits: int = _FRACTION_BITS) -> int:
-    return round(value * 2**bits)
+    return round(float(value) * (1 << bits))
 
 
 def _eight_points(x: list[Vector], bias: int, shift: int) -> list[Vector]:
