@@ -1,15 +1,13 @@
 """Runs the segments of a plan, each feeding the next."""
 
+import math
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
-
-import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.origin import Origin
@@ -18,10 +16,11 @@ from tfdata.core.random import stage_key
 from tfdata.core.readers import OutcomeReader
 from tfdata.core.sample import make_sample
 from tfdata.formats.iterable import iterable_source
-from tfdata.formats.source import Block, Source
+from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.reader import RecordLoader
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.options import RunOptions
+from tfdata.pipeline.padding import Padding
 from tfdata.pipeline.planner import (
     Segment,
     build_steps,
@@ -33,7 +32,7 @@ from tfdata.pipeline.planner import (
 )
 from tfdata.pipeline.serializing import SerializeStep
 from tfdata.stream.batching import Batch, Batcher
-from tfdata.stream.chunks import Chunk, Result
+from tfdata.stream.chunks import Result
 from tfdata.stream.collate import Collate
 from tfdata.stream.cursor import Cursor
 from tfdata.stream.order import Order
@@ -121,7 +120,7 @@ class Execution:
         steps = self._epoch.steps if number == self._epoch.padded_segment else None
         ahead = self._options.workers and not any(part.thread_bound for part in order.source.parts)
         if segment.batch is None:
-            padding = partial(self._record_at, number) if steps is not None else None
+            padding = self._padding(number).record_at if steps is not None else None
             records = RecordStream(cursor, segment.row_limit, steps, padding)
             self._consumed = records.cursor
             try:
@@ -141,9 +140,7 @@ class Execution:
         steps: int | None,
     ) -> Generator[Any, None, None]:
         pads = steps is not None or options.last_batch == "fill"
-        padding = (
-            _Padding(partial(self._reading_on, number), partial(self._record_at, number)) if pads else None
-        )
+        padding = self._padding(number) if pads else None
         collate, limit = self._collate(options), self._segments[number].row_limit
         bucket_key = stage_key(self._options.seed, self._options.epoch, "bucket")
         with closing(results):
@@ -154,7 +151,7 @@ class Execution:
     def _collate(self, options: Batch) -> Collate:
         if self._options.device == "cpu":
             return Collate(options.pad, options.pad_value)
-        from tfdata.pipeline.gpu import GpuCollate
+        from tfdata.pipeline.gpu_batches import GpuCollate
 
         return self._open.enter_context(
             closing(GpuCollate(options.pad, options.pad_value, self._options.device))
@@ -193,39 +190,20 @@ class Execution:
                 outcome = entries = None
                 yield dict(batch) if is_last else batch
 
-    def _rows(self, number: int, order: Order) -> Iterator[Any]:
-        """Pieces of one row. Their errors are for whoever reads those records as their own."""
-        with closing(self._workers[number].results(order, Tally())) as results:
-            for result in results:
-                for run, _ in result.runs():
-                    if not isinstance(run, TFDataError):
-                        yield from (run[row : row + 1] for row in range(len(run)))
-
-    def _reading_on(self, number: int) -> Iterator[Any]:
-        """Rows from the start of this shard or of the next ones, for ever."""
-        self.source.require_rereadable("padding with other records")
+    def _padding(self, number: int) -> Padding:
         first, batch, options = self._segments[0], self._segments[number].batch, self._options
-        sticks = batch is None or batch.stick_to_shard
-        ranks = int(np.prod([shard.world_size for shard in first.shards]))
         ordering = [stage for stage in first.ordering if not isinstance(stage, Slice)]
-        shift, fruitless = self._epoch.rotation + (not sticks), 0
-        while fruitless < ranks:
-            order = arrange(self.source, ordering, options.seed, options.epoch, True, shift).order
-            rows = count()
-            for row, _ in zip(self._rows(number, self._order_of(number, order, _IGNORING)), rows):
-                yield row
-            fruitless = 0 if next(rows) else fruitless + 1
-            shift += bool(fruitless) or not sticks
-        raise UsageError("there is nothing to pad with: every record was filtered out or skipped")
 
-    def _record_at(self, number: int, place: list[int] | None) -> Any:
-        if place is not None and number == 0:
-            files, records = np.array([place], np.int64).T
-            result = self._workers[0].inline(self.source)(Chunk(Block(None, files, records), []))
-            for run, _ in result.runs():
-                if not isinstance(run, TFDataError) and len(run):
-                    return run
-        return next(self._reading_on(number))
+        def shard_order(shift: int) -> Order:
+            rotation = self._epoch.rotation + shift
+            order = arrange(self.source, ordering, options.seed, options.epoch, True, rotation).order
+            return self._order_of(number, order, _IGNORING)
+
+        ranks, sticks = (
+            math.prod(shard.world_size for shard in first.shards),
+            not batch or batch.stick_to_shard,
+        )
+        return Padding(self.source, self._workers[number], shard_order, ranks, sticks, number == 0)
 
 
 def _through(step: Step, context: ChunkContext, batch: Any) -> Any:
@@ -233,12 +211,6 @@ def _through(step: Step, context: ChunkContext, batch: Any) -> Any:
     if isinstance(outcome, TFDataError):
         raise outcome
     return outcome
-
-
-class _Padding:
-    def __init__(self, reading_on: Callable[[], Iterator[Any]], record_at: Callable[[Any], Any]) -> None:
-        self.reading_on = reading_on
-        self.record_at = record_at
 
 
 class _Upstream(OutcomeReader[Any]):

@@ -74,10 +74,11 @@ class RecordStream:
                     )
                 yield outcome if isinstance(outcome, TFDataError) else _marked(outcome, False)
         assert self._record_at is not None
+        record = None
         while cursor.rows + cursor.padded < steps:
-            record = self._record_at(self.cursor().last)[0]
+            record = self._record_at(self.cursor().last)[0] if record is None else record
             cursor.padded += 1
-            yield _marked(record, True)
+            yield _marked(record if isinstance(record, bytes) else record.copy(), True)
 
 
 def _marked(record: Any, is_padding: bool) -> Any:
