@@ -208,6 +208,19 @@ def test_helper_processes_change_nothing_even_when_one_dies(helped, tmp_path, te
     assert everything_of(plan) == alone and not any(taken[10:])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")
+def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
+    types = TYPES | {"__key__": FeatureType.TEXT, "tags": FeatureType.INT64_LIST}
+    samples = records(tmp_path, bad={21}, tags=[1, 2]).to_samples(types)
+    taken = helped(CHAINS["training"](samples))
+    for name in ("training", "global shuffle", "even shards", "renamed", "two views", "padded", "filter"):
+        taken.clear()
+        assert_same_as_on_cpu(CHAINS[name](samples), 1, workers=1, on_error=Skip())
+        assert any(taken), name
+    with pytest.raises(TFDataError, match=r"record 1, key 'k1'.*does not stack"):
+        batches_of(samples.transform(CROP[0]).batch(8), workers=1)
+
+
 def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):
     plan = samples.transform(*CROP).batch(2)
     with plan.run(seed=3, epoch=1, device="cuda", workers=1) as run:

@@ -4,22 +4,15 @@ Operators leave their results on the GPU. Anything else that looks at a value ge
 with `device="cpu"`.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tfdata.core.sample import Sample
-from tfdata.kernels.arrays import View
-from tfdata.kernels.cuda.backend import CudaBackend
+from tfdata.kernels.cuda.backend import CudaBackend, is_host_numbers
 from tfdata.kernels.cuda.plan import is_on_gpu
-from tfdata.kernels.program import Program
 from tfdata.operators.steps import OperatorStep
 from tfdata.pipeline.planner import Ending
 from tfdata.selection import ByKey, ByPrefix, BySubstring, BySuffix
-from tfdata.stream.collate import Collate
-from tfdata.stream.rows import Row
 from tfdata.transform import ID, Rename, SampleSelections
 from tfdata.transform.steps import ChunkContext, Stage, Step, TransformStep, failure
 
@@ -64,7 +57,7 @@ class Transfer(Step):
         self.name = "copy to the GPU" if to_gpu else "copy to the host"
         self.place = device
         self._backend = CudaBackend(device)
-        self._moves: Callable[[Any], bool] = _is_host_numbers if to_gpu else is_on_gpu
+        self._moves: Callable[[Any], bool] = is_host_numbers if to_gpu else is_on_gpu
         self._move = self._backend.upload if to_gpu else self._backend.download
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
@@ -80,10 +73,6 @@ class Transfer(Step):
 
     def close(self) -> None:
         self._backend.close()
-
-
-def _is_host_numbers(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
 
 
 def with_transfers(steps: Sequence[Step], device: str, ending: Ending, on_gpu: bool = False) -> list[Step]:
@@ -124,62 +113,3 @@ def only_names(step: Step, may_copy: bool = True) -> bool:
     return type(transformation) is ID or (
         type(transformation) is Rename and (may_copy or not transformation.keep)
     )
-
-
-class GpuCollate(Collate):
-    """Stacks and pads on the GPU whatever is there already, and copies the other arrays to it."""
-
-    def __init__(self, pad: Collection[str], pad_value: float | Mapping[str, float], device: str) -> None:
-        super().__init__(pad, pad_value)
-        self.backend = CudaBackend(device)
-
-    def close(self) -> None:
-        self.backend.close()
-
-    def __call__(self, pieces: Sequence[Any]) -> dict[str, Any]:
-        return self.placed(super().__call__(pieces))
-
-    def placed(self, entries: dict[str, Any]) -> dict[str, Any]:
-        names = [name for name, value in entries.items() if _is_host_numbers(value)]
-        return entries | dict(zip(names, self.backend.upload([entries[name] for name in names])))
-
-    def stack_rows(self, rows: Sequence[Row]) -> Any:
-        if not is_on_gpu(rows[0].rows):
-            return super().stack_rows(rows)
-        pieces = list(_runs(rows))
-        if len({piece.dtype for piece in pieces}) > 1:
-            return self.stack([row.value() for row in rows])
-        return rows[0].rows if pieces[0] is rows[0].rows and len(pieces) == 1 else self.backend.joined(pieces)
-
-    def stack(self, arrays: list[Any]) -> Any:
-        if not _alike_on_gpu(arrays):
-            return super().stack(self._on_host(arrays))
-        return self._stacked(arrays, [], arrays[0].shape)
-
-    def stack_padded(self, arrays: list[Any], shape: tuple[int, ...], fill: float) -> Any:
-        if not _alike_on_gpu(arrays):
-            return super().stack_padded(self._on_host(arrays), shape, fill)
-        return self._stacked(arrays, [View.window((0,) * len(shape), shape, (fill,))], shape)
-
-    def _stacked(self, arrays: list[Any], primitives: list[Any], shape: tuple[int, ...]) -> Any:
-        programs = [
-            Program(array, primitives, shape, array.dtype, "", row) for row, array in enumerate(arrays)
-        ]
-        return self.backend.compute(programs, as_rows=True)[0].rows
-
-    def _on_host(self, arrays: list[Any]) -> list[Any]:
-        resident = list(filter(is_on_gpu, arrays))
-        fetched = iter(self.backend.download(resident) if resident else ())
-        return [next(fetched) if is_on_gpu(array) else array for array in arrays]
-
-
-def _alike_on_gpu(arrays: list[Any]) -> bool:
-    return all(map(is_on_gpu, arrays)) and len({array.dtype for array in arrays}) == 1
-
-
-def _runs(rows: Sequence[Row]) -> Iterator[Any]:
-    """The rows as few slices. After a skip, each batch is the end of one chunk and the start of the next."""
-    for _, group in groupby(enumerate(rows), lambda pair: (id(pair[1].rows), pair[1].index - pair[0])):
-        run = [row for _, row in group]
-        whole, first = run[0].rows, run[0].index
-        yield whole if len(run) == len(whole) else whole[first : first + len(run)]

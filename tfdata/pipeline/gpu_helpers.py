@@ -6,32 +6,32 @@ records to a helper, which leaves a plan and its uploads in pinned memory that t
 the same as the worker's own, and the worker does the job itself whenever no helper can.
 """
 
-import ctypes
 import os
 import pickle
 import sys
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tfdata.core.errors import TFDataError, as_error
-from tfdata.core.notes import collecting_notes, note_all
-from tfdata.core.origin import Origin
-from tfdata.core.sample import Sample, make_sample
-from tfdata.formats.source import Block, Loader, Ordinals
+from tfdata.core.errors import TFDataError
+from tfdata.core.notes import note_all
+from tfdata.formats.source import Block, Loader
+from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
 from tfdata.kernels.cuda.card import Card
-from tfdata.kernels.cuda.plan import TABLES, UPLOADS, Bytes, Plan, make_plan
+from tfdata.kernels.cuda.plan import TABLES, UPLOADS, Bytes
 from tfdata.operators.base import Decoder
 from tfdata.pipeline.gpu import GpuStep, only_names
+from tfdata.pipeline.gpu_batches import Rows, SampleColumns
+from tfdata.pipeline.gpu_preparer import Answer, Preparer, Request
 from tfdata.stream.chunks import count_gone
-from tfdata.stream.processes import ProcessPool, pickled, unpickled
-from tfdata.stream.shared_memory import Pickled, SharedMemory
+from tfdata.stream.processes import ProcessPool, pickled
+from tfdata.stream.shared_memory import SharedMemory
 from tfdata.stream.stats import Stats
 from tfdata.transform.steps import ChunkContext, RecordStep, Step
 
@@ -41,7 +41,6 @@ LEAST_RECORDS = 2048
 IDLE_SECONDS = 60.0
 """They wait this long for the next epoch."""
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _FAILURES = (TFDataError, OSError, pickle.PicklingError, TypeError, AttributeError)
 
 
@@ -59,27 +58,6 @@ def add_helpers(steps: Sequence[Step], workers: int) -> None:
             return
 
 
-class Request(NamedTuple):
-    run: object
-    recipe: bytes | None
-    """The steps and the loader, unless the helper's last request was of the same run."""
-    items: Pickled
-    files: Ordinals
-    records: Ordinals
-    context: ChunkContext
-    cpu_fraction: float
-
-
-class Answer(NamedTuple):
-    outcomes: list[Any]
-    """Errors, and samples as their entries, origin and info, which pickle several times as fast."""
-    owners: list[int]
-    entries: list[str]
-    plan: Plan
-    stats: Stats
-    notes: Counter[str]
-
-
 class Shortcut:
     def __init__(self, earlier: Sequence[Step], step: GpuStep, workers: int) -> None:
         self._earlier = list(earlier)
@@ -93,7 +71,7 @@ class Shortcut:
     def _crew(self) -> "Crew":
         return Crew.of(self._step.backend.card, self)
 
-    def __call__(self, block: Block, loader: Loader, context: ChunkContext, stats: Stats) -> list[Any] | None:
+    def __call__(self, block: Block, loader: Loader, context: ChunkContext, stats: Stats) -> Any:
         self._records += len(block)
         if not self._works or (helper := self._crew.take()) is None:
             if self._works and self._records >= LEAST_RECORDS:
@@ -105,20 +83,25 @@ class Shortcut:
                 return None
             plan, step = answer.plan, self._step
             staging = helper.staging(plan.sizes[UPLOADS] + plan.sizes[TABLES])
-            values = step.backend.execute(plan, staging, step.makes_rows)
+            results = step.backend.execute(plan, staging)
         finally:
             self._crew.put(helper)
-        new = tuple.__new__
-        outcomes = [
-            make_sample(each[0], new(Origin, each[1]), each[2]) if type(each) is tuple else each
-            for each in answer.outcomes
-        ]
-        step.filled(outcomes, answer.owners, answer.entries, values)
+        outcomes = self._completed(answer, results)
         note_all(answer.notes)
         stats.merge(answer.stats)
         reached = list(answer.stats.values())[-1].records_out
         stats.add(step.name, started + answer.stats.seconds, reached, len(block) - count_gone(outcomes))
         return outcomes
+
+    def _completed(self, answer: Answer, results: Results) -> Sequence[Any]:
+        outcomes, step = answer.outcomes, self._step
+        is_regular = all(len(output.programs) == len(outcomes) for output, _ in results.outputs)
+        if isinstance(outcomes, SampleColumns) and is_regular and step.makes_rows and not results.errors:
+            for output, loan in results.outputs:
+                column = Rows(stacked(output, loan), 0, len(outcomes)) if output.is_stacked else None
+                outcomes.columns[answer.entries[output.programs[0]]] = column or arrays_of(output, loan)
+            return outcomes
+        return step.filled(list(outcomes), answer.owners, answer.entries, results.values(step.makes_rows))
 
     def _ask(self, helper: "Helper", block: Block, loader: Loader, context: ChunkContext) -> Answer | None:
         assert block.items is not None
@@ -127,7 +110,7 @@ class Shortcut:
             if helper.run != self._run:
                 portable = Loader(loader.load, loader.names)
                 recipe = pickled((os.getcwd(), portable, self._earlier, step.stages, step.place))
-            items, places = helper.inbox.dump(list(block.items)), (block.files, block.records)
+            items, places = helper.memory.dump(list(block.items)), (block.files, block.records)
             return helper.ask(Request(self._run, recipe, items, *places, context, step.backend.cpu_fraction))
         except _FAILURES:
             self._works = False
@@ -143,12 +126,12 @@ class Helper:
     """A process, as its parent sees it."""
 
     def __init__(self, card: Card) -> None:
-        self.inbox, self._outbox = SharedMemory(), SharedMemory()
+        self.memory = SharedMemory()
         self.run: object = None
         self.is_sound = True
         self._runtime = card.runtime
         self._pinned: Bytes | None = None
-        self._process = ProcessPool(partial(_Child, self.inbox.path, self._outbox.path), 1)
+        self._process = ProcessPool(partial(Preparer, self.memory.path), 1)
 
     def ask(self, request: Request) -> Answer | None:
         self.is_sound = False
@@ -159,7 +142,7 @@ class Helper:
     def staging(self, size: int) -> Bytes:
         if self._pinned is None or self._pinned.size < size:
             self._unpin()
-            memory = np.frombuffer(self._outbox.view(size), np.uint8)
+            memory = np.frombuffer(self.memory.view(size), np.uint8)
             with self._runtime.current():
                 self._runtime.pin(memory.ctypes.data, memory.size)
             self._pinned = memory
@@ -238,51 +221,3 @@ class Crew:
         with self._lock:
             self._count -= 1
         helper.close()
-
-
-class _Child:
-    """A helper, as it sees itself."""
-
-    def __init__(self, inbox: str, outbox: str) -> None:
-        self._inbox, self._outbox = SharedMemory(inbox), SharedMemory(outbox)
-        # Else glibc returns each batch's memory to the system, and touching it anew costs more than parsing.
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(_TRIM_THRESHOLD, 1 << 30)
-            mallopt(_MMAP_THRESHOLD, 1 << 24)
-
-    def __call__(self, request: Request) -> Answer | None:
-        """`None` if a record does not load: the parent knows more of its file, and may have more rights."""
-        if request.recipe is not None:
-            folder, self._loader, self._earlier, stages, device = unpickled(request.recipe)
-            self._step = GpuStep(stages, device)
-            os.chdir(folder)
-        items = request.items.load(self._inbox.view(request.items.bounds[-1]))
-        stats, notes, started, count = Stats(), Counter[str](), time.perf_counter(), len(items)
-        with collecting_notes(notes):
-            outcomes = self._loader(Block(items, request.files, request.records))
-            if count_gone(outcomes):
-                return None
-            started = stats.add("load", started, count, count)
-            for step in self._earlier:
-                outcomes = step.run(outcomes, request.context)
-                before, count = count, len(outcomes) - count_gone(outcomes)
-                started = stats.add(step.name, started, before, count)
-            outcomes, programs, owners = self._step.lower(outcomes, request.context)
-            plan = make_plan(programs, request.cpu_fraction, self._reserve)
-        for program, owner in zip(programs, owners):
-            outcomes[owner][program.entry] = None
-        plan.errors.update({program: as_error(error) for program, error in plan.errors.items()})
-        return Answer(_packed(outcomes), owners, [program.entry for program in programs], plan, stats, notes)
-
-    def _reserve(self, size: int) -> Bytes:
-        return np.frombuffer(self._outbox.view(size), np.uint8, size)
-
-
-def _packed(outcomes: list[Any]) -> list[Any]:
-    packed, info = [], None
-    for each in outcomes:
-        if isinstance(each, Sample):
-            info = info if each.info == info else each.info
-            each = dict(each), tuple(each.origin), info
-        packed.append(each)
-    return packed

@@ -17,12 +17,12 @@ from tfdata.transform.steps import ChunkContext, RecordStep
 
 
 class BlockSamplesStep(RecordStep):
-    def __init__(self, fields: Mapping[str, Field], checksums: bool) -> None:
+    def __init__(self, fields: Mapping[str, Field], checksums: bool, lent: str | None = None) -> None:
         decoder = ExampleDecoder(fields)
         super().__init__("to_samples (column parser)", decoder, is_light=True)
         self._fields = fields
         self._info = decoder.info
-        self._parse = ColumnParser(fields, checksums)
+        self._parse = ColumnParser(fields, checksums, lent)
         self.shortcut = self._from_block
 
     def _from_block(self, block: Block, loader: Loader, context: ChunkContext, stats: Stats) -> list[Any]:

@@ -66,8 +66,10 @@ class Result:
             yield [self.outcomes[kept] for kept in slots], slots
 
 
-def count_gone(outcomes: list[Any]) -> int:
-    """How many of `outcomes` are errors or were filtered out."""
+def count_gone(outcomes: Sequence[Any]) -> int:
+    """How many of `outcomes` are errors or were filtered out. Only a list can hold any."""
+    if not isinstance(outcomes, list):
+        return 0
     kinds = list(map(type, outcomes))
     return sum(kinds.count(kind) for kind in set(kinds) if issubclass(kind, _RECORD_TYPES_GONE))
 

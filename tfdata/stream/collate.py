@@ -37,7 +37,7 @@ class Collate:
         _check_alike(samples)
         self._check_named(samples[0])
         for name in samples[0]:
-            batch |= self._column(name, samples)
+            batch |= self._column(name, [sample[name] for sample in samples], samples)
         return batch
 
     def _check_named(self, present: Collection[str]) -> None:
@@ -66,8 +66,7 @@ class Collate:
             padded[np.arange(shape[1]) < lengths[:, None]] = held
         return {name: padded, name + LENGTH_SUFFIX: lengths}
 
-    def _column(self, name: str, samples: list[Sample]) -> dict[str, Any]:
-        values = [sample[name] for sample in samples]
+    def _column(self, name: str, values: list[Any], samples: Sequence[Sample]) -> dict[str, Any]:
         info = samples[0].info_of(name)
         kinds = set(map(type, values))
         is_ragged = info.ragged_axis is not None or name in self.pad
@@ -96,7 +95,9 @@ class Collate:
         axis = None if name in self.pad and values[0].ndim > 1 else info.ragged_axis or 0
         return self._pad(name, values, samples, axis)
 
-    def _pad(self, name: str, arrays: list[Any], samples: list[Sample], axis: int | None) -> dict[str, Any]:
+    def _pad(
+        self, name: str, arrays: list[Any], samples: Sequence[Sample], axis: int | None
+    ) -> dict[str, Any]:
         """Pads along `axis`, or along every axis if that is `None`."""
         if len({array.ndim for array in arrays}) > 1 or arrays[0].ndim <= (axis or 0):
             raise _mismatch(name, samples, arrays, "they differ in their number of axes")
@@ -153,7 +154,7 @@ def _check_alike(samples: list[Any]) -> None:
             raise _fatal(reason, sample, odd[0])
 
 
-def _mismatch(name: str, samples: list[Sample], arrays: list[Any], advice: str) -> TFDataError:
+def _mismatch(name: str, samples: Sequence[Sample], arrays: list[Any], advice: str) -> TFDataError:
     row = next((row for row, array in enumerate(arrays) if array.shape != arrays[0].shape), 0)
     return _fatal(
         f"shape {arrays[row].shape} does not stack with {arrays[0].shape}; {advice}", samples[row], name

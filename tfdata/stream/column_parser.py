@@ -46,7 +46,9 @@ def _feature_table(fields: Mapping[str, Field]) -> tuple[Any, Ordinals]:
 class ColumnParser:
     name = "to_samples + batch (column parser)"
 
-    def __init__(self, fields: Mapping[str, Field], checksums: bool) -> None:
+    def __init__(self, fields: Mapping[str, Field], checksums: bool, lent: str | None = None) -> None:
+        """Where the records lie in a memoryview, the entry `lent` is a view of them and no copy."""
+        self._lent = lent
         self._fields = fields
         self._checksums = checksums
         self._decode, self._encode = ExampleDecoder(fields), ExampleEncoder(fields)
@@ -94,7 +96,7 @@ class ColumnParser:
         buffer, bounds = _contiguous(items)
         table = self._table
         if self._defaults:
-            buffer, bounds = buffer[bounds[0] : bounds[-1]] + self._defaults, bounds - bounds[0]
+            buffer, bounds = b"".join([buffer[bounds[0] : bounds[-1]], self._defaults]), bounds - bounds[0]
             table = table.copy()
             table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
         data = np.frombuffer(buffer, np.uint8)
@@ -110,7 +112,9 @@ class ColumnParser:
             try:
                 is_bytes = field.type.kind == "bytes_list"
                 columns[name] = (
-                    _strings(buffer, held, edges, field) if is_bytes else _numbers(held, edges, field)
+                    _strings(buffer, held, edges, field, name == self._lent)
+                    if is_bytes
+                    else _numbers(held, edges, field)
                 )
             except (TFDataError, UnicodeDecodeError):
                 return None, range(len(items))
@@ -135,8 +139,10 @@ def _numbers(held: Any, edges: Ordinals, field: Field) -> Any:
     return Ragged(held.reshape(-1, *(field.shape or ())[1:]), edges // field.fixed_size)
 
 
-def _strings(buffer: bytes, spans: Ordinals, edges: Ordinals, field: Field) -> list[Any]:
+def _strings(buffer: Any, spans: Ordinals, edges: Ordinals, field: Field, lends: bool) -> list[Any]:
     strings: list[Any] = [buffer[start:end] for start, end in zip(spans[::2].tolist(), spans[1::2].tolist())]
+    if type(buffer) is memoryview and (field.type.is_text or not lends):
+        strings = list(map(bytes, strings))
     if field.type.is_text:
         strings = list(map(bytes.decode, strings))
     if not field.type.is_list:

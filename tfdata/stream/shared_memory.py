@@ -13,12 +13,12 @@ _PORTABLE_PACKAGES = ("builtins", "collections", "copyreg", "numpy", "pathlib", 
 
 class Pickled(NamedTuple):
     bounds: list[int]
-    """Of the pickle, and then of each buffer that it refers to."""
+    """Of the pickle, and then of each buffer that it refers to. With no pickle, those are the values."""
 
     def load(self, memory: memoryview) -> Any:
         """For bytes from our own processes only. Views in the result last until the next `dump`."""
         stream, *buffers = (memory[start:end] for start, end in pairwise(self.bounds))
-        return pickle.loads(stream, buffers=buffers)
+        return pickle.loads(stream, buffers=buffers) if stream else buffers
 
 
 class SharedMemory:
@@ -41,10 +41,12 @@ class SharedMemory:
 
     def dump(self, values: list[Any]) -> Pickled:
         """Raises `PicklingError` for a user's own class, which a child might have to run their script for."""
-        stream, buffers = _Pieces(), []  # type: ignore[var-annotated]
-        values = [pickle.PickleBuffer(value) if type(value) is memoryview else value for value in values]
-        _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(values)
-        pieces = [*stream, *map(pickle.PickleBuffer.raw, buffers)]
+        stream, pieces = _Pieces(), values
+        if set(map(type, values)) != {memoryview}:
+            buffers: list[pickle.PickleBuffer] = []
+            values = [pickle.PickleBuffer(each) if type(each) is memoryview else each for each in values]
+            _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(values)
+            pieces = [*stream, *(buffer.raw() for buffer in buffers)]
         starts = list(accumulate(map(len, pieces), initial=0))
         for first in range(0, len(pieces), _MOST_PIECES):
             last = min(first + _MOST_PIECES, len(pieces))

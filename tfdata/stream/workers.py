@@ -28,6 +28,8 @@ _MOST_UNFORESEEABLE = 64
 """For work that may turn slow or give large results at any record: a chunk cannot be stopped."""
 _MOST_FILES = 32
 _BATCHES_IN_USE = 4
+_SPARE_BATCHES_PER = 4
+"""For this many workers, one more whole batch may be under way, so that a slow one does not idle the rest."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Workers:
         most = _most_records(order, _MOST_ROWS if self._recipe.column_parser else limit)
         chunker = Chunker(batch_size if whole and batch_size else most, batch_size, whole)
         threads = 0 if self._is_light(order) else self._count
-        ahead = threads + 1 if whole else 2 * threads + 1
+        ahead = threads + 1 + threads // _SPARE_BATCHES_PER if whole else 2 * threads + 1
         buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
         fetches = self._count and waits_for_each_record(order)
         blocks = _timed(fetched_ahead(order, position) if fetches else order.blocks(position), tally.stats)

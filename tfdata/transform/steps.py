@@ -121,10 +121,10 @@ class RecordStep(Step):
     def __init__(self, name: str, function: Callable[[Any], Any], is_light: bool = False) -> None:
         self.name = name
         self.is_light = is_light
-        self._function = function
+        self.function = function
 
     def run(self, outcomes: list[Any], context: ChunkContext) -> list[Any]:
-        return apply_to_each(self._function, outcomes, self.name)
+        return apply_to_each(self.function, outcomes, self.name)
 
 
 def apply_to_each(function: Callable[[Any], Any], outcomes: Iterable[Any], stage: str) -> list[Any]:

@@ -3,9 +3,9 @@
 import math
 import os
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from functools import cached_property, partial
+from itertools import accumulate, count, cycle
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,36 @@ _PLANS_AT_ONCE = 6
 """Enough to overlap staging, decoding and kernels. Each holds its own scratch memory."""
 
 
+class Results(NamedTuple):
+    outputs: list[tuple[Output, Any]]
+    """Each with the loan of its memory."""
+    errors: dict[int, Exception]
+
+    def values(self, as_rows: bool) -> list[Any]:
+        """Each program's result or error. With `as_rows`, results of one shape are `Row`s of one array."""
+        values: dict[int, Any] = {}
+        for output, loan in self.outputs:
+            if output.is_stacked and as_rows:
+                values.update(zip(output.programs, map(partial(Row, stacked(output, loan)), count())))
+            else:
+                values.update(zip(output.programs, arrays_of(output, loan)))
+        values.update(self.errors)
+        return [values[program] for program in range(len(values))]
+
+
+def stacked(output: Output, loan: Any) -> Any:
+    ((shape, dtype),) = output.forms
+    return loan.array(0, (len(output.programs), *shape), dtype)
+
+
+def arrays_of(output: Output, loan: Any) -> list[Any]:
+    return [loan.array(offset, *form) for offset, form in zip(output.offsets, cycle(output.forms))]
+
+
+def is_host_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+
+
 class CudaBackend:
     """It needs no GPU until it is given work."""
 
@@ -64,12 +94,11 @@ class CudaBackend:
         with self.card.task() as task:
             staging = _Staging(task)
             plan = make_plan(programs, self.cpu_fraction, staging.reserve)
-            return self.execute(plan, staging.bytes, as_rows)
+            return self.execute(plan, staging.bytes).values(as_rows)
 
-    def execute(self, plan: Plan, staging: Bytes, as_rows: bool) -> list[Any]:
-        """Each program's result or error. With `as_rows`, results of one shape are `Row`s of one array."""
+    def execute(self, plan: Plan, staging: Bytes) -> Results:
         if not plan.outputs:
-            return []
+            return Results([], {})
         card, sizes = self.card, plan.sizes
         with self._turns.turn(), card.task() as task:
             bases, held, loans = [0] * len(sizes), [], []
@@ -92,11 +121,7 @@ class CudaBackend:
             errors = plan.errors | decode_jpegs(task, plan, staging, verdicts, bases)
             for launch in plan.launches:
                 task.stream.launch(launch, bases[TABLES])
-        results: dict[int, Any] = {}
-        for output, loan in zip(plan.outputs, loans):
-            results.update(zip(output.programs, _values(output, loan, as_rows)))
-        results.update(errors)
-        return [results[program] for program in range(len(results))]
+        return Results(list(zip(plan.outputs, loans)), errors)
 
     def joined(self, pieces: Sequence[Any]) -> Any:
         """`numpy.concatenate` of arrays that are on the GPU and have one dtype."""
@@ -145,15 +170,6 @@ class _Staging:
     def reserve(self, size: int) -> Bytes:
         self.bytes = self._task.pinned(size)[1]
         return self.bytes
-
-
-def _values(output: Output, loan: Any, as_rows: bool) -> list[Any]:
-    count, forms = len(output.programs), output.forms
-    if output.is_stacked and as_rows:
-        rows = loan.array(0, (count, *forms[0][0]), forms[0][1])
-        return [Row(rows, index) for index in range(count)]
-    forms = forms * count if output.is_stacked else forms
-    return [loan.array(offset, *form) for offset, form in zip(output.offsets, forms)]
 
 
 def _cpu_fraction() -> float:

@@ -39,6 +39,7 @@ UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
 
 _VETTING_WAVE, _COLOURING_WAVE = -2, -1
 _ALIGNMENT = 16
+_NOTHING = np.empty(0, np.uint8)
 _MOST_BLOCKS = 1 << 15
 _KINDS = {np.dtype(code): kind for kind, code in enumerate("BbHhIiQqefd")} | {np.dtype(bool): 0}
 """As in `enum Kind`."""
@@ -133,12 +134,18 @@ def kind_of(dtype: DType) -> int:
     return _KINDS[dtype]
 
 
-def make_plan(programs: Sequence[Program], cpu_fraction: float, reserve: Callable[[int], Bytes]) -> Plan:
+def make_plan(
+    programs: Sequence[Program],
+    cpu_fraction: float,
+    reserve: Callable[[int], Bytes],
+    staged: Bytes = _NOTHING,
+) -> Plan:
     """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU.
 
-    The CPU decodes `cpu_fraction` of the JPEGs that the engines could, and all other images.
+    That memory starts with `staged`, so a file which lies in there is not copied. The CPU decodes
+    `cpu_fraction` of the JPEGs that the engines could, and all other images.
     """
-    planner = Planner(cpu_fraction)
+    planner = Planner(cpu_fraction, staged)
     outputs, addresses = _place_results(programs, planner)
     for number, (program, address) in enumerate(zip(programs, addresses)):
         planner.add(number, program, address)
@@ -177,11 +184,13 @@ class _Upload(NamedTuple):
 class Planner:
     """Collects what the primitives of one chunk ask for."""
 
-    def __init__(self, cpu_fraction: float) -> None:
+    def __init__(self, cpu_fraction: float, staged: Bytes) -> None:
+        self._staged = range(staged.ctypes.data, staged.ctypes.data + staged.size)
         self._cpu_fraction = cpu_fraction
         self._tables = bytearray()
         self._constants: dict[bytes, int] = {}
         self._sizes = [0] * (VERDICTS + 1)
+        self._sizes[UPLOADS] = aligned(staged.size)
         self._uploads: list[_Upload] = []
         self._residents: list[tuple[Any, int]] = []
         self._jpegs: list[EngineJob] = []
@@ -260,8 +269,13 @@ class Planner:
         if not primitives or type(decode := primitives[0]) is not DecodeImage:
             return self.input(source), primitives
         if goes_to_engines(decode, len(source), self._cpu_fraction):
-            return self.input(np.frombuffer(source, UINT8)), primitives
+            return self._file(np.frombuffer(source, UINT8)), primitives
         return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
+
+    def _file(self, file: Bytes) -> Array:
+        if (address := file.ctypes.data) not in self._staged:
+            return self.input(file)
+        return Array(UPLOADS << OFFSET_BITS | address - self._staged.start, file.shape, UINT8, kind_of(UINT8))
 
     def _give_to_engines(self, decode: DecodeImage, file: Array, out: Array) -> None:
         header, mode, _, _, top, left, height, width = decode

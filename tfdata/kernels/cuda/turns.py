@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Turns(Generic[T]):
-    """A semaphore lets newcomers pass. Batches are delivered in order, so one that is passed stalls them all."""
+    """A semaphore lets newcomers pass. Batches leave in order, so one that is passed stalls them all."""
 
     def __init__(self, things: Iterable[T]) -> None:
         self._free = list(things)
