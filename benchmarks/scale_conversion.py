@@ -2,12 +2,14 @@
 
 import hashlib
 import io
+import multiprocessing
 import os
 import tarfile
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import cycle
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.harness import Bench
@@ -34,7 +36,8 @@ def main(bench: Bench) -> None:
 
     title = f"Re-encode {IMAGES:,} JPEGs ({megabytes:.0f} MB) to a shorter side of 256, into {SHARDS} shards"
     two = {"2 workers": partial(side, workers=2)}
-    bench.compare(title, IMAGES, "images", two | {"1 worker": partial(side, workers=1)}, check)
+    others = {"1 worker": partial(side, workers=1), "2 processes, half each": separate_processes}
+    bench.compare(title, IMAGES, "images", two | others, check)
     # A second comparison, so that Ray's idle processes take nothing from the first.
     bench.compare(
         "The same on Ray",
@@ -66,7 +69,6 @@ def side(
 ):
     if pinned:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    from tfdata import FeatureType, Pipeline, image
     from tfdata.engines.cluster import connected
 
     if engine == "ray":
@@ -75,10 +77,7 @@ def side(
     output = f"{place}/{uuid.uuid4().hex}/train"
 
     def run() -> str:
-        pipeline = Pipeline.from_tar(f"{place}/*.tar")
-        pipeline = pipeline.shuffle() if shuffle else pipeline
-        pipeline = pipeline.transform(image.Reencode(size=256, quality=90)) if reencode else pipeline
-        pipeline.to_examples({"cls": FeatureType.INT64}).write_tfrecord(
+        _plan(f"{place}/*.tar", reencode, shuffle).write_tfrecord(
             f"{output}{uuid.uuid4().hex}" if s3 else output,
             shards=SHARDS,
             workers=workers,
@@ -88,6 +87,43 @@ def side(
         return output
 
     return run
+
+
+def separate_processes(folder: Path):
+    """Two conversions that share nothing, which shows what this machine's second core can give."""
+    output, links = f"{folder}/halves/train", []
+    for half in (0, 1):
+        ours, theirs = multiprocessing.Pipe()
+        multiprocessing.get_context("spawn").Process(
+            target=_serve_half, args=(folder, output, half, theirs)
+        ).start()
+        links.append(ours)
+
+    def run() -> str:
+        for link in links:
+            link.send(True)
+        for link in links:
+            link.recv()
+        return output
+
+    return run
+
+
+def _serve_half(folder: Path, output: str, half: int, link: Connection) -> None:
+    files = sorted(folder.glob("*.tar"))[half * FILES // 2 : (half + 1) * FILES // 2]
+    with suppress(EOFError):
+        while link.recv():
+            _plan(files).write_tfrecord(f"{output}-{half}", shards=SHARDS // 2, workers=0, overwrite=True)
+            link.send(True)
+
+
+def _plan(files, reencode: bool = True, shuffle: bool = False):
+    from tfdata import FeatureType, Pipeline, image
+
+    pipeline = Pipeline.from_tar(files)
+    pipeline = pipeline.shuffle() if shuffle else pipeline
+    pipeline = pipeline.transform(image.Reencode(size=256, quality=90)) if reencode else pipeline
+    return pipeline.to_examples({"cls": FeatureType.INT64})
 
 
 def _uploaded(folder: Path) -> str:

@@ -1,6 +1,7 @@
 """Conversions that are interrupted: by a signal, at every step of the way, and by a full disk."""
 
 import errno
+import json
 import os
 import random
 import shutil
@@ -11,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.engines.inputs import finished_output, noisy_tar, numbers_in, write_inputs
@@ -54,30 +56,33 @@ def test_sigkill_at_random_moments(here, cli):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", CONVERTER], text=True, **pipes) as converter:
 
-        def convert(extra, kill_after=None):
+        def killed(extra):
+            """A random time after a random number of shards, so that load cannot bunch the moments up."""
             print("convert", *flags, *extra, file=converter.stdin, flush=True)
-            child, started = int(converter.stdout.readline()), time.monotonic()
-            if kill_after is not None:
-                time.sleep(kill_after)
-                os.kill(child, signal.SIGKILL)
+            child, finished = psutil.Process(int(converter.stdout.readline())), draws.randint(0, 6)
+            awaited = Path("out/.tfdata/train", f"work/{finished - 1}.json" if finished else "lock")
+            while not awaited.exists() and child.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.0002)
+            time.sleep(draws.uniform(0, 0.006))
+            child.kill()
             print(file=converter.stdin, flush=True)
-            return int(converter.stdout.readline()), time.monotonic() - started
+            status = int(converter.stdout.readline())
+            assert status in (0, -signal.SIGKILL)
+            return status != 0
 
-        seconds = min(convert(["-o", f"timed{n}/train"])[1] for n in range(2))
         draws, kept = random.Random(8), []
         while len(kept) < 20:
             shutil.rmtree("out", ignore_errors=True)
             replaces = len(kept) % 3 == 2
             shutil.copytree("old", "out") if replaces else os.mkdir("out")
             extra = ["-o", "out/train", *["--overwrite"] * replaces]
-            if convert(extra, kill_after=draws.uniform(0, seconds))[0] != -signal.SIGKILL:
-                seconds *= 0.9
+            if not killed(extra):
                 continue
             for name, data in visible_files("out").items():
                 assert data in (wanted[name], old[name] if replaces else None)
-            kept.append("finished shards were kept" in cli("convert", *flags, *extra, "--resume").err)
+            kept.append(json.loads(cli("convert", *flags, *extra, "--resume", "--json").out)["resumed"])
             assert finished_output("out") == wanted
-    assert any(kept)
+    assert len(set(kept)) >= 3
 
 
 @pytest.mark.parametrize(("before", "after"), [(None, 3), (3, 3), (2, 3), (4, 3), (None, None)])

@@ -25,7 +25,7 @@ from tfdata import (
     TFRecordWriter,
     UsageError,
 )
-from tfdata.formats.output import files, lock
+from tfdata.formats.output import files, lock, uploads
 from tfdata.formats.storage import input_file
 
 SIDECARS = [".tfdata/train/conversion.json", ".tfdata/train/manifest.json"]
@@ -103,6 +103,19 @@ def test_an_upload_appears_whole_or_not_at_all(bucket, small_parts):
         writer.write_all([MEGABYTE] * 12)
     assert list(TFRecordReader(f"{bucket.url}/out/train", record_type="raw")) == [MEGABYTE] * 12
     assert bucket.names("out") == [*SIDECARS, "train"]
+
+
+@pytest.mark.parametrize("kind", ["S3Upload", "ObjectUpload"])
+@pytest.mark.parametrize("size", [5 << 20, 11_000_000])
+def test_parts_join_up_however_they_were_written(bucket, small_parts, monkeypatch, kind, size):
+    """Google's store gets the second kind, which asks only for what fsspec promises."""
+    monkeypatch.setattr(files, "S3Upload", getattr(uploads, kind))
+    data = random.Random(1).randbytes(size)
+    with files.pending_file(f"{bucket.url}/data") as file:
+        file.write([data[:7], b"", data[7:10_900_000]])
+        file.write([data[10_900_000:]])
+        assert bucket.client.list_objects_v2(Bucket=BUCKET, Prefix=f"{bucket.prefix}/data")["KeyCount"] == 0
+    assert bucket.get("data") == data
 
 
 def test_an_upload_that_keeps_being_cut_leaves_nothing(bucket, monkeypatch):

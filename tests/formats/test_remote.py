@@ -179,7 +179,8 @@ def test_a_web_server_cannot_be_written_to(site):
         TFRecordWriter(f"{site.url}/out")
 
 
-def test_any_fsspec_file_system_takes_and_gives_shards(here):
+def test_any_fsspec_file_system_takes_and_gives_shards(here, monkeypatch):
+    monkeypatch.setattr("tfdata.formats.output.files.PART_BYTES", 3000)
     memory, folder = fsspec.filesystem("memory"), f"memory://{uuid.uuid4().hex}"
     (here / "in.tar").write_bytes(noisy_tar(range(30)))
     for shards in (2, 3):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tfdata.formats import compression
+from tfdata.formats.remote.handles import AHEAD_BYTES
 from tfdata.formats.source import Part, Source
 from tfdata.formats.storage import peek
 from tfdata.stream.parallel import ordered_map, usable_cores
@@ -11,8 +12,8 @@ from tfdata.stream.parallel import ordered_map, usable_cores
 R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 16
-_REMOTE_SCANS_AT_ONCE = 4
-"""Each reads ahead with several requests of its own."""
+_SCANS_AHEAD_BYTES = 2 * AHEAD_BYTES
+"""What the remote files that are being scanned may hold in memory between them."""
 _MAGIC_BYTES = 16
 
 
@@ -26,14 +27,15 @@ def survey(source: Source, files: Sequence[int], sizes: bool = False) -> None:
         source.scan_parts(files)
     elif len(files) > 1:
         parts = [source.parts[file] for file in files]
-        for _ in ordered_map(lambda part: len(part.sizes()), iter(parts), _scanners(parts[0]), len(parts)):
+        threads = _scanners(max(parts, key=lambda part: part.byte_size or 0))
+        for _ in ordered_map(lambda part: len(part.sizes()), iter(parts), threads, len(parts)):
             pass
 
 
 def _scanners(part: Part) -> int:
     assert part.file is not None
     if not part.file.is_local:
-        return _REMOTE_SCANS_AT_ONCE
+        return min(_SCANS_AHEAD_BYTES // min(part.byte_size or AHEAD_BYTES, AHEAD_BYTES), _REQUESTS_AT_ONCE)
     # Scanning a plain file holds the GIL throughout, so threads would only get in one another's way.
     return usable_cores() if compression.recognise(peek(part.file, _MAGIC_BYTES)) else 0
 

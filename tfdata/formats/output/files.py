@@ -3,20 +3,21 @@
 import os
 import posixpath
 import uuid
+from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from glob import has_magic
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Self, TypeVar
 
 from tfdata.core.errors import UsageError
+from tfdata.formats.output.uploads import ObjectUpload, S3Upload, Upload, rename
 from tfdata.formats.remote.objects import protocol_of
 from tfdata.formats.storage import OBJECT_STORES, display_name, filesystem_of, is_url, storage_errors
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-PART_BYTES = 16 << 20
+PART_BYTES = 8 << 20
 _PARTS_PER_DOUBLING = 1000
 """S3 takes 10,000 parts at most, so those of a very large file have to grow."""
 _MAX_WRITEV_PIECES = 1024
@@ -91,73 +92,62 @@ class _PendingLocalFile(PendingFile):
 
 
 class _PendingUpload(PendingFile):
-    """Each part is sent while the next is made. A file of one part takes one request.
-
-    An object store shows an upload only when it is complete. Elsewhere the file is renamed.
-    """
+    """Parts are sent while the next is made. All but the last are of one size, as some stores demand."""
 
     def __init__(self, location: str, temporary: str) -> None:
         self._location = location
-        self._atomic = location.partition(":")[0] in OBJECT_STORES
-        self._upload = location if self._atomic else temporary
-        self._filesystem, self._path = filesystem_of(self._upload)
-        self._file: Any = None
-        self._pieces: list[bytes] = []
+        filesystem, path = filesystem_of(location)
+        kind = ObjectUpload if location.partition(":")[0] in OBJECT_STORES else Upload
+        kind = S3Upload if protocol_of(filesystem) == "s3" else kind
+        self._upload = kind(filesystem, path, filesystem_of(temporary)[1])
+        self._pieces: list[bytes | memoryview] = []
         self._held_bytes = self._parts = 0
-        self._sender = ThreadPoolExecutor(1, "tfdata-upload")
-        self._sending: Future[None] | None = None
+        self._senders = ThreadPoolExecutor(kind.parts_at_once, "tfdata-upload")
+        self._sending: deque[Future[None]] = deque()
         self._done = False
-        if not self._atomic:
-            with storage_errors("write", location):
-                self._filesystem.makedirs(posixpath.dirname(self._path), exist_ok=True)
 
     def write(self, pieces: list[bytes]) -> None:
-        self._pieces += pieces
-        self._held_bytes += sum(map(len, pieces))
-        if self._held_bytes >= PART_BYTES << self._parts // _PARTS_PER_DOUBLING:
-            self._wait_for_part()
-            self._sending = self._sender.submit(self._send, self._take_held())
-            self._parts += 1
+        with storage_errors("write", self._location):
+            for piece in pieces:
+                rest: bytes | memoryview = piece
+                while len(rest) >= (room := self._part_bytes() - self._held_bytes):
+                    self._pieces.append(memoryview(rest)[:room])
+                    rest = memoryview(rest)[room:]
+                    self._send_held()
+                self._pieces.append(rest)
+                self._held_bytes += len(rest)
 
-    def _take_held(self) -> bytes:
-        data, self._pieces, self._held_bytes = b"".join(self._pieces), [], 0
-        return data
+    def _part_bytes(self) -> int:
+        return PART_BYTES << self._parts // _PARTS_PER_DOUBLING
 
-    def _send(self, data: bytes) -> None:
-        if self._file is None:
-            options = {"autocommit": False, "block_size": PART_BYTES} if self._atomic else {}
-            self._file = self._filesystem.open(self._path, "wb", **options)
-        self._file.write(data)
-
-    def _wait_for_part(self) -> None:
-        if self._sending is not None:
-            with storage_errors("write", self._location):
-                self._sending.result()
+    def _send_held(self) -> None:
+        if not self._parts:
+            self._upload.begin()
+        if len(self._sending) == self._upload.parts_at_once:
+            self._sending.popleft().result()
+        self._parts += 1
+        self._sending.append(self._senders.submit(self._upload.send, self._parts, b"".join(self._pieces)))
+        self._pieces, self._held_bytes = [], 0
 
     def commit(self) -> None:
-        self._wait_for_part()
         with storage_errors("write", self._location):
-            if self._atomic and self._file is None:
-                self._filesystem.pipe_file(self._path, self._take_held())
+            if not self._parts:
+                self._upload.put_whole(b"".join(self._pieces))
             else:
-                self._send(self._take_held())
-                self._file.close()
-                self._file.commit() if self._atomic else move(self._upload, self._location)
+                if self._held_bytes:
+                    self._send_held()
+                while self._sending:
+                    self._sending.popleft().result()
+                self._upload.complete()
         self._done = True
 
     def discard(self) -> None:
-        self._sender.shutdown()
-        file, self._file, self._pieces = self._file, None, []
-        if self._done or file is None:
-            return
-        # The failure that led here matters more than one in cleaning up after it.
-        with suppress(Exception):
-            if self._atomic:
-                file.closed = True  # Or the garbage collector would send what it still holds.
-                file.discard()
-            else:
-                file.close()
-                remove(self._upload)
+        self._senders.shutdown(cancel_futures=True)
+        if not self._done:
+            # The failure that led here matters more than one in cleaning up after it.
+            with suppress(Exception):
+                self._upload.abort()
+        self._done, self._pieces = True, []
 
 
 class BorrowedOutput(PendingFile):
@@ -185,12 +175,7 @@ def move(source: str, destination: str) -> None:
             os.replace(source, destination)
             return
         (filesystem, path), (_, new_path) = filesystem_of(source), filesystem_of(destination)
-        if destination.partition(":")[0] in OBJECT_STORES or has_magic(path + new_path):
-            # `mv` would take glob characters in the names for a pattern.
-            filesystem.cp_file(path, new_path)
-            filesystem.rm_file(path)
-        else:
-            filesystem.mv(path, new_path)
+        rename(filesystem, path, new_path, by_copying=destination.partition(":")[0] in OBJECT_STORES)
 
 
 def remove(location: str) -> None:

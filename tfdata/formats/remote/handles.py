@@ -22,7 +22,7 @@ _GAP_BYTES = 1 << 20
 class _Block(NamedTuple):
     start: int
     stop: int
-    data: "Future[bytes]"
+    data: "Future[bytearray]"
 
 
 class RangedHandle(Handle):
@@ -51,7 +51,7 @@ class RangedHandle(Handle):
             return b""
         if stop <= HEAD_BYTES:
             if not self._head:
-                self._head[:] = self._fetch(0, min(HEAD_BYTES, self.length), threading.Event())
+                self._head[:] = self._filled(bytearray(min(HEAD_BYTES, self.length)), 0, threading.Event())
             return bytes(self._head[offset:stop])
         with self._lock:
             blocks = self._covering(offset, stop)
@@ -78,13 +78,14 @@ class RangedHandle(Handle):
             blocks.append(_Block(start, end, self._start_fetching(start, end)))
         return [block for block in blocks if block.start < stop]
 
-    def _start_fetching(self, start: int, stop: int) -> "Future[bytes]":
-        data: Future[bytes] = Future()
-        abandoned = self._abandoned
+    def _start_fetching(self, start: int, stop: int) -> "Future[bytearray]":
+        data: Future[bytearray] = Future()
+        # Allocated here, because malloc would keep a heap of this size for each of the short-lived threads.
+        buffer, abandoned = bytearray(stop - start), self._abandoned
 
         def fetch() -> None:
             try:
-                data.set_result(self._fetch(start, stop, abandoned))
+                data.set_result(self._filled(buffer, start, abandoned))
             except BaseException as error:
                 data.set_exception(error)
 
@@ -92,11 +93,14 @@ class RangedHandle(Handle):
         threading.Thread(target=fetch, name="tfdata-read-ahead", daemon=True).start()
         return data
 
-    def _fetch(self, start: int, stop: int, abandoned: threading.Event) -> bytes:
-        data = b"".join(download(self._remote, self._known, start, stop, abandoned))
-        if len(data) != stop - start:
+    def _filled(self, buffer: bytearray, start: int, abandoned: threading.Event) -> bytearray:
+        size = 0
+        for piece in download(self._remote, self._known, start, start + len(buffer), abandoned):
+            buffer[size : size + len(piece)] = piece
+            size += len(piece)
+        if size != len(buffer):
             raise ValueError("the file was closed while it was read")
-        return data
+        return buffer
 
     def close(self) -> None:
         self._abandoned.set()

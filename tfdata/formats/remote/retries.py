@@ -69,6 +69,8 @@ def download(
         try:
             with closing(remote.pieces(known, start, until)) as pieces:
                 for piece in pieces:
+                    if until is not None and start + len(piece) > until:
+                        raise ValueError("the store sent more than was asked for")
                     start += len(piece)
                     yield piece
                     if abandoned.is_set():
@@ -76,7 +78,7 @@ def download(
             if until is None:
                 return
             if start != until:
-                raise ConnectionError("the answer has the wrong length")
+                raise ConnectionError("the answer is cut short")
             most = most and 2 * most
         except Exception as error:
             if start - forgiven_at >= _PROGRESS_BYTES:

@@ -1,0 +1,97 @@
+"""How each kind of store is given a file in parts, so that it appears only when it is complete."""
+
+import posixpath
+from glob import has_magic
+from typing import Any
+
+
+class Upload:
+    """For any fsspec file system: written under another name, and renamed."""
+
+    parts_at_once = 1
+
+    def __init__(self, filesystem: Any, path: str, temporary: str) -> None:
+        self._filesystem = filesystem
+        self._path = path
+        self._temporary = temporary
+        self._file: Any = None
+
+    def put_whole(self, data: bytes) -> None:
+        """Instead of all the other steps, for a file of less than one part."""
+        self.begin()
+        self.send(1, data)
+        self.complete()
+
+    def begin(self) -> None:
+        self._filesystem.makedirs(posixpath.dirname(self._temporary), exist_ok=True)
+        self._file = self._filesystem.open(self._temporary, "wb")
+
+    def send(self, number: int, data: bytes) -> None:
+        self._file.write(data)
+
+    def complete(self) -> None:
+        self._file.close()
+        rename(self._filesystem, self._temporary, self._path)
+
+    def abort(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._filesystem.rm_file(self._temporary)
+
+
+def rename(filesystem: Any, path: str, new_path: str, by_copying: bool = False) -> None:
+    # `mv` would take glob characters in the names for a pattern.
+    if by_copying or has_magic(path + new_path):
+        filesystem.cp_file(path, new_path)
+        filesystem.rm_file(path)
+    else:
+        filesystem.mv(path, new_path)
+
+
+class ObjectUpload(Upload):
+    """An object store shows nothing of an upload until it is committed."""
+
+    def put_whole(self, data: bytes) -> None:
+        self._filesystem.pipe_file(self._path, data)
+
+    def begin(self) -> None:
+        self._file = self._filesystem.open(self._path, "wb", autocommit=False)
+
+    def complete(self) -> None:
+        self._file.close()
+        self._file.commit()
+
+    def abort(self) -> None:
+        if self._file is not None:
+            self._file.closed = True  # Or the garbage collector would send what it still holds.
+            self._file.discard()
+
+
+class S3Upload(ObjectUpload):
+    """s3fs's own files send one part at a time, which would hold a whole machine to one connection."""
+
+    parts_at_once = 4
+    _request: dict[str, Any] | None = None
+
+    def begin(self) -> None:
+        bucket, key, _ = self._filesystem.split_path(self._path)
+        request = {"Bucket": bucket, "Key": key, **self._filesystem.req_kw}
+        begun = self._filesystem.call_s3("create_multipart_upload", **request)
+        self._request = request | {"UploadId": begun["UploadId"]}
+        self._parts: dict[int, dict[str, Any]] = {}
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        return self._filesystem.call_s3(method, **(self._request or {}), **arguments)
+
+    def send(self, number: int, data: bytes) -> None:
+        answer = self._call("upload_part", PartNumber=number, Body=data)
+        proofs = {name: answer[name] for name in ("ETag", "ChecksumSHA256") if name in answer}
+        self._parts[number] = {"PartNumber": number, **proofs}
+
+    def complete(self) -> None:
+        parts = [self._parts[number] for number in sorted(self._parts)]
+        self._call("complete_multipart_upload", MultipartUpload={"Parts": parts})
+
+    def abort(self) -> None:
+        if self._request is not None:
+            self._call("abort_multipart_upload")
