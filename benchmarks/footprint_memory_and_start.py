@@ -1,5 +1,6 @@
 """Peak memory of a conversion at one and ten times the input, and start-up times."""
 
+import os
 import random
 import statistics
 import subprocess
@@ -15,7 +16,7 @@ CONVERT = """
 import sys
 from benchmarks.harness import peak_megabytes
 from tfdata.cli import run
-assert not run(["convert", sys.argv[1], "-o", sys.argv[2], "--type", "cls=int64", "--shards", "8", "--overwrite", *sys.argv[3:]])
+assert not run(["convert", *sys.argv[1:], *"--type cls=int64 --shards 8 --overwrite".split()])
 print(peak_megabytes())
 """
 
@@ -24,9 +25,12 @@ def main(bench: Bench) -> None:
     print("\nStart-up, as the median of 9 new processes")
     sample = Path(__file__).parent.parent / "testdata" / "shapes.tar"
     convert = ["-m", "tfdata", "convert", sample, "-o", bench.folder / "small", "--overwrite"]
+    # As after an ordinary install, Python's bytecode is cached; the first process does that.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name, arguments in (
         ("python alone", ["-c", ""]),
         ("import tfdata", ["-c", "import tfdata"]),
+        ("import its Pipeline", ["-c", "from tfdata import Pipeline"]),
         ("a small conversion", convert),
     ):
         print(f"  {name:20} {statistics.median(_seconds(arguments) for _ in range(9)):.2f} s")
@@ -47,5 +51,5 @@ def _seconds(arguments: list[str | Path]) -> float:
 
 
 def _megabytes(folder: str, flags: list[str]) -> float:
-    command = [sys.executable, "-c", CONVERT, f"{folder}/in.tar", f"{folder}/out", *flags]
+    command = [sys.executable, "-c", CONVERT, f"{folder}/in.tar", "-o", f"{folder}/out", *flags]
     return float(subprocess.run(command, check=True, capture_output=True).stdout)

@@ -1,43 +1,41 @@
 """Convert datasets to TFRecord, and feed training from them."""
 
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-from tfdata import selection, transform
-from tfdata.core import (
-    FeatureType,
-    Field,
-    Origin,
-    Random,
-    Sample,
-    SampleReader,
-    Skip,
-    StorageError,
-    TFDataError,
-    TFDataWarning,
-    TFExample,
-    TFExampleReader,
-    TFSequenceExample,
-    UsageError,
-)
 from tfdata.core.version import __version__ as __version__
-from tfdata.engines.report import Report
-from tfdata.formats.coco.reader import CocoReader
-from tfdata.formats.folder import FolderReader
-from tfdata.formats.librispeech import LibriSpeechReader
-from tfdata.formats.manifest.reader import ManifestReader
-from tfdata.formats.rejects import Rejects
-from tfdata.formats.tar.reader import TarReader
-from tfdata.formats.tar.writer import TarWriter
-from tfdata.formats.tfrecord.reader import TFRecordReader
-from tfdata.formats.tfrecord.writer import TFRecordWriter
-from tfdata.formats.zip import ZipReader
-from tfdata.pipeline import Pipeline, Run
-from tfdata.stream.channel import Channel
 
 if TYPE_CHECKING:
-    from tfdata import audio, image, layouts, tensor
+    from tfdata import audio, image, layouts, selection, tensor, transform
+    from tfdata.core import (
+        FeatureType,
+        Field,
+        Origin,
+        Random,
+        Sample,
+        SampleReader,
+        Skip,
+        StorageError,
+        TFDataError,
+        TFDataWarning,
+        TFExample,
+        TFExampleReader,
+        TFSequenceExample,
+        UsageError,
+    )
+    from tfdata.engines.report import Report
+    from tfdata.formats.coco.reader import CocoReader
+    from tfdata.formats.folder import FolderReader
+    from tfdata.formats.librispeech import LibriSpeechReader
+    from tfdata.formats.manifest.reader import ManifestReader
+    from tfdata.formats.rejects import Rejects
+    from tfdata.formats.tar.reader import TarReader
+    from tfdata.formats.tar.writer import TarWriter
+    from tfdata.formats.tfrecord.reader import TFRecordReader
+    from tfdata.formats.tfrecord.writer import TFRecordWriter
+    from tfdata.formats.zip import ZipReader
+    from tfdata.pipeline import Pipeline, Run
+    from tfdata.stream.channel import Channel
 
 __all__ = [
     "Channel",
@@ -76,9 +74,33 @@ __all__ = [
     "transform",
 ]
 
+# Each name loads at first use, so that a program waits only for what it needs. The rest are in `core`.
+_HOMES = {
+    "Channel": "stream.channel",
+    "CocoReader": "formats.coco.reader",
+    "FolderReader": "formats.folder",
+    "LibriSpeechReader": "formats.librispeech",
+    "ManifestReader": "formats.manifest.reader",
+    "Pipeline": "pipeline",
+    "Rejects": "formats.rejects",
+    "Report": "engines.report",
+    "Run": "pipeline",
+    "TFRecordReader": "formats.tfrecord.reader",
+    "TFRecordWriter": "formats.tfrecord.writer",
+    "TarReader": "formats.tar.reader",
+    "TarWriter": "formats.tar.writer",
+    "ZipReader": "formats.zip",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    # The operators load at first use, so that a plain conversion starts quickly.
-    if name in ("audio", "image", "layouts", "tensor"):
-        return import_module(f"tfdata.{name}")
-    raise AttributeError(f"module 'tfdata' has no attribute {name!r}")
+if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'tfdata' has no attribute {name!r}")
+        if name.islower():
+            return import_module(f"tfdata.{name}")
+        found = globals()[name] = getattr(import_module(f"tfdata.{_HOMES.get(name, 'core')}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

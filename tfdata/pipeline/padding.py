@@ -16,7 +16,7 @@ from tfdata.stream.workers import Tally, Workers
 
 @dataclass(frozen=True)
 class Padding:
-    """Gives pieces of one row. Bad records are passed over: they count where they are read as a rank's own."""
+    """Gives pieces of one row. Bad records are passed over: they count for the rank that owns them."""
 
     source: Source
     workers: Workers

@@ -227,7 +227,7 @@ class Pipeline:
         return self._then(Batch(size, *padding, bucket_by, bucket_batches))
 
     def pipe(self, function: Callable[[Any], Iterable[Any]]) -> "Pipeline":
-        """Apply a function from a reader to a reader, such as a generator function, on the caller's thread."""
+        """Apply a function from a reader to a reader, such as a generator function, on this thread."""
         return self._then(Pipe(_function("pipe", function)))
 
     # Running
