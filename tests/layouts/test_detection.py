@@ -101,3 +101,27 @@ def test_augmented_samples_can_be_written(here):
     layouts.write_detection(Pipeline.from_coco(write_coco(here, [BOX])).transform(*stages), "out")
     (record,) = records("out")
     assert edges(record) == [[0.25, 0.5, 0.75, 0.75]] and record["image/object/area"] == [24 * 8]
+
+
+@pytest.mark.parametrize("layout", [(), ("--layout", "detection")])
+def test_resizing_stored_records_equals_resizing_their_source(cli, here, layout):
+    source = write_coco(here, [BOX])
+    cli("convert", source, *layout, "-o", "full")
+    cli("convert", source, *layout, "--resize", 8, "-o", "direct")
+    assert "no longer fit" not in cli("convert", "full", "--resize", 8, "-o", "later").err
+    full, direct, later = (Pipeline.from_tfrecord(name)[0] for name in ("full", "direct", "later"))
+    assert later == direct != full
+
+
+def test_a_resize_updates_sizes_in_text_and_reports_what_it_cannot_follow(cli):
+    photo = image.Encode()(np.zeros((16, 24, 3), np.uint8))
+    samples = [
+        {"__key__": "a", "jpg": photo, "height": b"16", "width": b"24", "bbox": b"[6, 4, 12, 4]"},
+        {"__key__": "b", "jpg": photo, "height": b"180", "width": b"tall"},
+        {"__key__": "c", "raw": bytes(9)},
+    ]
+    Pipeline.from_samples(samples).write_tar("in.tar")
+    report = "".join(cli("convert", "in.tar", "--resize", 8, "-o", "out"))
+    assert "1 records keep 'bbox' as it was" in report and "1 records have no encoded image" in report
+    first, second, _ = Pipeline.from_tfrecord("out").to_samples()
+    assert (first["height"], first["width"], second["height"]) == ([b"8"], [b"12"], [b"180"])

@@ -85,15 +85,11 @@ class Edits:
         if not self.reencodes:
             return pipeline
         from tfdata.image import Reencode
-        from tfdata.layouts.detection import ReencodeCoco
+        from tfdata.layouts.reencoding import ReencodeRecord
 
-        reencode = Reencode(self.resize, self.quality)
-        if source.kind == "coco":
-            if self.renames or self.selected:
-                raise UsageError(
-                    "COCO's boxes must follow their image; drop --rename and --select, or --resize"
-                )
-            return pipeline.transform(ReencodeCoco(reencode))
+        if source.kind == "coco" and (self.renames or self.selected):
+            raise UsageError("COCO's boxes must follow their image; drop --rename and --select, or --resize")
+        reencode = ReencodeRecord(Reencode(self.resize, self.quality))
         return (pipeline.to_samples() if source.holds_examples else pipeline).transform(reencode)
 
 

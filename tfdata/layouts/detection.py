@@ -139,27 +139,6 @@ def _annotated_size(sample: Sample, header: ImageHeader) -> tuple[int, int]:
     return int(size[0]), int(size[1])
 
 
-@dataclass(frozen=True)
-class ReencodeCoco:
-    """Applies `image.Reencode` to a COCO sample, whose boxes, areas and size then fit the new image."""
-
-    reencode: Any
-
-    def transform_sample(self, sample: Sample) -> Sample:
-        before = encoded_image(sample)[1]
-        old = _annotated_size(sample, before)
-        result: Sample = self.reencode.transform_sample(sample)
-        after = encoded_image(result)[1]
-        new = after.upright_size if old == before.upright_size else (after.height, after.width)
-        scales = np.divide(new, old)[::-1].astype(np.float32)
-        result["boxes"], result["areas"] = (
-            sample["boxes"] * np.tile(scales, 2),
-            sample["areas"] * scales.prod(),
-        )
-        result["height"], result["width"] = new
-        return result
-
-
 def write_detection(
     pipeline: Plan[Report], output: Any, *, classes: Mapping[int, str] | None = None, **options: Any
 ) -> Report:
