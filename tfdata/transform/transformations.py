@@ -9,6 +9,7 @@ from tfdata.core.example import TFExample
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.selection import SampleSelection, TFExampleSelection
+from tfdata.transform.axes import described_arrays, follow_axes
 from tfdata.transform.steps import Stage, inherit
 
 
@@ -86,11 +87,14 @@ class _Function:
         return type(self).__name__ + ("(random)" if self.random else "")
 
     def transform_random(self, record: Any, random: Random) -> Any:
-        return inherit(self.function(record, random), record)
+        return self._call(record, random)
+
+    def _call(self, record: Any, *random: Random) -> Any:
+        return inherit(self.function(record, *random), record)
 
     def _transform(self, record: Any) -> Any:
         if not self.random:
-            return inherit(self.function(record), record)
+            return self._call(record)
         key = Stage(self, self.stage_name, 0).random_key(seed=0, epoch=0)
         return self.transform_random(record, Random.for_record(key, record.origin))
 
@@ -104,6 +108,12 @@ class SampleF(_Function):
 
     def transform_sample(self, sample: Sample) -> Sample:
         result: Sample = self._transform(_as_sample(sample))
+        return result
+
+    def _call(self, record: Any, *random: Random) -> Any:
+        before = described_arrays(record)
+        result = super()._call(record, *random)
+        follow_axes(before, result)
         return result
 
 
