@@ -120,3 +120,12 @@ def test_features_go_to_tfrecords_and_come_back_as_padded_batches(clips, here, l
 def test_the_planner_runs_the_whole_chain_as_one_step(clips, capsys):
     clips.transform(audio.Decode(key="wav"), *LOG_MEL).batch(4).explain()
     assert "Decode + PreemphasisFilter + Spectrogram + MelFilterBank + ToDecibels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("shape", [(3, None), (None, 3)])
+def test_stored_features_still_have_a_time_axis(here, shape):
+    features = np.random.default_rng(0).random([length or 7 for length in shape], np.float32)
+    types = {"audio": Field(FeatureType.FLOAT32_LIST, shape=shape)}
+    Pipeline.from_samples([{"audio": features}]).to_examples(types).write_tfrecord("mels")
+    (found,) = Pipeline.from_tfrecord("mels").to_samples(types).transform(tensor.Normalize("T", key="audio"))
+    np.testing.assert_allclose(found["audio"].mean(axis=shape.index(None)), 0, atol=1e-6)

@@ -285,3 +285,17 @@ def test_operators_in_the_wrong_order_say_so():
         run([SPECTROGRAM, audio.Gain()], clip(tone()))
     with pytest.raises(TFDataError, match="put a Decode first"):
         SPECTROGRAM(wav_file(tone()))
+
+
+def test_a_cutoff_with_the_sign_of_top_db_is_refused():
+    with pytest.raises(UsageError, match="did you mean -80"):
+        audio.ToDecibels(80)
+    with pytest.raises(UsageError, match="did you mean -60"):
+        audio.Trim(60)(np.ones(100, np.float32))
+    assert audio.ToDecibels(10, reference=1)(np.float32([1, 100])).tolist() == pytest.approx([10, 20])
+
+
+def test_whisper_counts_the_clips_whose_rate_it_assumed():
+    with collecting_notes(notes := Counter()):
+        audio.WhisperLogMel(length=None)(np.ones(400, np.float32))
+    assert notes == {"clips of unknown rate that WhisperLogMel took for 16 kHz": 1}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.audio.base import MAX_VALUES, WaveformOperator, compute_now
-from tfdata.core.errors import TFDataError, check_count
+from tfdata.core.errors import TFDataError, UsageError, check_count
 from tfdata.core.random import Random
 from tfdata.core.sample import NO_INFO, Sample
 from tfdata.kernels.arrays import View
@@ -29,6 +29,8 @@ class _SilenceDetector(WaveformOperator):
 
     def region(self, trace: Trace, random: Random) -> tuple[int, int]:
         cutoff_db, reference = self.draw(trace.sample, random)
+        if cutoff_db > 0 and not reference:
+            raise UsageError(f"cutoff_db counts down from the clip's maximum; did you mean {-cutoff_db:g}?")
         power = self._moving_power(compute_now(trace))
         peak = power.max()
         if not np.isfinite(peak):

@@ -165,6 +165,8 @@ class ToDecibels(AudioOperator):
         multiplier = check_number("multiplier", self.multiplier, 1e-6, 1e6)
         cutoff = check_number("cutoff_db", self.cutoff_db, -1e9, 1e9)
         reference = None if self.reference is None else check_number("reference", self.reference, 0)
+        if cutoff > 0 and not reference:
+            raise UsageError(f"cutoff_db is a floor under the maximum of 0 dB; did you mean {-cutoff:g}?")
         span = None if self.top_db is None else check_number("top_db", self.top_db, 0)
         self.keep("_levels", Decibels(multiplier, reference or None, cutoff, span))
 
@@ -221,6 +223,7 @@ class WhisperLogMel(WaveformOperator):
                 f"Whisper takes 16 kHz, not {trace.sample_rate:g} Hz; "
                 "use Decode(sample_rate=16_000, downmix=True)"
             )
+        note("clips of unknown rate that WhisperLogMel took for 16 kHz", int(trace.sample_rate is None))
         as_mono(trace)
         samples = trace.shape[0]
         length = int(self.length or samples)

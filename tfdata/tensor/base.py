@@ -60,6 +60,9 @@ def check_axes(axes: Any) -> tuple[int, ...] | str | None:
 
 def find_axes(axes: tuple[int, ...] | str, trace: Trace) -> tuple[int, ...]:
     """The axes' numbers in this array, from 0."""
+    if axes == "T" and trace.layout is None and trace.ragged_axis is not None:
+        # Features read back from an Example say which axis is time by leaving its length open.
+        return (trace.ragged_axis,)
     if isinstance(axes, str):
         if trace.layout is None or not set(axes) <= set(trace.layout):
             known = "no layout; number them" if trace.layout is None else f"the layout {trace.layout!r}"
