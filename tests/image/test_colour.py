@@ -9,9 +9,10 @@ from PIL import Image
 from tests.operators.case import DTYPES, as_dtype, levels, picture, sample_of
 from tests.operators.dali import dali
 from tests.operators.shared import run
-from tfdata import image
+from tfdata import image, tensor
 from tfdata.core import TFDataError, UsageError
 from tfdata.operators import Entry
+from tfdata.transform import SampleTransformer
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (23, 71, 3), np.uint8)
 PIXELS[0, :9] = [(r, g, b) for r in (0, 255) for g in (0, 255) for b in (0, 255)] + [(90, 90, 90)]
@@ -196,3 +197,15 @@ def test_a_fused_chain_equals_its_operators_one_by_one(layout):
     for operator in operators:
         pixels = operator(pixels, layout=layout)
     np.testing.assert_array_equal(fused, pixels, strict=True)
+
+
+@pytest.mark.parametrize(
+    "operator", [image.Brightness(1.1), image.Snow(), image.Convert("uint8"), image.Encode()]
+)
+def test_floats_up_to_255_are_refused_instead_of_turning_white(operator):
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 30, 3)).astype(np.float32)
+    with pytest.raises(TFDataError, match="divide by 255"):
+        operator(pixels)
+    (sample,) = SampleTransformer([{"image": pixels}], tensor.TensorMulScalar(1 / 255), operator)
+    result = image.Decode()(sample["image"]) if isinstance(sample["image"], bytes) else sample["image"]
+    assert 120 < levels(result).mean() < 150

@@ -7,6 +7,7 @@ from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.image.base import ImageAugmentation, guess_layout
+from tfdata.image.conversion import check_unit_range
 from tfdata.kernels.arrays import Combine, Store, View
 from tfdata.kernels.pixels import PixelMap
 from tfdata.kernels.program import LEVELS, DType
@@ -26,6 +27,7 @@ class ColourAugmentation(ImageAugmentation):
     def open(self, sample: Sample) -> Trace:
         trace = super().open(sample)
         _check_has_not_been_normalized(trace.normalization, trace.dtype)
+        check_unit_range(trace)
         return trace
 
 

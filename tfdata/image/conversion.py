@@ -9,7 +9,7 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.random import Random
 from tfdata.image.base import UNIT_RANGE, ImageOperator, check_dtype
-from tfdata.kernels.arrays import Store
+from tfdata.kernels.arrays import Combine, Standardize, Store
 from tfdata.kernels.program import LEVELS, DType
 from tfdata.operators.parameters import check_numbers
 from tfdata.operators.trace import Trace
@@ -20,6 +20,7 @@ IMAGENET_STD = (58.395, 57.12, 57.375)
 
 Numbers = tuple[float, ...]
 _LAYOUTS = (None, "HWC", "CHW", "NHWC", "NCHW", "FHWC", "FCHW", "NFHWC", "NFCHW")
+_PROBES, _FAR_PAST_WHITE = 32, 4.0
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,22 @@ class Convert(ImageOperator):
         if dtype.kind == trace.dtype.kind == "f":
             _store(trace, Store((1.0,), (0.0,), dtype, False, planar))
             return
+        check_unit_range(trace)
         _store(trace, _converting(trace.normalization or LEVELS[trace.dtype], dtype, planar))
         trace.normalization = UNIT_RANGE if dtype.kind == "f" else None
+
+
+def check_unit_range(trace: Trace) -> None:
+    """Refuse floats from 0 to 255, which clamping would turn white. A few values are enough to tell."""
+    source = trace.source
+    if trace.normalization is not None or not isinstance(source, np.ndarray) or source.dtype.kind != "f":
+        return
+    if not any(isinstance(each, Store | Combine | Standardize) for each in trace.primitives):
+        values = source.flat[:: source.size // _PROBES | 1].tolist()
+        if 2 * sum([value > _FAR_PAST_WHITE for value in values]) > len(values):
+            raise TFDataError(
+                "a float image goes from 0 to 1, but most of this one is far above; divide by 255"
+            )
 
 
 @lru_cache(maxsize=256)
