@@ -258,3 +258,14 @@ def test_an_error_names_the_record_and_can_be_skipped():
     kept = list(SampleTransformer(samples, audio.Decode(key="wav"), on_error=skip))
     assert [(sample.key, sorted(sample)) for sample in kept] == [(key, ["__key__", "audio"]) for key in "ac"]
     assert [(error.key, error.record, error.stage) for error in skip.errors] == [("b", 1, "Decode")]
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+def test_one_wrong_byte_anywhere_in_an_ogg_file_is_an_error(subtype):
+    data = encoded(babble(40_000), "OGG", subtype)
+    for position in (*range(0, len(data), 97), data.rindex(b"OggS")):
+        damaged = bytearray(data)
+        damaged[position] ^= 0x55
+        with pytest.raises(TFDataError):
+            mono(damaged)
+    assert len(mono(data + b"TAG" + bytes(125))) == 40_000
