@@ -215,3 +215,9 @@ def test_a_coco_dataset_looks_the_same_before_and_after_conversion(cli, testdata
     )
     np.testing.assert_array_equal(before, after)
     assert extent(before, *PALETTE)
+
+
+def test_boxes_that_were_left_behind_get_advice(testdata):
+    scenes = Pipeline.from_coco(testdata / "scenes/instances.json", testdata / "scenes/images")
+    with pytest.raises(TFDataError, match=r"field 'boxes'.*declare image\.Boxes"):
+        scenes.transform(image.Decode(), image.Resize(20)).preview(None)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tfdata.core.errors import TFDataError
 from tfdata.core.sample import Sample
 from tfdata.image import Boxes, Decode, Masks
 from tfdata.image.base import CHANNELS_LAST, guess_layout
@@ -36,7 +37,14 @@ _MASKS = (_OBJECT + "mask", "masks")
 
 def paint_picture(sample: Sample, entry: str, options: TileOptions) -> tuple[Image.Image, str]:
     """The tile, and a remark on how many boxes it has."""
-    sample = _with_pixels(_with_layout_annotations(sample, entry, options.boxes), entry)
+    try:
+        sample = _with_layout_annotations(sample, entry, options.boxes)
+    except TFDataError as error:
+        if options.boxes is not None or _encoded(sample[entry]) is not None:
+            raise
+        advice = "if operators changed the image, declare image.Boxes and image.Masks before them"
+        raise TFDataError(f"{error.reason}; {advice}", field=error.field) from error
+    sample = _with_pixels(sample, entry)
     pixels = _rgb(sample, entry)
     whole = pixels.shape[0], pixels.shape[1]
     compare_annotations(sample, entry, whole)
