@@ -196,5 +196,6 @@ def test_a_bad_fraction_is_refused(monkeypatch, text):
 
 def test_photographs_decode_as_on_the_cpu(engines, public_data):
     files = [path.read_bytes() for path in sorted((public_data / "coco/images").iterdir())]
-    assert_devices_agree([image.DecodeRandomCrop()], samples_of(files), tolerance=2)
-    assert engines.engine_images == len(files)
+    for decoder in (image.Decode(), image.DecodeRandomCrop()):
+        assert_devices_agree([decoder], samples_of(files), tolerance=0)
+    assert engines.engine_images == 2 * len(files)

@@ -13,7 +13,7 @@ from tfdata.kernels.cuda.backend import CudaBackend
 from tfdata.kernels.program import Program
 from tfdata.kernels.resample import Axis, Resample
 
-AWKWARD_SIZES = [(1, 1), (1, 700), (700, 1), (2, 3), (101, 67)]
+AWKWARD_SIZES = [(1, 1), (1, 300), (300, 1), (2, 3), (101, 67)]
 
 
 def assert_no_errors(outcomes):

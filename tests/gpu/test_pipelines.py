@@ -159,6 +159,8 @@ def test_a_bad_image_raises_with_its_key_or_is_skipped_from_full_batches(gpu, tm
 @pytest.fixture
 def helped(gpu, monkeypatch):
     """`helped(plan)` has a helper ready. Its list then says of each chunk whether a helper took it."""
+    if gpu in gpu_helpers.Crew.all:
+        gpu_helpers.Crew.all[gpu].dismiss_if_unused()
     children, taken, call = psutil.Process().children(), [], gpu_helpers.Shortcut.__call__
 
     def noting(*arguments):
@@ -205,7 +207,9 @@ def test_helper_processes_change_nothing_even_when_one_dies(helped, tmp_path, te
     assert everything_of(tar) == tar_alone and taken[7:] == [True] * 3
     (helper,) = set(psutil.Process().children()) - set(others)
     helper.kill()
-    assert everything_of(plan) == alone and not any(taken[10:])
+    batches, errors, notes, _ = everything_of(plan)
+    assert (batches, errors) == alone[:2] and not any(taken[10:])
+    assert "helper processes that failed" in "".join(notes - alone[2])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")

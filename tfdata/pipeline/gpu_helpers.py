@@ -20,7 +20,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfdata.core.errors import TFDataError
-from tfdata.core.notes import note_all
+from tfdata.core.notes import note, note_all
 from tfdata.formats.source import Block, Loader
 from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
 from tfdata.kernels.cuda.card import Card
@@ -80,6 +80,7 @@ class Shortcut:
         try:
             started, answer = time.perf_counter(), self._ask(helper, block, loader, context)
             if answer is None:
+                note("helper processes that failed, and left their work to the workers", not helper.is_sound)
                 return None
             plan, step = answer.plan, self._step
             staging = helper.staging(plan.sizes[UPLOADS] + plan.sizes[TABLES])

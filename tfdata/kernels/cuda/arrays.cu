@@ -41,7 +41,8 @@ struct TakeJob {
 KERNEL(take, TakeJob) {
     const TakeJob job = jobs[blockIdx.y];
     EACH(i, job.count) {
-        i64 row = i / job.inner, source_row = row / job.length * job.source_length + job.indices[row % job.length];
+        i64 row = i / job.inner,
+            source_row = row / job.length * job.source_length + job.indices[row % job.length];
         copy_item(job.out, i, job.source, source_row * job.inner + i % job.inner, job.kind);
     }
 }
@@ -117,7 +118,9 @@ struct ReduceJob {
     }
 
     __device__ void finish(i64 group, double total) const {
-        out[group] = statistic == MAXIMUM ? total : statistic == MEAN ? total / members : sqrt(total / members);
+        out[group] = statistic == MAXIMUM ? total
+                     : statistic == MEAN  ? total / members
+                                          : sqrt(total / members);
     }
 };
 

@@ -53,7 +53,8 @@ KERNEL(spectrum, SpectrumJob) {
     Complex* to = from + points;
     for (i64 frame = blockIdx.x; frame < job.frames; frame += blocks) {
         EACH_IN_BLOCK(t, points) {
-            from[t] = {t < job.window_length ? job.window[t] * job.sample(job.start + frame * job.step + t) : 0, 0};
+            from[t] = {
+                t < job.window_length ? job.window[t] * job.sample(job.start + frame * job.step + t) : 0, 0};
         }
         __syncthreads();
         // Before a pass, `from` holds transforms of length `done`, one after another.
@@ -78,7 +79,8 @@ KERNEL(spectrum, SpectrumJob) {
         }
         EACH_IN_BLOCK(bin, bins) {
             float square = from[bin].re * from[bin].re + from[bin].im * from[bin].im;
-            job.out[job.time_first ? frame * bins + bin : bin * job.frames + frame] = job.power == 2 ? square : sqrtf(square);
+            job.out[job.time_first ? frame * bins + bin : bin * job.frames + frame] =
+                job.power == 2 ? square : sqrtf(square);
         }
         __syncthreads();
     }
@@ -100,7 +102,8 @@ KERNEL(project, ProjectJob) {
         const float* line = job.source + (job.axis ? row * job.depth : column);
         float total = 0;
         for (i64 k = job.spans[2 * filter]; k < job.spans[2 * filter + 1]; k++)
-            total = fmaf(job.weights[filter * job.depth + k], line[job.axis ? k : k * job.out_columns], total);
+            total =
+                fmaf(job.weights[filter * job.depth + k], line[job.axis ? k : k * job.out_columns], total);
         job.out[i] = total;
     }
 }
@@ -119,7 +122,8 @@ KERNEL(decibels, DecibelsJob) {
     const float peak = *job.peak, multiplier = job.multiplier;
     const float zero = log10f(job.reference > 0 ? (float)job.reference : peak > 0 ? peak : 1);
     float cutoff = job.cutoff;
-    if (job.span >= 0 && peak > 0) cutoff = fmaxf(cutoff, multiplier * (log10f(peak) - zero) - (float)job.span);
+    if (job.span >= 0 && peak > 0)
+        cutoff = fmaxf(cutoff, multiplier * (log10f(peak) - zero) - (float)job.span);
     EACH(i, job.count) job.out[i] = fmaxf(multiplier * (log10f(job.source[i]) - zero), cutoff);
 }
 
@@ -151,7 +155,8 @@ KERNEL(blank, BlankJob) {
     EACH(i, job.count) {
         i64 index = i / job.stride % job.length;
         bool covered = false;
-        for (i64 k = 0; k < job.span_count; k++) covered |= index >= job.spans[2 * k] && index < job.spans[2 * k + 1];
+        for (i64 k = 0; k < job.span_count; k++)
+            covered |= index >= job.spans[2 * k] && index < job.spans[2 * k + 1];
         job.out[i] = covered ? *job.value : job.source[i];
     }
 }

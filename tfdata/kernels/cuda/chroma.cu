@@ -23,7 +23,8 @@ KERNEL(colour, ColourJob) {
     const ColourJob job = jobs[blockIdx.y];
     const i64 area = job.region_height * job.region_width;
     EACH(pixel, job.height * job.width) {
-        const int row = (int)pixel / (int)job.width, x = job.left + pixel - row * job.width, y = job.top + row;
+        const int row = (int)pixel / (int)job.width, x = job.left + pixel - row * job.width,
+                  y = job.top + row;
         const int luma = job.planes[y * job.region_width + x];
         const int cb = chroma_at(job, job.planes + area, x, y) - 128;
         const int cr = chroma_at(job, job.planes + 2 * area, x, y) - 128;

@@ -56,7 +56,7 @@ def _on_engines(
     left: list[int] = np.flatnonzero(~passed).tolist()
     for code, output in enumerate(OUTPUTS):
         if len(slots := np.flatnonzero(passed & (columns.output == code))):
-            left += _refused(task, jobs, slots, output)
+            left += _refused(task, jobs, slots[np.argsort(-columns.pixels[slots])], output)
     return left
 
 

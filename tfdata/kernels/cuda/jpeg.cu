@@ -9,7 +9,18 @@ const int LOOKUP_BITS = 10;
 const int LEAST_PIECE_BYTES = 256;
 const int MOST_ROUNDS = 64;
 
-enum Marker { SOF0 = 0xC0, DHT = 0xC4, RST0 = 0xD0, EOI = 0xD9, SOS, DQT, DRI = 0xDD, APP0 = 0xE0, APP14 = 0xEE, COM = 0xFE };
+enum Marker {
+    SOF0 = 0xC0,
+    DHT = 0xC4,
+    RST0 = 0xD0,
+    EOI = 0xD9,
+    SOS,
+    DQT,
+    DRI = 0xDD,
+    APP0 = 0xE0,
+    APP14 = 0xEE,
+    COM = 0xFE
+};
 
 struct Header {
     const u8* tables[4];  // DC 0, DC 1, AC 0 and AC 1: the counts of the 16 code lengths, then the symbols.
@@ -42,13 +53,17 @@ __device__ bool read_scan_header(const u8* frame, const u8* scan, int size, int 
     if (size != 4 + 2 * components || scan[0] != components) return false;
     if (scan[size - 3] != 0 || scan[size - 2] != 63 || scan[size - 1] != 0) return false;
     // Components named R, G and B are not YCbCr.
-    if (components == 3 && (frame[6] == 'R' || frame[6] == frame[9] || frame[9] == frame[12] || frame[6] == frame[12])) return false;
+    if (components == 3 &&
+        (frame[6] == 'R' || frame[6] == frame[9] || frame[9] == frame[12] || frame[6] == frame[12]))
+        return false;
     header.unit_blocks = 0;
     for (int c = 0; c < components; c++) {
         const int sampling = frame[7 + 3 * c], quantizer = frame[8 + 3 * c], tables = scan[2 + 2 * c];
         const bool may_differ = c == 0 && components == 3;
-        if (sampling != 0x11 && !(may_differ && (sampling == 0x12 || sampling == 0x21 || sampling == 0x22))) return false;
-        if (scan[1 + 2 * c] != frame[6 + 3 * c] || quantizer > 3 || !(quantizers >> quantizer & 1)) return false;
+        if (sampling != 0x11 && !(may_differ && (sampling == 0x12 || sampling == 0x21 || sampling == 0x22)))
+            return false;
+        if (scan[1 + 2 * c] != frame[6 + 3 * c] || quantizer > 3 || !(quantizers >> quantizer & 1))
+            return false;
         if (tables & 0xEE || !header.tables[tables >> 4] || !header.tables[2 + (tables & 1)]) return false;
         for (int block = 0; block < (sampling >> 4) * (sampling & 15); block++) {
             header.dc_table[header.unit_blocks] = tables >> 4;
@@ -56,7 +71,8 @@ __device__ bool read_scan_header(const u8* frame, const u8* scan, int size, int 
         }
     }
     const int unit_height = 8 * (frame[7] & 15), unit_width = 8 * (frame[7] >> 4);
-    header.units = (big_endian(frame + 1) + unit_height - 1) / unit_height * ((big_endian(frame + 3) + unit_width - 1) / unit_width);
+    header.units = (big_endian(frame + 1) + unit_height - 1) / unit_height *
+                   ((big_endian(frame + 3) + unit_width - 1) / unit_width);
     return true;
 }
 
@@ -72,7 +88,9 @@ __device__ bool read_header(const u8* file, int length, Header& header) {
         at += 4 + size;
         if (size < 0 || at + 2 >= length) return false;
         if (marker == SOF0) {
-            if (frame || size < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3) || size != 6 + 3 * body[5]) return false;
+            if (frame || size < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3) ||
+                size != 6 + 3 * body[5])
+                return false;
             frame = body;
         } else if (marker == DHT) {
             if (!read_huffman_tables(body, body + size, header)) return false;
@@ -87,7 +105,8 @@ __device__ bool read_header(const u8* file, int length, Header& header) {
             is_ycbcr = body[11] == 1;
         } else if (marker == SOS) {
             header.scan = at;
-            return frame && (is_ycbcr || frame[5] == 1) && read_scan_header(frame, body, size, quantizers, header) &&
+            return frame && (is_ycbcr || frame[5] == 1) &&
+                   read_scan_header(frame, body, size, quantizers, header) &&
                    big_endian(file + length - 2) == (0xFF00 | EOI);
         } else if (marker != COM && (marker & 0xF0) != APP0) {
             return false;
@@ -112,14 +131,17 @@ __device__ inline int find_code(const u8* table, int bits) {
 struct State {
     u8 bit, block, coefficient;
 
-    __device__ bool operator!=(State other) const { return bit != other.bit || block != other.block || coefficient != other.coefficient; }
+    __device__ bool operator!=(State other) const {
+        return bit != other.bit || block != other.block || coefficient != other.coefficient;
+    }
 };
 
 typedef u16 Lookup[4][1 << LOOKUP_BITS];
 
 // Reads the codes that start in the bytes from `at` up to `stop`, and gives the number of blocks that they
 // finish, or -1 if any is invalid. At `end` the codes must stop, with a whole unit and padding.
-__device__ int read_piece(const Header& header, const Lookup& lookup, const u8* at, const u8* stop, const u8* end, State& state) {
+__device__ int read_piece(const Header& header, const Lookup& lookup, const u8* at, const u8* stop,
+                          const u8* end, State& state) {
     u64 buffer = 0;
     int held = 0, own = 0, blocks = 0, skip = state.bit, block = state.block, coefficient = state.coefficient;
     bool valid = true;
@@ -161,7 +183,8 @@ struct Tally {
 
 // Nobody knows where a code starts in the middle of a scan. But a reader that starts in the wrong state
 // soon falls into step, so each piece is read again from where the one before it ended, until none changes.
-__device__ void read_unbroken_scan(const Header& header, const Lookup& lookup, const u8* scan, int length, Tally& tally) {
+__device__ void read_unbroken_scan(const Header& header, const Lookup& lookup, const u8* scan, int length,
+                                   Tally& tally) {
     __shared__ State entries[BLOCK_THREADS], exits[BLOCK_THREADS];
     __shared__ int counts[BLOCK_THREADS];
     __shared__ bool is_stale[BLOCK_THREADS];
@@ -170,7 +193,8 @@ __device__ void read_unbroken_scan(const Header& header, const Lookup& lookup, c
     for (int round = 0; round < MOST_ROUNDS; round++) {
         EACH_IN_BLOCK(piece, pieces) {
             if (!is_stale[piece]) continue;
-            const u8 *first = scan + (i64)length * piece / pieces, *stop = scan + (i64)length * (piece + 1) / pieces;
+            const u8 *first = scan + (i64)length * piece / pieces,
+                     *stop = scan + (i64)length * (piece + 1) / pieces;
             State state = entries[piece];
             counts[piece] = read_piece(header, lookup, first, stop, scan + length, state);
             exits[piece] = state;
@@ -186,19 +210,24 @@ __device__ void read_unbroken_scan(const Header& header, const Lookup& lookup, c
     EACH_IN_BLOCK(piece, pieces) tally.add(is_stale[piece] ? -1 : counts[piece]);
 }
 
-// Each restart marker starts a run of units in a known state. A thread reads the runs that start in its piece.
-__device__ void read_restarting_scan(const Header& header, const Lookup& lookup, const u8* scan, int length, Tally& tally) {
+// Each restart marker starts a run of units in a known state. A thread reads the runs that start in its
+// piece.
+__device__ void read_restarting_scan(const Header& header, const Lookup& lookup, const u8* scan, int length,
+                                     Tally& tally) {
     auto is_marker = [&](int at) { return scan[at] == 0xFF && scan[at + 1] != 0; };
     const int run_blocks = header.restart_units * header.unit_blocks;
     EACH_IN_BLOCK(piece, BLOCK_THREADS) {
-        for (int at = (i64)length * piece / BLOCK_THREADS; at < (i64)length * (piece + 1) / BLOCK_THREADS; at++) {
+        for (int at = (i64)length * piece / BLOCK_THREADS; at < (i64)length * (piece + 1) / BLOCK_THREADS;
+             at++) {
             if (at && (at < 2 || !is_marker(at - 2))) continue;
             int end = at;
             while (end < length && !is_marker(end)) end++;
             State state = State();
             const int blocks = read_piece(header, lookup, scan + at, scan + end, scan + end, state);
             const int due = RST0 + (at ? (scan[at - 1] + 1) % 8 : 0);
-            const bool fits = end == length ? blocks <= run_blocks : blocks == run_blocks && scan[end + 1] == due && end + 2 < length;
+            const bool fits = end == length
+                                  ? blocks <= run_blocks
+                                  : blocks == run_blocks && scan[end + 1] == due && end + 2 < length;
             tally.add(fits ? blocks : -1);
         }
     }
@@ -221,7 +250,8 @@ KERNEL(vet, VetJob) {
     if (!__syncthreads_or(threadIdx.x == 0 && read_header(job.file, job.length, header))) return;
     EACH_IN_BLOCK(i, 4 << LOOKUP_BITS) {
         const int table = i >> LOOKUP_BITS, start = i & ((1 << LOOKUP_BITS) - 1);
-        const int code = header.tables[table] ? find_code(header.tables[table], start << (16 - LOOKUP_BITS)) : 0;
+        const int code =
+            header.tables[table] ? find_code(header.tables[table], start << (16 - LOOKUP_BITS)) : 0;
         lookup[table][start] = code >> 8 <= LOOKUP_BITS ? code : 0;
     }
     __syncthreads();

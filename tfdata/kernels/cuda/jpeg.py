@@ -34,6 +34,8 @@ class EngineJob(NamedTuple):
     region_width: int
     region_target: int
     output: int
+    pixels: int
+    """How many the engine has to decode, which are those of all the rows down to the region's last."""
     # The rest is for the CPU, should it have to step in.
     program: int
     mode: int

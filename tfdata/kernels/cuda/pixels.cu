@@ -29,7 +29,10 @@ __device__ inline void add_fog(float* p, int channels, float f) {
 __device__ inline void twist(float* p, float degrees, float factor, float alpha, float beta) {
     float r = clamp(p[0], 0, 255), g = clamp(p[1], 0, 255), b = clamp(p[2], 0, 255);
     float value = fmaxf(fmaxf(r, g), b), chroma = value - fminf(fminf(r, g), b);
-    float hue = chroma == 0 ? 0 : r == value ? (g - b) / chroma : g == value ? 2 + (b - r) / chroma : 4 + (r - g) / chroma;
+    float hue = chroma == 0  ? 0
+                : r == value ? (g - b) / chroma
+                : g == value ? 2 + (b - r) / chroma
+                             : 4 + (r - g) / chroma;
     hue += fmodf(degrees, 360) / 60;
     hue -= 6 * floorf(hue / 6);
     chroma = fminf(chroma * factor, value);
@@ -48,7 +51,8 @@ KERNEL(pixel_map, PixelMapJob) {
         i64 place = pixel % (image.height * image.width), at = pixel * image.channels;
         float p[3];
 #pragma unroll
-        for (int c = 0; c < 3; c++) p[c] = c < image.channels ? load_level(image.source, image.kind, at + c) : 0;
+        for (int c = 0; c < 3; c++)
+            p[c] = c < image.channels ? load_level(image.source, image.kind, at + c) : 0;
         if (job.function == GAMMA) {
 #pragma unroll
             for (int c = 0; c < 3; c++) p[c] = 255 * powf(clamp(p[c] / 255, 0, 1), k[0]);
@@ -64,7 +68,8 @@ KERNEL(pixel_map, PixelMapJob) {
         } else {
             float draw = random_bits(job.key, place) >> 40;
             if (draw >= k[1]) {
-                for (int c = 0; c < image.channels; c++) copy_item(image.out, at + c, image.source, at + c, image.kind);
+                for (int c = 0; c < image.channels; c++)
+                    copy_item(image.out, at + c, image.source, at + c, image.kind);
                 continue;
             }
             p[0] = p[1] = p[2] = draw < k[0] ? k[2] : k[3];
@@ -125,6 +130,7 @@ KERNEL(add_layer, ScatterJob) {
     const Image& image = job.image;
     EACH(i, image.count * image.channels) {
         float amount = job.layer[i / image.channels % (image.height * image.width)];
-        save_level(image.out, image.kind, i, load_level(image.source, image.kind, i) + amount * job.colour[i % image.channels]);
+        save_level(image.out, image.kind, i,
+                   load_level(image.source, image.kind, i) + amount * job.colour[i % image.channels]);
     }
 }

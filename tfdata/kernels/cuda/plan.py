@@ -290,7 +290,7 @@ class Planner:
         source, rows = (file.address, file.shape[0]), (header.jpeg.height_offset, rows_needed(decode, region))
         self._add_job((_VETTING_WAVE, 0, _VET), BLOCK_THREADS, (*source, *rows, verdict))
         on_cpu = self._program, MODES.index(mode), *window, out.address
-        self._jpegs.append(EngineJob(*source, *region, target, output, *on_cpu))
+        self._jpegs.append(EngineJob(*source, *region, target, output, rows[1] * header.width, *on_cpu))
 
     def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
         launches, words = [], [np.empty(0, np.int64)]

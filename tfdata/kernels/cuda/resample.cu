@@ -35,14 +35,16 @@ KERNEL(pick, ResampleJob) {
         i64 y = picked(job.rows.centre(row % job.rows.length), job.filter, job.height);
         i64 x = picked(job.columns.centre(pixel % job.columns.length), job.filter, job.width);
         i64 at = ((frame * job.height + y) * job.width + x) * job.channels;
-        for (i64 c = 0; c < job.channels; c++) copy_item(job.out, pixel * job.channels + c, job.source, at + c, job.kind);
+        for (i64 c = 0; c < job.channels; c++)
+            copy_item(job.out, pixel * job.channels + c, job.source, at + c, job.kind);
     }
 }
 
 __device__ inline float filter_weight(float u, int filter, float a) {
     if (filter == TENT) return fmaxf(0, 1 - u);
     if (filter == GAUSSIAN) return expf(-4 * u * u);
-    if (filter == CUBIC) return u <= 1 ? ((a + 2) * u - (a + 3)) * u * u + 1 : u < 2 ? a * (((u - 5) * u + 8) * u - 4) : 0;
+    if (filter == CUBIC)
+        return u <= 1 ? ((a + 2) * u - (a + 3)) * u * u + 1 : u < 2 ? a * (((u - 5) * u + 8) * u - 4) : 0;
     if (u < 1e-6f || u >= 3) return u < 3;
     return 3 * sinpif(u) * sinpif(u / 3) / (9.8696044f * u * u);
 }
@@ -75,9 +77,13 @@ struct Taps {
         }
     }
 
-    __device__ float plain(int j) const { return filter_weight(fabsf((j - origin) - fraction) * per_tap, filter, cubic_a); }
+    __device__ float plain(int j) const {
+        return filter_weight(fabsf((j - origin) - fraction) * per_tap, filter, cubic_a);
+    }
 
-    __device__ float weight(int j) const { return plain(j) + (j == first ? before : 0) + (j == last ? after : 0); }
+    __device__ float weight(int j) const {
+        return plain(j) + (j == first ? before : 0) + (j == last ? after : 0);
+    }
 };
 
 // `kind`, `channels` and `filter` are the job's. Passing constants lets the compiler drop the branches.
@@ -103,7 +109,8 @@ __device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int chan
         i64 area = job.rows.length * job.columns.length;
 #pragma unroll
         for (int c = 0; c < 4; c++)
-            if (c < channels) job.store.write(job.out, pixel, area, c, channels, rounded(sums[c] * share, kind));
+            if (c < channels)
+                job.store.write(job.out, pixel, area, c, channels, rounded(sums[c] * share, kind));
     }
 }
 

@@ -40,7 +40,9 @@ KERNEL(warp, WarpJob) {
     EACH(pixel, job.count) {
         i64 row = pixel / job.out_width, frame = row / job.out_height, to = pixel * job.channels;
         auto at = [&](i64 x, i64 y) {
-            return ((frame * job.height + clamp_index(y, job.height)) * job.width + clamp_index(x, job.width)) * job.channels;
+            return ((frame * job.height + clamp_index(y, job.height)) * job.width +
+                    clamp_index(x, job.width)) *
+                   job.channels;
         };
         double sx, sy;
         locate(job, pixel % job.out_width, row % job.out_height, sx, sy);
