@@ -12,7 +12,7 @@ from tfdata.core import values, wire
 from tfdata.core.errors import TFDataError, UsageError, as_error, shown
 from tfdata.core.example import TFExample
 from tfdata.core.fields import FeatureType, Field, Types, as_fields
-from tfdata.core.sample import Sample
+from tfdata.core.sample import NO_INFO, Sample
 
 # A map entry in two pieces, so that a large value is never copied.
 _Entry = tuple[bytes, bytes]
@@ -22,6 +22,12 @@ _Layout = tuple[tuple[str, ...], list[tuple[str, _Encode | None]]]
 _MAX_REMEMBERED = 4096
 _LABEL_BYTES = 20
 _NO_FEATURE = (b"", b"")
+_PLAIN_KINDS: dict[FeatureType, tuple[type, ...]] = {
+    FeatureType.BYTES: (bytes, str),
+    FeatureType.TEXT: (str,),
+    FeatureType.INT64: (int,),
+    FeatureType.FLOAT32: (float,),
+}
 
 
 class NoKind(list[Any]):
@@ -68,13 +74,20 @@ class ExampleEncoder:
         names, encoders = self._layouts.get(tuple(samples[0])) or self._new_layout(tuple(samples[0]))
         if set(map(len, samples)) != {len(names)} or not names:
             return None
-        infos = [sample.info for sample in samples]
-        described = {name for info in {id(info): info for info in infos}.values() for name in info}
+        infos = {id(sample.info): sample.info for sample in samples}.values()
         columns: list[Iterable[bytes]] = []
         for name, encode in encoders:
             column = [sample[name] for sample in samples]
             kinds = set(map(type, column))
-            if encode is None and name not in described and kinds in ({bytes}, {str}):
+            fields = [self.fields[name]] if encode else [info.get(name, NO_INFO).field for info in infos]
+            plain = _plain_kinds(fields[0]) if all(field is fields[0] for field in fields) else ()
+            is_plain = len(kinds) == 1 and kinds.issubset(plain)
+            if is_plain and kinds == {int}:
+                columns.append(map(_int64_entry, repeat(name), column))
+            elif is_plain and kinds == {float} and max(map(abs, column)) < 1e38:
+                opening = b"".join(_encode(name, Field(FeatureType.FLOAT32), 0.0))[:-4]
+                columns += repeat(opening), map(wire.pack_float, column)
+            elif is_plain and kinds != {float}:
                 column = column if kinds == {bytes} else list(map(str.encode, column))
                 sizes = list(map(len, column))
                 if max(sizes) >= limit:
@@ -109,6 +122,20 @@ class ExampleEncoder:
         if type(value) is NoKind and not value:
             return wire.entry_opening(name, b""), b""
         return _bytes_entry(name, values.as_bytes(value))
+
+
+def _plain_kinds(field: Field | None) -> tuple[type, ...]:
+    """The Python types whose values this field stores as they are."""
+    if field is None:
+        return bytes, str
+    is_bare = field.shape is None and field.dtype is None and field.encoding is None
+    return _PLAIN_KINDS.get(field.type, ()) if is_bare else ()
+
+
+@lru_cache(_MAX_REMEMBERED)
+def _int64_entry(name: str, value: int) -> bytes:
+    feature = wire.int64_feature([values.as_int64(value)])
+    return wire.entry_opening(name, b"", len(feature)) + feature
 
 
 def inferred_field(value: Any) -> Field | None:
