@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.datasets import picture, write_files, zip_bytes
+from tests.datasets import picture, write_coco, write_files, zip_bytes
 from tests.helpers import tar_bytes, visible_files, write
-from tfdata import Pipeline, TFRecordReader, layouts
+from tfdata import Pipeline, TFDataWarning, TFRecordReader, layouts
 
 
 @pytest.fixture(autouse=True)
@@ -180,3 +180,51 @@ def test_the_error_limit_covers_all_splits_together(cli):
     write("m.csv", b"file\n" + b"".join(b"%d.jpg\n" % n for n in range(8)))
     command = "convert", "m.csv", "--file-column", "file", "--split", "a=0.5,b=0.5", "--on-error", "skip"
     assert "over the limit" in cli(*command, "--max-errors", 7, "-o", "x", status=1).err
+
+
+def test_librispeech_is_recognised_with_notes_beside_it(cli):
+    chapter = [("corpus/1/2/1-2-0.flac", b"1"), ("corpus/1/2/1-2.trans.txt", b"1-2-0 YES\n")]
+    write("c.tar.gz", gzip.compress(tar_bytes([("corpus/README.md", b"x"), *chapter])))
+    write("pairs.tar", tar_bytes([("1/2/1-2-0.flac", b"1"), ("1/2/1-2-0.txt", b"YES")]))
+    assert json.loads(cli("head", "c.tar.gz", "--json").out)["text"] == "YES"
+    assert json.loads(cli("head", "pairs.tar", "--json").out)["txt"] == "YES"
+
+
+def test_decimal_commas(cli):
+    write("m.csv", b"a;w\nx;1,5\n")
+    cli("convert", "m.csv", "--type", "w=float32", "--decimal", ",", "-o", "out")
+    assert next(TFRecordReader("out")).get_float("w") == 1.5
+
+
+@pytest.mark.filterwarnings("always::tfdata.TFDataWarning")
+def test_labels_that_disagree_with_a_neighbours_are_pointed_out(cli):
+    cli("convert", "shapes", "-o", "out/train")
+    shutil.rmtree("shapes/circle")
+    assert (
+        "warning" not in cli("convert", "shapes", "--classes", "out/classes-train.txt", "-o", "out/val").err
+    )
+    assert (
+        "classes-train.txt: this has 'square' as 1, and the new output as 0"
+        in cli("convert", "shapes", "-o", "out/test").err
+    )
+    assert (
+        "classes-test.txt: this is not from this conversion"
+        in cli("convert", "shapes.tar", "-o", "out/test", "--overwrite").err
+    )
+
+
+def test_label_maps_that_a_trainer_would_misread_are_pointed_out():
+    coco = Pipeline.from_coco(write_coco("d", []))
+    layouts.write_detection(coco, "out/train")
+    with pytest.warns(TFDataWarning, match="'cat' as 3, and the new output as 1"):
+        layouts.write_detection(coco, "out/val", classes={1: "cat"})
+    with pytest.warns(TFDataWarning, match="'fox' has the id 0"):
+        layouts.write_detection(coco, "out/test", classes={0: "fox"})
+
+
+@pytest.mark.filterwarnings("always::tfdata.TFDataWarning")
+def test_the_splits_of_two_conversions_do_not_mix_unnoticed(cli):
+    cli("convert", "shapes", "--split", "train=0.5,val=0.5", "-o", "out/")
+    before, again = visible_files("out"), ["convert", "shapes", "--split", "test=0.5,train=0.5", "-o", "out/"]
+    assert "out/train: the output exists" in cli(*again, status=1).err and visible_files("out") == before
+    assert "out/val: this split stays from an earlier conversion" in cli(*again, "--overwrite").err

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.datasets import picture, pixels, with_errors, write_coco, write_files, zip_bytes
 from tests.helpers import write
-from tfdata import CocoReader, TFDataError
+from tfdata import CocoReader, Pipeline, StorageError, TFDataError, TFDataWarning
 from tfdata.formats.coco import elements
 from tfdata.formats.storage import borrowed_file
 
@@ -118,3 +118,29 @@ def test_bad_files(here):
     for length in range(len(whole)):
         with pytest.raises(TFDataError, match=r"c\.json.*not valid COCO JSON"):
             CocoReader(write("c.json", whole[:length]))
+
+
+def test_quoted_numbers_and_unknown_sizes(here):
+    quoted = {"bbox": ["2", "4.5", "6", "8"], "area": "48", "iscrowd": "1"}
+    (sample,) = CocoReader(
+        write_coco(".", [quoted], [{"id": 7, "file_name": "a.jpg", "height": 0, "width": 0}])
+    )
+    assert [sample[name].tolist() for name in ("boxes", "areas", "is_crowd")] == [[[2, 4.5, 6, 8]], [48], [1]]
+    assert "height" not in sample
+
+
+def test_exports_that_would_lose_their_objects(here):
+    with pytest.warns(TFDataWarning, match="look like fractions"):
+        CocoReader(write_coco(".", [{"bbox": [0.1, 0.2, 0.5, 0.5]}]))
+    document = json.loads(write_coco(".", [BOX]).read_bytes())
+    with pytest.raises(TFDataError, match='"annotations" must be a list'):
+        CocoReader(write("c.json", json.dumps(document | {"annotations": {"1": BOX}}).encode()))
+    with pytest.raises(TFDataError, match="UTF-16"):
+        CocoReader(write("c.json", json.dumps(document).encode("utf-16")))
+
+
+def test_a_file_that_has_changed_is_refused(here):
+    pipeline = Pipeline.from_coco(write_coco(".", [BOX]))
+    write_coco(".", [BOX, BOX])
+    with pytest.raises(StorageError, match="has changed"):
+        list(pipeline)

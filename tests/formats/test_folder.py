@@ -226,3 +226,39 @@ def test_no_flipped_byte_in_a_zip_gives_wrong_data(here):
 def test_a_zip_member_that_cannot_be_read_says_why(here):
     with pytest.raises(TFDataError, match="method 14"):
         list(ZipReader(write("z.zip", zip_bytes({"a.bin": b"1"}, zipfile.ZIP_LZMA))))
+
+
+def test_accents_from_a_mac_give_the_same_labels(here):
+    archive = write("mac.zip", zip_bytes({"e\u0301meu/1.jpg": b"1", "fox/2.jpg": b"2"}))
+    for classes in (None, ["fox", "\xe9meu"]):
+        reader = FolderReader(archive, classes=classes)
+        assert reader.classes == {0: "fox", 1: "\xe9meu"} and [sample["label"] for sample in reader] == [1, 0]
+
+
+def test_an_archive_of_one_class_with_folders_of_its_own(here):
+    archive = write("val.zip", zip_bytes({"val/dog/images/1.jpg": b"1"}))
+    assert brief(FolderReader(archive, classes=["cat", "dog"])) == [("dog/images/1", 1)]
+
+
+def test_an_output_among_the_classes_is_no_class(here):
+    write_files("d", {"cat/1.jpg": b"1", "zebra/2.jpg": b"2"})
+    Pipeline.from_folder("d").write_tfrecord("d/out/train")
+    assert FolderReader("d").classes == {0: "cat", 1: "zebra"}
+
+
+def test_labels_that_would_go_to_other_files_or_numbers(here):
+    write_files("d", {"img2.jpg": b"2", "img10.jpg": b"10"})
+    with pytest.raises(UsageError, match=r"the labels name files.*manifest"):
+        FolderReader("d", labels=["img2.jpg cat", "img10.jpg dog"])
+    with pytest.warns(TFDataWarning, match=r"'img10\.jpg' before 'img2\.jpg'"):
+        FolderReader("d", labels=["cat", "dog"])
+    with pytest.warns(TFDataWarning, match=r"sort as text \('10', '2'\)"):
+        FolderReader(write_files("n", {"2/a.jpg": b"2", "10/a.jpg": b"10"}))
+
+
+@pytest.mark.parametrize("source", [Pipeline.from_folder, Pipeline.from_zip])
+def test_an_archive_that_has_changed_is_refused(source, here):
+    pipeline = source(write("d.tar", tar_bytes([("a/1.jpg", b"1")])))
+    write("d.tar", tar_bytes([("a/0.jpg", bytes(20_000)), ("a/1.jpg", b"1")]))
+    with pytest.raises(StorageError, match="has changed"):
+        list(pipeline)

@@ -7,6 +7,7 @@ import json
 import os
 import tracemalloc
 import unicodedata
+import warnings
 
 import numpy as np
 import pytest
@@ -20,12 +21,15 @@ from tfdata import (
     Field,
     ManifestReader,
     Pipeline,
+    StorageError,
     TFDataError,
     TFDataWarning,
     TFRecordReader,
     UsageError,
 )
 from tfdata.formats.manifest import table
+from tfdata.formats.manifest.dialect import Dialect
+from tfdata.formats.manifest.reader import ManifestPart
 
 CLEAN = 'name,label,caption\na,007,"one, two"\nb c,2,"line\nbreak"\nd,,é\n'
 SAMPLES = [
@@ -75,6 +79,7 @@ AMBIGUOUS = {
     "a.jpg,0\nb.jpg,1\n": r"row 1: \['a.jpg', '0'\] looks like data.*columns=",
     "caption\na cat, sitting\na dog, running\n": "row 1: this row has 1 names, but rows below have 2",
     "a,b;c\nx,y;z\n": "the separator could be any of ',', ';'",
+    "My list\n\npath\na.jpg\nb.jpg\n": r"row 1: the header could be \['My list'\] or \['path'\]",
     "a,A,a\nx,y,z\n": "several columns are called 'a'",
     "a,b\n1,2\n1,2,3\n4,5\n": "row 3: expected 2 cells, found 3; a cell that holds ',' needs quotes",
     "a,b\n1,2\n\n1\n": "row 4: expected 2 cells, found 1",
@@ -123,6 +128,7 @@ def test_tables_that_only_look_odd(here):
     ("text", "message"),
     [
         ("a,b\n-,kg\nx,1\ny,2\n", "row 2 has no numbers"),
+        ("Export,May\npath,label\na.jpg,cat\nb.jpg,dog\n", "row 2 has no numbers or file names.*header_row"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 looks like a total"),
     ],
 )
@@ -325,3 +331,89 @@ def test_a_row_costs_tens_of_bytes_however_long_it_is(here):
     finally:
         tracemalloc.stop()
     assert len(rows) == 20_000 and held < 40 * 20_000
+
+
+def test_decimal_commas(here):
+    text, types = (
+        "n;x;xs\n1.000;1,5;0,5 2\n7;-1.234,25;3\n",
+        {"n": "int64", "x": "float32", "xs": "float32_list"},
+    )
+    found = [(row["n"], row["x"], row["xs"].tolist()) for row in read(text, types=types, decimal=",")]
+    assert found == [(1000, 1.5, [0.5, 2]), (7, -1234.25, [3])]
+    assert read("n;xs\n1.000;1,5\n", types={"n": "int64"}, decimal=".")[0]["n"] == 1
+    for name, kind in [("n", "int64"), ("x", "float32"), ("x", "float32_list")]:
+        with pytest.raises(TFDataError, match=r'row 2.*decimal=","'):
+            read(text, types={name: kind})
+    with pytest.raises(TFDataError, match=r"'1\.5' has a decimal point"):
+        read("n;x\na;1.5\n", types={"x": "float32"}, decimal=",")
+
+
+def test_an_id_that_a_spreadsheet_has_rounded_is_refused(here):
+    with pytest.raises(TFDataError, match=r"row 2.*lost digits"):
+        read("id,x\n1.23457E+17,a\n", types={"id": "int64"})
+
+
+@pytest.mark.parametrize("heading", ["path label\n", "# made in May\n# like a.jpg 0\n"])
+def test_a_list_may_have_a_heading(heading, here):
+    write_files(".", {"a.jpg": b"a"})
+    assert read(f"{heading}a.jpg 4\n", "l.txt") == [{"__key__": "a", "image": b"a", "label": 4}]
+
+
+def test_paths_typed_on_windows(here):
+    write_files("photos", {"Cats/a.JPG": b"a"})
+    text = "path\nC:\\Users\\me\\photos\\Cats\\a.JPG\n"
+    assert read(text, file_columns="path", root="photos")[0]["path"] == b"a"
+    with pytest.raises(TFDataError, match=r"row 2.*on a Windows drive.*--root"):
+        read(text, file_columns="path")
+    with pytest.raises(TFDataError, match=r"row 2.*Cats/a\.JPG' does: the letter case differs"):
+        read("path\ncats\\a.jpg\n", file_columns="path", root="photos")
+
+
+def test_a_manifest_or_its_archive_that_has_changed_is_refused(here):
+    write("m.csv", b"path\na.jpg\n")
+    write("z.zip", zip_bytes({"a.jpg": b"a"}))
+    plain, loaded = (
+        Pipeline.from_manifest("m.csv"),
+        Pipeline.from_manifest("m.csv", file_columns="path", root="z.zip"),
+    )
+    write("z.zip", zip_bytes({"0.jpg": b"0", "a.jpg": b"a"}))
+    with pytest.raises(StorageError, match=r"z\.zip.*has changed"):
+        list(loaded)
+    write("m.csv", b"path\nother.jpg\n")
+    with pytest.raises(StorageError, match=r"m\.csv.*has changed"):
+        list(plain)
+
+
+CELLS = st.sampled_from(["1", "-07", "2.5", "1e3", "x", "", '"a,b"', '"a\nb"', '"3"']) | st.text(
+    '1a" ,\t\n', max_size=3
+)
+
+
+@given(
+    st.lists(st.tuples(CELLS, CELLS), max_size=3),
+    st.sampled_from(",\t"),
+    st.booleans(),
+    st.sampled_from(["text", "int64", "float32"]),
+)
+def test_rows_read_in_bulk_are_those_read_one_by_one(rows, separator, quotes, kind):
+    data = "".join(separator.join(row) + "\n" for row in [("a", "b"), *rows]).encode()
+
+    def outcomes():
+        options = {"separator": separator, "quotes": quotes, "header_row": 1, "types": {"b": kind}}
+        with warnings.catch_warnings(action="ignore"):
+            source = Pipeline.from_manifest(io.BytesIO(data), format="csv", **options)._source
+        return list(map(repr, source.outcomes()))
+
+    in_bulk = outcomes()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dialect, "tidy_rows", lambda *_: None)
+        patch.setattr(ManifestPart, "_alike_items", lambda *_: None)
+        assert in_bulk == outcomes()
+
+
+def test_columns_written_in_bulk_hold_the_rows_values(here):
+    rows = [(n * 10**15 - 7, n / 4, f"é{n}") for n in range(-10, 10)]
+    write("m.csv", ("n,x,t\n" + "".join(f"{n},{x},{t}\n" for n, x, t in rows)).encode())
+    Pipeline.from_manifest("m.csv", types={"n": "int64", "x": "float32"}).write_tfrecord("out")
+    found = [(e.get_int64("n"), e.get_float("x"), e.get_bytes("t").decode()) for e in TFRecordReader("out")]
+    assert found == rows

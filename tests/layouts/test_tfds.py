@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from tests.datasets import picture, pixels, write_files
+from tests.datasets import picture, pixels, write_coco, write_files
 from tests.helpers import visible_files
-from tfdata import Pipeline, StorageError, TFDataError, UsageError, layouts
+from tfdata import Pipeline, StorageError, TFDataError, TFDataWarning, UsageError, layouts
 
 
 def samples(*rows):
@@ -45,7 +45,8 @@ def test_splits_are_added_and_replaced_one_at_a_time(here):
     with pytest.raises(UsageError, match="'n', which this one lacks or has as another type"):
         layouts.write_tfds({"val": samples({"n": 0.5, "more": "x"})}, "set/2.1.0")
     assert visible_files("set/2.1.0") == before
-    layouts.write_tfds(samples({"n": 6, "more": "y"}), "set/2.1.0", overwrite=True)
+    with pytest.warns(TFDataWarning, match="the earlier 'test' stays, and may share records"):
+        layouts.write_tfds(samples({"n": 6, "more": "y"}), "set/2.1.0", overwrite=True)
     assert splits_of(here / "set/2.1.0") == {"test": ["1"], "train": ["1"]}
     assert len(visible_files("set/2.1.0")) == 4
 
@@ -83,3 +84,8 @@ def test_reading_imports_nothing_that_the_folder_names(here, monkeypatch):
         Pipeline.from_tfds("set")
     assert list(Pipeline.from_tfds("set", types={"n": "int64"})) == [{"n": 1}]
     assert "custom_feature" not in sys.modules
+
+
+def test_the_names_of_cocos_categories_are_kept(here):
+    layouts.write_tfds(Pipeline.from_coco(write_coco("d", [{"bbox": [2, 4, 6, 8]}])), "set")
+    assert 'id: 3\n  name: "cat"' in (here / "set/1.0.0/label_map.pbtxt").read_text()

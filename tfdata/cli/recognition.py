@@ -134,7 +134,11 @@ def _kind_of_tar(file: InputFile) -> Kind:
                 names.append(name)
     if names and all(name.lower().endswith(".tar") for name in names):
         return "folder"
-    return "librispeech" if names and all(map(_belongs_to_librispeech, names)) else "tar"
+    others = [name for name in names if not _belongs_to_librispeech(name)]
+    are_notes = all(
+        name.count("/") < 2 and not UTTERANCE.search(name) and not media_of(name) for name in others
+    )
+    return "librispeech" if len(others) < len(names) and are_notes else "tar"
 
 
 def _belongs_to_librispeech(name: str) -> bool:

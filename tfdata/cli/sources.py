@@ -72,6 +72,9 @@ class SourceFlags:
     separator: Annotated[str | None, Option(metavar="CHARACTER", help="CSV: if not the one recognised.")] = (
         _for(*_MANIFESTS)
     )
+    decimal: Annotated[
+        Literal[".", ","] | None, Option(metavar="MARK", help="Manifests: a comma, for numbers such as 1,5.")
+    ] = _for(*_MANIFESTS)
     header_row: Annotated[int | None, Option(min=1, help="CSV: the header's line.")] = _for(*_MANIFESTS)
     column_names: Annotated[
         str | None, Option(metavar="NAME[,NAME]", help="CSV: for a file without a header.")
@@ -163,6 +166,7 @@ class Input:
             key_column=flags.key_column,
             format=None if self.kind == "manifest" else self.kind,  # type: ignore[arg-type]
             separator="\t" if flags.separator in ("\\t", "tab") else flags.separator,
+            decimal=flags.decimal,
             quotes=not flags.no_quotes,
             header_row=flags.header_row,
             columns=None

@@ -4,16 +4,20 @@ import os
 import posixpath
 import re
 import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfdata.cli.edits import Edits
 from tfdata.cli.sources import Input
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.engines.report import Report
 from tfdata.formats.companions import class_list_of, label_map_of
-from tfdata.formats.storage import as_location
+from tfdata.formats.folder import SPLIT_NAMES
+from tfdata.formats.output.files import listing
+from tfdata.formats.output.naming import ShardNames
+from tfdata.formats.storage import as_location, display_name
 from tfdata.pipeline import Pipeline
 
 Layout = Literal["imagenet", "detection", "tfds"]
@@ -95,7 +99,27 @@ class Target:
             return dict(
                 zip(plans, write_tfds(named, self.output, types=self.edits.fields, **options).values())
             )
+        if len(plans) > 1:
+            self._check_splits(plans, options)
         return {name: self._write_one(plan, self.path(name), options) for name, plan in plans.items()}
+
+    def _check_splits(self, plans: Plans, options: Mapping[str, Any]) -> None:
+        """The splits of two conversions share records, so they must not be mixed unnoticed."""
+
+        def exists(split: str) -> bool:
+            folder, name = posixpath.split(as_location(self.path(split)))
+            belongs = ShardNames(name, options["name_template"]).belongs
+            return any(size is not None and belongs(each) for each, size in listing(folder or ".").items())
+
+        earlier = next(filter(exists, plans), None)
+        if earlier is None:
+            return
+        if not options["overwrite"] and not options["resume"]:
+            reason = "the output exists; pass --overwrite to replace it, or --resume if it is unfinished"
+            raise StorageError(reason, file=display_name(self.path(earlier)))
+        for split in filter(exists, sorted(SPLIT_NAMES - plans.keys())):
+            doubt = "this split stays from an earlier conversion, and may share records with the new ones"
+            warnings.warn(f"{display_name(self.path(split))}: {doubt}", TFDataWarning, stacklevel=2)
 
     def _write_one(self, plan: Pipeline, path: str, options: dict[str, Any]) -> Report:
         output: Any = sys.stdout.buffer if path == "-" else path

@@ -1,6 +1,7 @@
 """Lists of class names, as users give them."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -13,15 +14,20 @@ Names: TypeAlias = PathLike | Sequence[str]
 """Names, or a text file with one on each line."""
 
 
+def class_name(name: str) -> str:
+    """macOS stores an accent as a character of its own, which would sort and compare otherwise."""
+    return unicodedata.normalize("NFC", name)
+
+
 def read_names(names: Names) -> list[str]:
     if not isinstance(names, str | os.PathLike):
-        return list(map(str, names))
+        return [class_name(str(name)) for name in names]
     file = input_file(as_location(names))
     try:
         lines = [line.decode("utf-8-sig") for line in file.read_bytes().splitlines()]
     except UnicodeDecodeError as error:
         raise TFDataError("this is not UTF-8 text; save it as UTF-8", file=file.name) from error
-    return [name for line in lines if (name := line.strip())]
+    return [class_name(name) for line in lines if (name := line.strip())]
 
 
 def read_classes(classes: Names) -> list[str]:

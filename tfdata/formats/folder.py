@@ -1,8 +1,9 @@
 """Folders of images or audio, with a subfolder for each class."""
 
+import re
 import warnings
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_cho
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
-from tfdata.formats.classes import Names, read_classes, read_names
+from tfdata.formats.classes import Names, class_name, read_classes, read_names
 from tfdata.formats.listed import Listed, digest, info_of, load_listed
 from tfdata.formats.media import Media, media_of, without_extension
 from tfdata.formats.paths import Path
@@ -23,8 +24,9 @@ LABEL = "label"
 _FIELDS = {LABEL: Field(FeatureType.INT64)}
 _INFO = info_of(_FIELDS)
 _KINDS: tuple[Media | None, ...] = (None, "image", "audio")
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _NO_CLASS = -1
+_DIGITS = re.compile(r"\d{1,18}", re.A)
 
 
 class FolderReader(SourceReader):
@@ -59,8 +61,8 @@ def folder_source(
     media: Media | None = None,
 ) -> Source:
     check_choice("media", media, _KINDS)
-    part = FolderPart(open_tree(path), media)
     given = None if classes is None else read_classes(classes)
+    part = FolderPart(open_tree(path), media, given or ())
     names = part.label_by_folder(given) if labels is None else part.label_by_list(read_names(labels), given)
     part.leave_out_empty_files()
     return Source(
@@ -74,7 +76,7 @@ def folder_source(
 
 
 class FolderPart(TreePart):
-    def __init__(self, tree: Tree, media: Media | None) -> None:
+    def __init__(self, tree: Tree, media: Media | None, classes: Sequence[str]) -> None:
         super().__init__(tree)
         kinds = np.fromiter((_KINDS.index(media_of(name)) for name in tree.names), np.int8)
         self.media = media or self._only_media(kinds)
@@ -83,7 +85,7 @@ class FolderPart(TreePart):
             raise UsageError(f"there are no {self.media} files here", file=self.name)
         self.notes[f"files that are not {self.media} files left out"] += len(kinds) - len(self._files)
         self._labels = np.zeros(len(self._files), np.int32)
-        self._prefix = self._wrapping_folders() if tree.file is not None else ""
+        self._prefix = self._wrapping_folders(classes) if tree.file is not None else ""
 
     def _only_media(self, kinds: Any) -> Media:
         _, images, audio = np.bincount(kinds, minlength=3).tolist()
@@ -97,12 +99,16 @@ class FolderPart(TreePart):
             raise UsageError(f"there are no image or audio files here{found}", file=self.name)
         return "image" if images else "audio"
 
-    def _wrapping_folders(self) -> str:
+    def _wrapping_folders(self, classes: Sequence[str]) -> str:
         """The folders above the classes, which an archive of a folder has and the folder itself has not."""
         first, last = (self.tree.names[index].split("/")[:-1] for index in self._files[[0, -1]])
         shared = [name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last))]
         if all(self.tree.names[index].count("/") == len(shared) for index in self._files):
             shared = shared[:-1]  # The only folder of files is the class.
+        below = first[len(shared) : len(shared) + 1]
+        named = [depth for depth, name in enumerate(shared) if class_name(name) in classes]
+        if named and not set(map(class_name, below)) & set(classes):
+            shared = shared[: named[-1]]  # The only class has folders of its own.
         return "".join(f"{name}/" for name in shared)
 
     def _path(self, index: int) -> str:
@@ -120,26 +126,54 @@ class FolderPart(TreePart):
                     f"there are no class folders to look up in the classes; {advice}", file=self.name
                 )
             return []
-        filled = numbers.keys() - {""}
+        names = list(map(class_name, numbers))
+        filled = set(names) - {""}
         if classes is None:
-            inner = (name[len(self._prefix) :] for name in self.tree.folders if name.startswith(self._prefix))
-            classes = sorted(filled | {name.partition("/")[0] for name in inner}, key=sorting_key)
-            self.notes["classes have no files"] += len(classes) - len(filled)
-            if {name.lower() for name in filled} <= _SPLIT_NAMES:
-                problem = f"the classes are {listed(classes)}, which look like splits"
-                warnings.warn(
-                    f"{self.name}: {problem}; name one of those folders", TFDataWarning, stacklevel=4
+            # An output that was put among the classes must not shift the labels of the next conversion.
+            empty = self._top_folders(self.tree.folders) - self._top_folders(self.tree.outputs) - filled
+            classes = self._sorted_classes(filled | empty)
+            self.notes["classes have no files"] += len(empty)
+            if {name.lower() for name in filled} <= SPLIT_NAMES:
+                self._warn(
+                    f"the classes are {listed(classes)}, which look like splits; name one of those folders"
                 )
-        self._labels = self._numbered(list(numbers), classes)[folder_numbers]
+        self._labels = self._numbered(names, classes)[folder_numbers]
         return classes
 
+    def _top_folders(self, folders: Iterable[str]) -> set[str]:
+        inner = (name[len(self._prefix) :] for name in folders if name.startswith(self._prefix))
+        return {class_name(name.partition("/")[0]) for name in inner}
+
+    def _sorted_classes(self, names: set[str]) -> list[str]:
+        classes = sorted(names, key=sorting_key)
+        if all(map(_DIGITS.fullmatch, classes)) and classes != sorted(classes, key=int):
+            self._warn(
+                f"the classes are numbers, but sort as text ({listed(classes[:4])}), and a label is a "
+                "position among them; for another order pass classes= (--classes)"
+            )
+        return classes
+
+    def _warn(self, doubt: str) -> None:
+        warnings.warn(f"{self.name}: {doubt}", TFDataWarning, stacklevel=5)
+
     def label_by_list(self, labels: list[str], classes: list[str] | None) -> list[str]:
+        if labels and all(any(map(media_of, re.split(r"[\s,;]", label))) for label in labels[-3:]):
+            advice = "a list of paths and labels is a manifest, so give that file as the source"
+            raise UsageError(f"the labels name files, as in {labels[-1]!r}; {advice}", file=self.name)
         if len(labels) != len(self._files):
             counts = f"{len(labels):,} labels for {len(self._files):,} {self.media} files"
             raise UsageError(f"there are {counts}; each file needs one, in sorted order", file=self.name)
-        classes = sorted(set(labels), key=sorting_key) if classes is None else classes
+        self._doubt_order()
+        classes = self._sorted_classes(set(labels)) if classes is None else classes
         self._labels = self._numbered(labels, classes)
         return classes
+
+    def _doubt_order(self) -> None:
+        """File managers and spreadsheets put 2 before 10, and labels are often typed in that order."""
+        for first, second in pairwise(map(self._path, self._files.tolist())):
+            if len(first) > len(second) and _DIGITS.sub("0", first) == _DIGITS.sub("0", second):
+                self._warn(f"the labels go to the files sorted as text, with {first!r} before {second!r}")
+                return
 
     def _numbered(self, names: Sequence[str], classes: list[str]) -> Any:
         positions = {name: position for position, name in enumerate(classes)} | {"": _NO_CLASS}
@@ -162,6 +196,7 @@ class FolderPart(TreePart):
         return self.tree.sizes[self._files]
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        self.check_unchanged()
         return list(map(self._item, self._files[ordinals].tolist(), self._labels[ordinals].tolist()))
 
     def _item(self, index: int, label: int) -> Listed | TFDataError:

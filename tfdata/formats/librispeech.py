@@ -110,6 +110,7 @@ class LibriSpeechPart(TreePart):
         return np.where(files == _NO_FILE, 0, self.tree.sizes[files]) + np.diff(self._texts.bounds)
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        self.check_unchanged()
         return list(map(self._item, ordinals.tolist()))
 
     def _item(self, ordinal: int) -> Listed | TFDataError:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterator
 
@@ -11,10 +12,11 @@ from tfdata.formats.paths import PathLike
 from tfdata.formats.storage import InputFile, as_location, is_url
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.folder import StoredFile, folder_at, is_web
-from tfdata.formats.trees.tree import Tree, Unreadable
+from tfdata.formats.trees.tree import Tree, TreePart, Unreadable
 
 # Some of fsspec's other protocols start programs or expand templates, which a data file must not cause.
 _STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "http", "https")
+_DRIVE = re.compile(r"[A-Za-z]:/")
 
 
 class Root:
@@ -23,6 +25,9 @@ class Root:
 
     def stamp(self) -> object:
         return None
+
+    def check_unchanged(self) -> None:
+        pass
 
 
 def root_of(listing: InputFile, root: PathLike | None) -> Root:
@@ -62,16 +67,27 @@ class FolderRoot(Root):
                 return Unreadable(f"{shown(path)} is no relative path, as it must be under a URL")
             protocol, _, folder = self.location.rpartition("://")
             return StoredFile(f"{protocol}://{posixpath.normpath(posixpath.join(folder, path))}", path)
+        if _DRIVE.match(path):
+            return self._from_windows(path)
         location = os.path.join(self.location, path)
         if not location.isascii():
             locations = (os.path.join(self.location, spelling) for spelling in _spellings(path))
             location = next(filter(os.path.exists, locations), location)
         return StoredFile(location, path)
 
+    def _from_windows(self, path: str) -> Deferred:
+        """`C:/data/photos/a/1.jpg` is `a/1.jpg` in a folder called `photos`."""
+        folders, name = path.split("/")[:-1], os.path.basename(self.location)
+        if folders.count(name) == 1:
+            return self.file(path.partition(f"/{name}/")[2])
+        advice = "make it relative, or pass this machine's copy of one of its folders (--root or --images)"
+        return Unreadable(f"{path!r} is a path on a Windows drive; {advice}")
+
 
 class ArchiveRoot(Root):
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
+        self._part = TreePart(tree)
         # An archive usually wraps its files in one folder, which the paths may leave out.
         tops = {tree.names[index].partition("/")[0] for index in (0, len(tree.names) - 1) if tree.names}
         self._prefixes = ["", f"{tops.pop()}/"] if len(tops) == 1 else [""]
@@ -84,3 +100,6 @@ class ArchiveRoot(Root):
 
     def stamp(self) -> object:
         return self._tree.file and self._tree.file.stamp
+
+    def check_unchanged(self) -> None:
+        self._part.check_unchanged()

@@ -58,6 +58,7 @@ class ZipPart(TreePart):
         return np.diff(np.cumsum(np.append(0, self.tree.sizes[self._members]))[self._bounds])
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        self.check_unchanged()
         return list(map(self._item, ordinals.tolist()))
 
     def _item(self, ordinal: int) -> Listed | TFDataError:

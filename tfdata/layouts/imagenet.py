@@ -10,7 +10,7 @@ from tfdata.core.errors import TFDataError, UsageError, check_count, shown
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.sample import Sample, make_sample
 from tfdata.core.values import as_numbers
-from tfdata.formats.classes import Names, read_classes
+from tfdata.formats.classes import Names, class_name, read_classes
 from tfdata.formats.companions import class_list_of
 from tfdata.formats.folder import LABEL
 from tfdata.formats.listed import info_of
@@ -65,7 +65,7 @@ class ImageNet:
 
     def _position(self, label: Any) -> int:
         if isinstance(label, str):
-            if label not in self._positions:
+            if (label := class_name(label)) not in self._positions:
                 advice = "; if it is a position, declare it as INT64" * label.isdigit()
                 raise TFDataError(f"{shown(label)} is not among the classes{advice}", field=LABEL)
             return self._positions[label]

@@ -3,13 +3,14 @@
 import json
 import posixpath
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tfdata.core.errors import StorageError, UsageError, listed
+from tfdata.core.errors import StorageError, TFDataWarning, UsageError, listed
 from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip
-from tfdata.formats.companions import class_list
+from tfdata.formats.companions import class_list, label_map
 from tfdata.formats.folder import LABEL
 from tfdata.formats.output.files import listing, remove, write_file
 from tfdata.formats.paths import PathLike
@@ -25,6 +26,7 @@ _FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 _DEFAULT_VERSION = "1.0.0"
 _NAME = re.compile(r"[A-Za-z]\w*", re.A)
 _LABELS_NAME = f"{LABEL}.labels.txt"
+_LABEL_MAP_NAME = "label_map.pbtxt"
 
 
 class TfdsOutput:
@@ -136,6 +138,9 @@ def write_tfds(
                 file=display_name(dataset.folder),
             )
         written, optional = _agree(features, stored_features, len(classes) * has_names, dataset.folder)
+    if kept and replaced and options.get("overwrite"):
+        doubt = f"the earlier {listed(sorted(kept))} stays, and may share records with what is written now"
+        warnings.warn(f"{display_name(dataset.folder)}: {doubt}", TFDataWarning, stacklevel=2)
     reports, has_records = {}, bool(kept)
     for name, plan in plans.items():
         reports[name] = plan.transform(features).write_tfrecord(prefixes[name], **options)
@@ -152,6 +157,8 @@ def write_tfds(
         # Splits still to be replaced may hold other features.
         done = {split: described[split] for split in kept | reports.keys()}
         dataset.describe(done, features.describe(written, optional, len(classes) * has_names), labels)
+    if classes and not has_names:
+        write_file(posixpath.join(dataset.folder, _LABEL_MAP_NAME), label_map(classes))
     return reports
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from tfdata.core.errors import TFDataError
@@ -15,10 +15,11 @@ _BYTE_ORDER_MARK = "\xef\xbb\xbf"
 _decode = json.JSONDecoder().raw_decode
 
 
-def list_elements(handle: Handle) -> Iterator[tuple[str, Any, int, int]]:
+def list_elements(handle: Handle, lists: Collection[str] = ()) -> Iterator[tuple[str, Any, int, int]]:
     """For each element of each list in the top object: the list's name, the element, its start and its stop.
 
     Bytes are taken as Latin-1, so that places are offsets. For true text, parse those bytes again.
+    What `lists` names may be nothing else, unless it is empty.
     """
     text = _Text(handle)
     text.expect("{")
@@ -28,8 +29,8 @@ def list_elements(handle: Handle) -> Iterator[tuple[str, Any, int, int]]:
         if text.take("["):
             for _ in text.items("]"):
                 yield name, *text.value()
-        else:
-            text.value()
+        elif text.value()[0] and name in lists:
+            raise TFDataError(f'not valid COCO JSON: "{name}" must be a list')
     if text.next_character():
         raise text.error("more follows the document")
 

@@ -2,13 +2,15 @@
 
 import json
 import os
+import warnings
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, shown
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
@@ -17,6 +19,7 @@ from tfdata.formats.coco.elements import list_elements
 from tfdata.formats.coco.masks import Masks, check_mask_support
 from tfdata.formats.handles import Handle
 from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, load_listed
+from tfdata.formats.manifest.table import check_is_text
 from tfdata.formats.media import without_extension
 from tfdata.formats.paths import Path, PathLike, expand
 from tfdata.formats.root import FolderRoot, as_path, root_of
@@ -24,6 +27,7 @@ from tfdata.formats.seekable import seekable
 from tfdata.formats.source import Ordinals, Source, SourceReader
 from tfdata.formats.storage import InputFile
 
+_BOXES_LOOKED_AT = 100
 _FIELDS = {
     "height": Field(FeatureType.INT64),
     "width": Field(FeatureType.INT64),
@@ -81,9 +85,12 @@ class CocoPart(ListedPart):
         self.fields = _FIELDS | {"image_id": Field(FeatureType.INT64)}
         if masks:
             self.fields["masks"] = Field(FeatureType.BYTES_LIST)
+        self.check_unchanged()
         try:
             with self.file.open() as handle:
+                check_is_text(handle.read_at(0, 512), self.name, "a COCO annotation file")
                 self._scan(handle)
+                self._doubt_units(handle)
         except TFDataError as error:
             raise error.at(file=self.name)  # noqa: B904
         self._info = info_of(self.fields)
@@ -100,7 +107,7 @@ class CocoPart(ListedPart):
         numbers: dict[int | str, int] = {}
         # For each element, the number of its image's id, its start and its stop.
         found = {"images": array("q"), "annotations": array("q")}
-        for name, element, start, stop in list_elements(handle):
+        for name, element, start, stop in list_elements(handle, [*found, "categories"]):
             try:
                 if name in found:
                     id_name = "id" if name == "images" else "image_id"
@@ -122,6 +129,15 @@ class CocoPart(ListedPart):
         objects = np.bincount(annotations[:, 0], minlength=len(numbers))
         self._bounds = np.cumsum(np.append(0, objects))
         self.notes = {"annotations of unlisted images left out": int(objects[self._id_counts == 0].sum())}
+
+    def _doubt_units(self, handle: Handle) -> None:
+        """Files converted from YOLO's format often keep its fractions."""
+        places = self._annotations[:: len(self._annotations) // _BOXES_LOOKED_AT + 1].tolist()
+        with suppress(TFDataError):  # Loading the record will say so.
+            boxes = self._columns([_parsed(handle, *place) for place in places])["boxes"]
+            if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
+                doubt = "no box reaches past 1, so they look like fractions; they are read as pixels"
+                warnings.warn(f"{self.name}: {doubt}", TFDataWarning, stacklevel=2)
 
     def _add_category(self, category: Any) -> None:
         number, name = as_int64(_as_id(_member(category, "id"))), str(_member(category, "name"))
@@ -149,6 +165,8 @@ class CocoPart(ListedPart):
                     yield []
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        self.check_unchanged()
+        self._root.check_unchanged()
         with self.file.open() as handle:
             return [self._item(handle, *image) for image in self._images[ordinals].tolist()]
 
@@ -164,7 +182,8 @@ class CocoPart(ListedPart):
             objects = [_parsed(handle, *place) for place in places]
             image_id = str(image["id"]) if self.fields["image_id"].type.is_text else as_int64(image["id"])
             entries = {KEY: key, "image": self._root.file(path), "image_id": image_id}
-            size = {name: _side(image, name) for name in ("height", "width") if image.get(name) is not None}
+            # Labelling tools write 0 for a size that they do not know.
+            size = {name: _side(image, name) for name in ("height", "width") if image.get(name)}
             entries |= size | self._columns(objects)
             if "masks" in self.fields:
                 outlines = [_member(each, "segmentation") for each in objects]
@@ -177,17 +196,23 @@ class CocoPart(ListedPart):
         boxes = [_member(each, "bbox") for each in objects]
         if odd := [box for box in boxes if not isinstance(box, list) or len(box) != 4]:
             raise TFDataError(f"a box must be four numbers, not {shown(odd[0])}", field="bbox")
-        rows = _column("bbox", as_float32_array, boxes).reshape(len(boxes), 4)
+        rows = _column("bbox", as_float32_array, [list(map(_unquoted, box)) for box in boxes]).reshape(
+            len(boxes), 4
+        )
         labels = _column("category_id", as_int64_array, [_as_id(_member(o, "category_id")) for o in objects])
         if unknown := set(labels.tolist()) - self.classes.keys():
             raise TFDataError(f'{min(unknown)} is not among the "categories"', field="category_id")
         box_areas = rows[:, 2:].prod(axis=1).tolist()
-        areas = [area if o.get("area") is None else o["area"] for o, area in zip(objects, box_areas)]
+        areas = [
+            area if o.get("area") is None else _unquoted(o["area"]) for o, area in zip(objects, box_areas)
+        ]
         return {
             "boxes": rows,
             "labels": labels,
             "areas": _column("area", as_float32_array, areas),
-            "is_crowd": _column("iscrowd", as_int64_array, [each.get("iscrowd") or 0 for each in objects]),
+            "is_crowd": _column(
+                "iscrowd", as_int64_array, [_unquoted(each.get("iscrowd") or 0) for each in objects]
+            ),
         }
 
 
@@ -199,6 +224,14 @@ def _column(name: str, convert: Callable[[Any], Any], values: list[Any]) -> Any:
     except TFDataError as error:
         raise error.at(field=name)  # noqa: B904
     return column
+
+
+def _unquoted(value: Any) -> Any:
+    """Scripts that convert from XML or CSV often leave numbers as text."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float(value)
+    return value
 
 
 def _path_of(image: Any) -> str:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_count, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.manifest import header
 from tfdata.formats.manifest.dialect import Dialect
-from tfdata.formats.manifest.table import Cells, TextTable, decoded, text_rows
+from tfdata.formats.manifest.table import Cells, TextTable, decoded
 from tfdata.formats.storage import InputFile
 
 
@@ -52,16 +53,22 @@ class DelimitedTable(TextTable):
                 f"several columns are called {listed(repeated)}; rename them with columns= (--column-names)"
             )
         self._names = list(columns)
+        self.separator = dialect.separator
         self.fields = dict.fromkeys(columns, Field(FeatureType.TEXT))
-        last = None
-        for row in text_rows(file, dialect.row):
-            if row[0] >= first_line and not dialect.is_blank(row[2]):
-                self.add(last := row)
+        last = self.add_rows(dialect.row, first_line, dialect.is_blank)
         if last is not None:
             for doubt in header.doubts(
                 header.first_rows(file, dialect, first_line), header.cut(last, dialect)
             ):
                 warnings.warn(f"{file.name}: {doubt}", TFDataWarning, stacklevel=2)
+
+    def parse_all(self, rows: list[bytes]) -> Iterable[Cells | TFDataError]:
+        found, names = self._dialect.tidy_rows(rows), self._names
+        if found is None or set(map(len, found)) != {len(names)}:
+            return super().parse_all(rows)
+        if all(map(all, found)):
+            return map(dict, map(zip, repeat(names), found))
+        return [{name: cell for name, cell in zip(names, cells) if cell} for cells in found]
 
     def parse(self, text: str) -> Cells:
         cells, names = self._dialect.cells(text), self._names

@@ -4,9 +4,12 @@ Unlike the `csv` module, this gives the rows' offsets, has no process-wide limit
 never lets an unclosed quote swallow the rows below it.
 """
 
+import csv
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 from tfdata.core.errors import TFDataError
 from tfdata.formats.manifest.table import LINE, LINE_END
@@ -39,6 +42,21 @@ class Dialect:
 
     def is_blank(self, data: bytes) -> bool:
         return not data.replace(b'""', b"").strip(b" \t\r\n" + self.separator.encode())
+
+    def tidy_rows(self, rows: list[bytes]) -> list[list[str]] | None:
+        """What `cells` gives for each row, several times as fast, if none of them is odd in any way."""
+        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        try:
+            reader = csv.reader(
+                map(bytes.decode, rows), delimiter=self.separator, quoting=quoting, strict=True
+            )
+            found = list(reader)
+        except (csv.Error, UnicodeDecodeError):
+            return None
+        cells = list(chain.from_iterable(found))
+        joins_lines = self.separator == "\t" and "\n" in "".join(cells)
+        is_tidy = len(found) == len(rows) and not joins_lines and list(map(str.strip, cells)) == cells
+        return found if is_tidy else None
 
     def cells(self, text: str) -> list[str]:
         """Spaces around a cell go, unless they are within its quotes."""

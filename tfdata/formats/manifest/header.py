@@ -32,7 +32,11 @@ class Row(NamedTuple):
     @property
     def has_data(self) -> bool:
         """Whether some cell is a number or a media file's name, as a column's name rarely is."""
-        return any(_NUMBER.fullmatch(cell) or media_of(cell) for cell in self.cells)
+        return any(map(_is_data, self.cells))
+
+
+def _is_data(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or media_of(cell))
 
 
 def cut(row: TextRow, dialect: Dialect) -> Row:
@@ -95,6 +99,9 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
     if first.filled >= fullest or lacks_only_first:
         if first.has_data:
             raise UsageError(f"{shown(first.cells)} looks like data, not names; {_ADVICE}", row=first.line)
+        if len(rows) > 2 and rows[1].line > first.line + 1 and _heads(rows[1], rows[2:]):
+            reason = f"the header could be {shown(first.cells)} or {shown(rows[1].cells)}; {_ADVICE}"
+            raise UsageError(reason, row=first.line)
         return first
     for position, row in enumerate(candidates):
         if row.filled == fullest:
@@ -106,6 +113,10 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
     raise UsageError(
         f"{problem}; is it a title, or is a name or a quote missing? If need be, {_ADVICE}", row=first.line
     )
+
+
+def _heads(row: Row, below: Sequence[Row]) -> bool:
+    return all(row.cells) and not row.has_data and all(each.has_data for each in below)
 
 
 def column_names(cells: Sequence[str], spellings: Collection[str]) -> list[str]:
@@ -124,8 +135,11 @@ def doubts(below: Sequence[Row], last: Row) -> Iterator[str]:
     """Rows that a spreadsheet has for its readers. Since any text may be data, they are only pointed out."""
     if len(below) > 2 and all(len(row.cells) == len(below[0].cells) for row in below):
         columns = zip(*(row.cells for row in below))
-        tops = [top for top, *rest in columns if all(map(_NUMBER.fullmatch, rest))]
+        tops = [top for top, *rest in columns if all(map(_is_data, rest))]
         if tops and not below[0].has_data and any(tops):
-            yield f"row {below[0].line} has no numbers where all below do; if it holds units, delete it"
+            yield (
+                f"row {below[0].line} has no numbers or file names where all below do; if it holds units, "
+                "delete it, and if it is the header, pass header_row= (--header-row)"
+            )
     if last.cells and last.has_data and _TOTAL.fullmatch(last.cells[0]):
         yield f"row {last.line} looks like a total, and is read as a record; if it is a total, delete it"

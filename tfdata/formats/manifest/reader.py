@@ -1,6 +1,7 @@
 """Manifests as a source."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 import numpy as np
@@ -12,11 +13,11 @@ from tfdata.core.sample import KEY
 from tfdata.core.values import as_text
 from tfdata.formats.listed import Listed, ListedPart, info_of, load_listed
 from tfdata.formats.manifest import parquet
-from tfdata.formats.manifest.cells import converter
+from tfdata.formats.manifest.cells import converter, plain_column
 from tfdata.formats.manifest.delimited import DelimitedTable
 from tfdata.formats.manifest.jsonl import JsonLinesTable
-from tfdata.formats.manifest.pairs import PairsTable, looks_like_pair
-from tfdata.formats.manifest.table import Cells, Table, text_rows
+from tfdata.formats.manifest.pairs import PairsTable, first_lines, heading_of, looks_like_pair
+from tfdata.formats.manifest.table import Cells, Table
 from tfdata.formats.media import without_extension
 from tfdata.formats.paths import PathLike, Paths, expand
 from tfdata.formats.root import Root, as_path, root_of
@@ -51,6 +52,7 @@ class ManifestOptions(TypedDict, total=False):
     key_column: str | None
     format: ManifestFormat | None
     separator: str | None
+    decimal: Literal[".", ","] | None
     quotes: bool
     header_row: int | None
     columns: Sequence[str] | None
@@ -67,6 +69,7 @@ class ManifestReader(SourceReader):
       column and adds an entry. Paths are relative to the manifest, or to `root`, a folder or an archive.
     - `key_column`: what gives `__key__`. By default, the first file's path without its extension.
     - `format`, `separator`: where they are not to be recognised. `quotes=False` takes quotes as plain text.
+    - `decimal`: "," for numbers such as `1,5` and `1.000,5`.
     - `header_row`: the header's line, from 1. `columns`: the names, for a file without a header.
     """
 
@@ -85,6 +88,7 @@ def manifest_source(
             f"{listed(sorted(unknown))} is not among the options {listed(ManifestOptions.__annotations__)}"
         )
     check_choice("format", options.get("format"), (None, *get_args(ManifestFormat)))
+    check_choice("decimal", decimal := options.get("decimal"), (None, ".", ","))
     declared, given = as_fields(options.get("types")), options.get("file_columns") or ()
     names = [given] if isinstance(given, str) else given
     loaded = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
@@ -101,13 +105,14 @@ def manifest_source(
     fields = _agreed_fields(files, tables, declared, loaded)
     shared_root = root_of(files[0], options["root"]) if options.get("root") is not None else None
     parts = [
-        ManifestPart(file, table, shared_root or root_of(file, None), fields, loaded, key_column)
+        ManifestPart(file, table, shared_root or root_of(file, None), fields, loaded, key_column, decimal)
         for file, table in zip(files, tables)
     ]
     settings: dict[str, Any] = {name: field.type.value for name, field in declared.items()} | _dialect_of(
         options
     )
     settings |= {name: f"file({column})" for name, column in loaded.items()} | {KEY: key_column}
+    settings |= {"decimal mark": decimal}
     description = (
         f"manifest({', '.join(f'{name}={value}' for name, value in settings.items() if value is not None)})"
     )
@@ -132,10 +137,10 @@ def _format_of(file: InputFile) -> ManifestFormat:
         return "parquet"
     if named := FORMATS_BY_EXTENSION.get(extension_of(file.name)):
         return named
-    first = next((row.data.strip() for row in text_rows(file) if row.data.strip()), b"")
-    if first.startswith((b"{", b"[")):
+    lines = first_lines(file)
+    if lines and lines[0].startswith(("{", "[")):
         return "jsonl"
-    return "list" if looks_like_pair(first.decode(errors="replace")) else "csv"
+    return "list" if lines and looks_like_pair(lines[heading_of(lines)]) else "csv"
 
 
 def _open_table(
@@ -203,6 +208,7 @@ class ManifestPart(ListedPart):
         fields: dict[str, Field],
         loaded: dict[str, str],
         key_column: str | None,
+        decimal: str | None,
     ) -> None:
         self.name = file.name
         self.file = file
@@ -211,10 +217,16 @@ class ManifestPart(ListedPart):
         self._root = root
         self._loaded = loaded
         self._key_column = key_column or (KEY if KEY in table.fields else None)
-        self._converters = {name: converter(field) for name, field in fields.items() if name not in loaded}
+        self._fields = fields
+        self._decimal = decimal
+        separator = table.separator if isinstance(table, DelimitedTable) else None
+        self._converters = {
+            name: converter(field, decimal, separator) for name, field in fields.items() if name not in loaded
+        }
         self._defaults = {name: field.default for name, field in fields.items() if field.has_default}
         self._info = info_of(fields)
         self._sizes: Ordinals | None = None
+        self.check_unchanged()
 
     def count(self) -> int:
         return self._table.count()
@@ -230,16 +242,45 @@ class ManifestPart(ListedPart):
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         if not isinstance(self._table, parquet.ParquetTable):
             return super().read(start, stop)
+        self.check_unchanged()
+        self._root.check_unchanged()
         return map(self._items, self._table.rows_in_order(start, self.count() if stop is None else stop))
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
+        self.check_unchanged()
+        self._root.check_unchanged()
         return self._items(self._table.rows(np.asarray(ordinals))) if len(ordinals) else []
 
-    def _items(self, rows: Iterable[tuple[int, Cells | TFDataError]]) -> list[Listed | TFDataError]:
+    def _items(self, rows: Iterable[tuple[int, Cells | TFDataError]]) -> Sequence[Listed | TFDataError]:
+        rows = list(rows)
+        if alike := self._alike_items(rows):
+            return alike
         return [
             cells.at(row=row) if isinstance(cells, TFDataError) else self._item(row, cells)
             for row, cells in rows
         ]
+
+    def _alike_items(self, rows: list[tuple[int, Any]]) -> list[Listed] | None:
+        """What `_item` gives for good rows that fill the same columns, made a column at a time."""
+        numbers, cells = [row[0] for row in rows], [row[1] for row in rows]
+        if self._loaded or self._defaults or self._key_column or set(map(type, cells)) != {dict}:
+            return None
+        names = tuple(cells[0])
+        if set(map(tuple, cells)) != {names} or not names or not self._converters.keys() >= set(names):
+            return None
+        columns = []
+        for name, column in zip(names, map(list, zip(*map(dict.values, cells)))):
+            converted = plain_column(self._fields[name], column, self._decimal)
+            if converted is None:
+                try:
+                    converted = list(map(self._converters[name], column))
+                except TFDataError:
+                    return None
+                if type(None) in map(type, converted):
+                    return None
+            columns.append(converted)
+        entries = map(dict, map(zip, repeat(names), zip(*columns)))
+        return list(map(tuple.__new__, repeat(Listed), zip(entries, repeat(self._info), numbers)))
 
     def _item(self, row: int, cells: Cells) -> Listed | TFDataError:
         entries: dict[str, Any] = {}

@@ -3,8 +3,11 @@
 import codecs
 import re
 from array import array
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, islice, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +25,7 @@ MAX_ROW_BYTES = 16 << 20
 LINE_END = rb"(?:\r\n?|\n|\Z)"
 LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _SCAN_BYTES = 4 << 20
+_MATCHED_AT_ONCE = 256
 
 
 class Table:
@@ -51,32 +55,47 @@ class TextRow(NamedTuple):
     data: bytes
 
 
+class TextRows(NamedTuple):
+    """Rows that follow one another."""
+
+    lines: list[int]
+    offsets: list[int]
+    data: list[bytes]
+
+
 def text_rows(file: InputFile, pattern: re.Pattern[bytes] = LINE) -> Iterator[TextRow]:
     """The file cut into matches of `pattern`, which must match anywhere and take its line end."""
-    new, line = tuple.__new__, 1
+    return chain.from_iterable(map(TextRow, *rows) for rows in _text_batches(file, pattern))
+
+
+def _text_batches(file: InputFile, pattern: re.Pattern[bytes]) -> Iterator[TextRows]:
+    line = 1
     with file.open() as handle:
         head = handle.read_at(0, 512)
-        _check_is_text(head, file.name)
+        check_is_text(head, file.name, "a manifest")
         offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         # A row is matched with its longest allowed length in sight, so that no quote is cut in two.
         while buffer := handle.read_at(offset, _SCAN_BYTES + MAX_ROW_BYTES + 2):
-            for match in pattern.finditer(buffer):
-                if match.start() >= min(len(buffer), _SCAN_BYTES):
-                    break
-                data = match[0]
-                if len(data) > MAX_ROW_BYTES:
-                    raise TFDataError("this row is over the limit of 16 MiB", file=file.name, row=line)
-                yield new(TextRow, (line, offset, data))
-                offset += len(data)
-                line += 1 if pattern is LINE else len(data.splitlines())
+            matches, stop = pattern.finditer(buffer), offset + min(len(buffer), _SCAN_BYTES)
+            while offset < stop:
+                data = list(map(itemgetter(0), islice(matches, _MATCHED_AT_ONCE)))
+                offsets = list(accumulate(map(len, data), initial=offset))
+                del data[bisect_left(offsets, stop) :]
+                heights = repeat(1, len(data)) if pattern is LINE else map(len, map(bytes.splitlines, data))
+                lines = list(accumulate(heights, initial=line))
+                if len(longest := max(data, key=len)) > MAX_ROW_BYTES:
+                    row = lines[data.index(longest)]
+                    raise TFDataError("this row is over the limit of 16 MiB", file=file.name, row=row)
+                yield TextRows(lines[:-1], offsets[: len(data)], data)
+                line, offset = lines[-1], offsets[len(data)]
 
 
-def _check_is_text(head: bytes, name: str) -> None:
+def check_is_text(head: bytes, name: str, expected: str) -> None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise TFDataError("this is UTF-16 text; save it as UTF-8", file=name)
     if clue := what_it_looks_like(head):
         advice = "; save a spreadsheet as CSV" if head.startswith(b"PK") else ""
-        raise TFDataError(f"not a manifest{clue}{advice}", file=name)
+        raise TFDataError(f"not {expected}{clue}{advice}", file=name)
 
 
 class TextTable(Table):
@@ -92,6 +111,24 @@ class TextTable(Table):
         self._lines.append(row[0])
         self._offsets.append(row[1])
         self._sizes.append(len(row[2]))
+
+    def add_rows(
+        self, pattern: re.Pattern[bytes], first_line: int, is_blank: Callable[[bytes], bool]
+    ) -> TextRow | None:
+        """Add the rows from `first_line` on that are not blank, and return the last."""
+        last = None
+        for rows in _text_batches(self._file, pattern):
+            # A row that starts with a letter or a digit is not blank, whatever follows.
+            if rows.lines[0] >= first_line and bytes(map(itemgetter(0), rows.data)).isalnum():
+                self._lines.extend(rows.lines)
+                self._offsets.extend(rows.offsets)
+                self._sizes.extend(map(len, rows.data))
+                last = TextRow(rows.lines[-1], rows.offsets[-1], rows.data[-1])
+                continue
+            for row in map(TextRow, *rows):
+                if row.line >= first_line and not is_blank(row.data):
+                    self.add(last := row)
+        return last
 
     def parse(self, text: str) -> Cells:
         raise NotImplementedError
@@ -112,7 +149,10 @@ class TextTable(Table):
                 pieces = list(map(handle.read_at(first, span).__getitem__, slices))
             else:
                 pieces = list(map(handle.read_at, starts.tolist(), (stops - starts).tolist()))
-        return zip(np.asarray(self._lines)[ordinals].tolist(), map(self._cells, pieces))
+        return zip(np.asarray(self._lines)[ordinals].tolist(), self.parse_all(pieces))
+
+    def parse_all(self, rows: list[bytes]) -> Iterable[Cells | TFDataError]:
+        return map(self._cells, rows)
 
     def _cells(self, data: bytes) -> Cells | TFDataError:
         try:

@@ -7,7 +7,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from itertools import islice
 from zlib import crc32
 
 from tfdata.core.errors import StorageError, TFDataError
@@ -22,9 +23,10 @@ from tfdata.formats.storage import (
     is_url,
     storage_errors,
 )
-from tfdata.formats.trees.tree import HIDDEN, Listing, Tree, check_file_size, is_hidden
+from tfdata.formats.trees.tree import Listing, Tree, check_file_size, is_hidden
 
 MAX_DEPTH = 64
+_NAMES_SEARCHED = 20_000
 _VERSION_DETAILS = ("ETag", "etag", "generation", "mtime", "created")
 _ABOUT_ONE_FILE = (FileNotFoundError, NotADirectoryError, PermissionError)
 
@@ -63,7 +65,7 @@ def _list_local(listing: Listing, folder: str, prefix: str, above: list[str]) ->
         raise StorageError(f"folders are nested over {MAX_DEPTH} deep", file=folder)
     for name in _sorted_names(folder):
         if is_hidden(name):
-            listing.left_out[HIDDEN] += 1
+            listing.leave_out_hidden(prefix + name)
             continue
         try:
             status = os.stat(path := f"{folder}/{name}")
@@ -100,6 +102,29 @@ def _listed_file(root: str, name: str, size: int, version: int) -> Deferred:
     return StoredFile(posixpath.join(root, name), name, size)
 
 
+class _Missing(TFDataError):
+    pass
+
+
+def _in_another_case(path: str) -> str | None:
+    """Windows and macOS ignore letter case, so a list made there may not have kept it."""
+    found = "/"
+    for name in path.split("/"):
+        if not os.path.exists(os.path.join(found, name)):
+            try:
+                name = _names_by_case(found, os.stat(found).st_mtime_ns)[name.casefold()]
+            except (KeyError, OSError):
+                return None
+        found = os.path.join(found, name)
+    return found
+
+
+@lru_cache(maxsize=4)
+def _names_by_case(folder: str, version: int) -> dict[str, str]:
+    with os.scandir(folder) as entries:
+        return {entry.name.casefold(): entry.name for entry in islice(entries, _NAMES_SEARCHED)}
+
+
 @dataclass
 class StoredFile(Deferred):
     """One record's file. If it is missing, that record is bad; if the store fails, the run ends."""
@@ -126,7 +151,7 @@ class StoredFile(Deferred):
             return LocalFile(self.location), self.known_size
         status = self._status()
         if status is None or not stat.S_ISREG(status.st_mode):
-            raise TFDataError(f"{self.location!r} {'is not a file' if status else 'does not exist'}")
+            raise _Missing(f"{self.location!r} {'is not a file' if status else 'does not exist'}")
         return LocalFile(self.location), status.st_size
 
     def load(self) -> bytes:
@@ -134,6 +159,10 @@ class StoredFile(Deferred):
             file, size = self._opened()
             check_file_size(size, self.file_name)
             return file.read_bytes()
+        except _Missing as error:
+            other = _in_another_case(self.location)
+            hint = f", but {other!r} does: the letter case differs" * (other not in (None, self.location))
+            raise TFDataError(error.reason + hint) from None
         except StorageError as error:
             if not isinstance(error.__cause__, _ABOUT_ONE_FILE):
                 raise

@@ -51,6 +51,8 @@ class Tree:
     """Those that are listed by themselves, as an empty one must be."""
     problems: dict[str, str]
     left_out: Counter[str]
+    outputs: set[str]
+    """The folders that tfdata has written to, each with a slash at its end."""
 
     @property
     def sizes(self) -> Ordinals:
@@ -78,10 +80,17 @@ class Listing:
     links: dict[str, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
+    outputs: set[str] = field(default_factory=set)
+
+    def leave_out_hidden(self, name: str) -> None:
+        self.left_out[HIDDEN] += 1
+        folder, found, _ = f"{name}/".partition("/.tfdata/")
+        if found:
+            self.outputs.add(f"{folder}/")
 
     def add(self, name: str, *numbers: int) -> None:
         if is_hidden(name):
-            self.left_out[HIDDEN] += 1
+            self.leave_out_hidden(name)
         else:
             self.names.append(name)
             self.numbers.extend(numbers)
@@ -104,7 +113,9 @@ class Listing:
         if any(first >= second for first, second in pairwise(map(sorting_key, names))):
             names, order = self._sorted()
             rows = rows[order]
-        tree = Tree(name, file, names, rows, opener, sorted(self.folders), self.problems, self.left_out)
+        tree = Tree(
+            name, file, names, rows, opener, sorted(self.folders), self.problems, self.left_out, self.outputs
+        )
         for link in self.links:
             self._follow(tree, link)
         return tree
@@ -193,6 +204,7 @@ class TreePart(ListedPart):
         self.file = tree.file
         self.notes: Counter[str] = Counter(tree.left_out)
         self.tree = tree
+        self.check_unchanged()
 
     @property
     def byte_size(self) -> int:
