@@ -119,3 +119,8 @@ def test_a_volume_whose_channels_cannot_be_told_must_declare_them():
     with pytest.raises(TFDataError, match="declare its layout"):
         tensor.FlipVoxel()(volume)
     assert tensor.SliceVoxel((0, 0, 0, 1, 2, 3))(volume, layout="CDHW").shape == (8, 3, 2, 1)
+
+
+def test_a_flip_with_only_p_is_refused():
+    with pytest.raises(TFDataError, match=r"horizontal=0\.5"):
+        tensor.FlipVoxel(p=0.5)

@@ -58,6 +58,8 @@ class FlipVoxel(_VoxelOperator, Augmentation):
         check_choice("format", self.format, _FORMATS)
         if self.roi is not None:
             _check_region(self.roi, self.format)
+        if (self.horizontal, self.vertical, self.depth) == (None, None, None) and self.p not in (0, 1):
+            raise UsageError(f"p alone would flip half as often as it says; write horizontal={self.p!r}")
 
     def open(self, sample: Sample) -> Trace:
         # Here and not in `lower`, so that `p` cannot leave some results uncropped.
