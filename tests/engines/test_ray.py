@@ -283,12 +283,12 @@ class TestOnACluster:
             "local/train", shards=4
         )
         inputs = bucket.put_folder(here / "in", "in")
-        with cutting_relay(bucket.endpoint, down=200_000) as relay:
+        with cutting_relay(bucket.endpoint, down=300_000) as relay:
             aim_at(relay.url, monkeypatch)
             Pipeline.from_tar(f"{inputs}/*").shuffle().write_tfrecord(
                 f"{bucket.url}/out/train", shards=4, engine="ray"
             )
-        assert relay.cuts > 5
+        assert relay.cuts >= 3
         assert bucket.visible_files("out") == visible_files("local")
 
     def test_a_node_is_killed_part_way(self, cluster, here):

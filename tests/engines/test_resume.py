@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from tests.engines.inputs import finished_output, noisy_tar, numbers_in, write_inputs
-from tests.helpers import visible_files
+from tests.helpers import example_bytes, framed, visible_files, write
 from tfdata import Pipeline, Skip, StorageError, TFDataError, TFRecordReader, UsageError
 from tfdata.transform import SampleF
 
@@ -238,6 +238,27 @@ def test_a_shard_that_vanishes_is_never_listed_in_a_manifest(here):
             "out/train", shards=4, progress=remove_first
         )
     assert not (here / "out/.tfdata/train/manifest.json").exists()
+
+
+def test_a_conversion_left_by_the_first_release_is_resumed(here):
+    """These files are as version 1 wrote them. They must never be edited to make this test pass."""
+    os.utime(write("in", framed(*(example_bytes(cls=[n]) for n in range(4)))), ns=(10**18, 10**18))
+    os.makedirs("out/.tfdata/train/work")
+    write("out/train-00000-of-00002", framed(example_bytes(cls=[3]), example_bytes(cls=[0])))
+    write(
+        "out/.tfdata/train/conversion.json",
+        b'{"count": 2, "signature": {"inputs": "89c59c4047c39dee", "options": "ce9131dab25e85ee"}, '
+        b'"staged": false, "earlier": [], "version": 1, "state": "writing"}',
+    )
+    write(
+        "out/.tfdata/train/work/0.json",
+        b'{"version": 1, "shard": {"name": "train-00000-of-00002", "records": 2, "bytes": 64, '
+        b'"checksum": 1475930844}, "read": 2, "filtered": 0, "errors": [], "field_sets": [[["cls"], 2]], '
+        b'"notes": {}}',
+    )
+    report = Pipeline.from_tfrecord("in").shuffle().write_tfrecord("out/train", shards=2, seed=1, resume=True)
+    assert (report.resumed, report.written) == (1, 4)
+    assert sorted(numbers_in(visible_files("out"))) == [0, 1, 2, 3]
 
 
 def test_what_cannot_be_resumed_says_why(here):

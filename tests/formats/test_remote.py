@@ -174,6 +174,12 @@ def test_an_empty_file_has_no_records(site, manner):
     assert list(TFRecordReader(site.put("empty", b""))) == []
 
 
+def test_a_url_is_escaped_only_if_it_needs_to_be(site):
+    site.put("a%20b", RECORDS)
+    site.put("c%2Bd%3A", RECORDS)
+    assert len(list(TFRecordReader([f"{site.url}/a b", f"{site.url}/c%2Bd%3A"]))) == 600
+
+
 def test_a_web_server_cannot_be_written_to(site):
     with pytest.raises(UsageError, match="can only be read"):
         TFRecordWriter(f"{site.url}/out")

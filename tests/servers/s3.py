@@ -19,6 +19,7 @@ class Bucket:
     """A folder of its own in the test bucket, seen through botocore and not through tfdata."""
 
     def __init__(self, endpoint):
+        import botocore.config
         import botocore.session
 
         self.endpoint = endpoint
@@ -26,7 +27,11 @@ class Bucket:
         self.url = f"s3://{BUCKET}/{self.prefix}"
         keys = {"aws_access_key_id": "tests", "aws_secret_access_key": "tests"}
         self.client = botocore.session.Session().create_client(
-            "s3", "us-east-1", endpoint_url=endpoint, **keys
+            "s3",
+            "us-east-1",
+            endpoint_url=endpoint,
+            config=botocore.config.Config(signature_version="s3v4"),
+            **keys,
         )
         if not self.client.list_buckets()["Buckets"]:
             with suppress(self.client.exceptions.ClientError):  # Another test process was quicker.
@@ -80,10 +85,14 @@ class _Relay(socketserver.BaseRequestHandler):
         relay, client = self.server, self.request
         room = {"down": relay.down, "up": relay.up}
         with suppress(OSError), socket.create_connection(relay.target) as server:
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
                 for end in select.select([client, server], [], [])[0]:
                     way, other = ("up", server) if end is client else ("down", client)
                     data = end.recv(1 << 16)
+                    if way == "up":
+                        room["down"] = relay.down
                     other.sendall(data[: room[way]])
                     room[way] -= len(data)
                     if room[way] < 0:
@@ -94,7 +103,7 @@ class _Relay(socketserver.BaseRequestHandler):
 
 @contextmanager
 def cutting_relay(endpoint, down=2**62, up=2**62):
-    """Each connection through it is cut once it has carried that many bytes in one direction."""
+    """It cuts a connection `down` bytes into any answer, or once `up` bytes have been sent over it."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay, bind_and_activate=False) as relay:
         relay.daemon_threads, relay.block_on_close, relay.request_queue_size = True, False, 128
         relay.server_bind()

@@ -9,7 +9,6 @@ from functools import partial
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.policy import ErrorTally, Skip
-from tfdata.core.version import __version__
 from tfdata.engines.conversion import Conversion, Engine, convert
 from tfdata.engines.local import LocalEngine
 from tfdata.engines.report import Progress, Report, missing_features
@@ -143,7 +142,6 @@ def _signature(
     return {
         "inputs": fingerprint([source.description, ask_each(lambda part: part.stamp(), source.parts)]),
         "options": fingerprint([stages, layout, draws, sink.shards, sink.shard_size, template], True),
-        "tfdata version": __version__,
     }
 
 

@@ -19,6 +19,7 @@ _SILENT_SECONDS = 60
 _WORTH_ASKING_AGAIN = (408, 429, 500, 502, 503, 504)
 _REFUSALS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _BAD_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
+_ESCAPED_URL = re.compile(r"(?:[\w\-.~:/?@!$&'()*+,;=]|%[0-9a-fA-F]{2})*", re.A)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -177,14 +178,17 @@ class WebObject(RemoteObject):
 
     async def _get(self, headers: dict[str, str]) -> Any:
         import aiohttp
+        import yarl
 
         # aiohttp's default limits the whole transfer, which may rightly take hours.
         patience = aiohttp.ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
         options = {"timeout": patience, **self._filesystem.kwargs}
         options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity", **headers}
+        # Escaping a signed URL anew would break its signature.
+        url = yarl.URL(self._path, encoded=bool(_ESCAPED_URL.fullmatch(self._path)))
         session = await self._filesystem.set_session()
         # Offsets count the bytes as they are sent. The readers recognise compression by themselves.
-        return await session.get(self._filesystem.encode_url(self._path), auto_decompress=False, **options)
+        return await session.get(url, auto_decompress=False, **options)
 
 
 def _described(response: Any) -> Details:
