@@ -4,7 +4,7 @@ import pytest
 from tests.image.files import assert_within, encoded
 from tests.operators.shared import CASES, run
 from tfdata import Pipeline, Sample, TFDataError, UsageError, image
-from tfdata.transform import SampleTransformer
+from tfdata.transform import Rename, SampleTransformer
 
 BOXES = np.array([[20, 12, 56, 40], [64, 44, 100, 72], [104, 4, 116, 16]], np.float32)
 
@@ -210,3 +210,37 @@ def test_batches_pad_every_field_of_the_boxes():
     for name in ("boxes", "colours", "masks", "keypoints"):
         for sample, row, length in zip(samples, batch[name], batch[f"{name}__length"]):
             np.testing.assert_array_equal(row[:length], sample[name])
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_renamed_fields_still_lose_their_rows(keep):
+    stages = *DECLARATIONS, Rename("labels", "colours", keep), image.CropRoi((60, 0, 60, 80))
+    (after,) = SampleTransformer([scene()], *stages)
+    assert after["labels"] == after.get("colours", [1, 2]) == [1, 2] and len(after["boxes"]) == 2
+
+
+def test_annotations_follow_a_renamed_image():
+    (after,) = SampleTransformer([scene()], *DECLARATIONS, Rename("x", "image"), image.Flip(1, key="x"))
+    assert after["boxes"][0].tolist() == [64, 12, 100, 40]
+    np.testing.assert_array_equal(after["masks"][0] * 255, after["x"][..., 0])
+
+
+def test_an_operator_after_batch_does_not_leave_boxes_behind():
+    batches = Pipeline.from_samples([scene(), scene()]).transform(image.Boxes()).batch(2)
+    with pytest.raises(UsageError, match="before batch"):
+        list(batches.transform(image.Flip(1)))
+    (batch,) = batches.transform(image.Convert("float32"))
+    assert batch["image"].max() == 1 and batch["boxes"].shape == (2, 3, 4)
+
+
+def test_a_mask_of_16_bits_keeps_its_values():
+    mask = np.arange(80 * 120, dtype=np.uint16).reshape(80, 120)
+    sample = {"image": scene()["image"], "mask": image.Encode("png")(mask)}
+    (after,) = SampleTransformer([sample], image.Masks(), image.Flip(1))
+    np.testing.assert_array_equal(after["mask"], mask[:, ::-1], strict=True)
+
+
+@pytest.mark.parametrize("fill", [-1, 256, 0.5])
+def test_a_fill_that_the_mask_cannot_hold_is_refused(fill):
+    with pytest.raises(UsageError, match="uint8 cannot hold"):
+        list(SampleTransformer([scene()], image.Masks("masks", fill), image.Rotate(30)))

@@ -1,8 +1,8 @@
 """Boxes, keypoints and masks, and how each follows its image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from tfdata.core.sample import Sample
 from tfdata.image.base import guess_layout, hold_channels_last
 from tfdata.image.decoders import Decode
 from tfdata.kernels.arrays import Take, View
+from tfdata.kernels.headers import Encoded, image_format
 from tfdata.kernels.resample import RADII, Resample
 from tfdata.kernels.warp import Warp
 from tfdata.operators.annotations import Annotation, Move, Pixels, compare_annotations
@@ -128,6 +129,11 @@ class Boxes(_Coordinates):
             _check_rows(sample, name, boxes.size // 4)
             sample.describe(name, ragged_axis=0)
         _compare_if_decoded(sample, self.image)
+
+    def renamed(self, old: str, new: str, keep: bool) -> Self:
+        if old not in self.fields:
+            return self
+        return replace(self, fields=[*(name for name in self.fields if keep or name != old), new])
 
     def corners(self, boxes: NDArray[Any], size: Pixels) -> Floats:
         """Boxes as (n, 2, 2): the top left and bottom right (x, y), in pixels."""
@@ -285,11 +291,11 @@ class Masks(Annotation):
     def apply(self, sample: Sample, random: Random) -> None:
         value, info = sample[self.key], sample.info_of(self.key)
         if isinstance(value, bytes | bytearray | memoryview):
-            self.declare(sample, _DECODE_MASK(value)[..., 0], "HW", None)
+            self.declare(sample, _decoded_mask(value), "HW", None)
         elif isinstance(value, list) and all(
             isinstance(each, bytes | bytearray | memoryview) for each in value
         ):
-            masks = [_DECODE_MASK(each)[..., 0] for each in value]
+            masks = [_decoded_mask(each) for each in value]
             if len({mask.shape for mask in masks}) > 1:
                 raise TFDataError("the masks differ in size")
             self.declare(sample, np.stack(masks) if masks else np.zeros((0, 0, 0), np.uint8), "FHW", 0)
@@ -301,6 +307,10 @@ class Masks(Annotation):
         mask, layout = sample[name], sample.info[name].layout
         if mask.ndim == 3 and not len(mask):
             mask = sample[name] = np.zeros((0, *size), mask.dtype)
+        if mask.dtype.kind in "iu" and (
+            self.fill % 1 or not np.iinfo(mask.dtype).min <= self.fill <= np.iinfo(mask.dtype).max
+        ):
+            raise UsageError(f"a mask of {mask.dtype} cannot hold fill={self.fill}")
         layouts = (
             [layout] if layout else {2: ["HW"], 3: ["FHW", "HWC"], 4: ["FHWC", "FCHW"]}.get(mask.ndim, [])
         )
@@ -333,7 +343,13 @@ class Masks(Annotation):
             mask.add(View(shape, tuple(range(len(shape))), starts, steps, primitive.fill and fill))
 
 
-_DECODE_MASK = Decode(mode="INDEX")
+_DECODE_MASK = {False: Decode(mode="INDEX"), True: Decode(mode="INDEX", dtype="uint16")}
+
+
+def _decoded_mask(data: Encoded) -> Any:
+    """A PNG of 16 bits, as maps of instances often are, keeps them."""
+    is_deep = image_format(data) == "PNG" and data[24:25] == b"\x10"
+    return _DECODE_MASK[is_deep](data)[..., 0]
 
 
 def _compare_if_decoded(sample: Sample, name: str) -> None:

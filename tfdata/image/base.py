@@ -35,8 +35,9 @@ class ImageOperator(Operator):
         if trace.held != "HWC":
             hold_channels_last(trace)
         if trace.shape[-1] not in self.channels:
-            wanted = " or ".join(map(str, self.channels))
-            raise TFDataError(f"expected {wanted} channels, found {trace.shape[-1]}")
+            wanted = "1 to 4" if len(self.channels) == 4 else " or ".join(map(str, self.channels))
+            advice = f"; the layout was taken to be {trace.layout}" * (trace.shape[-1] > 4)
+            raise TFDataError(f"expected {wanted} channels, found {trace.shape[-1]}{advice}")
         if not self.any_dtype and trace.dtype not in LEVELS:
             check_has_levels(trace)
         if 0 in trace.shape:

@@ -16,7 +16,7 @@ from tfdata.operators.trace import Trace
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
-"""Of RGB from 0 to 255."""
+"""Of RGB from 0 to 255. `Normalize` reverses them for an image that was decoded as BGR."""
 
 Numbers = tuple[float, ...]
 _LAYOUTS = (None, "HWC", "CHW", "NHWC", "NCHW", "FHWC", "FCHW", "NFHWC", "NFCHW")
@@ -49,8 +49,11 @@ class Normalize(ImageOperator):
 
     def lower(self, trace: Trace, random: Random) -> None:
         planar = _set_layout(trace, self.layout)
+        mean, std, dtype = plan = self._plan
+        if trace.bgr and mean == IMAGENET_MEAN:
+            plan = mean[::-1], std[::-1] if std == IMAGENET_STD else std, dtype
         store, trace.normalization = _normalizing(
-            self._plan, planar, trace.dtype, trace.normalization, trace.shape[-1]
+            plan, planar, trace.dtype, trace.normalization, trace.shape[-1]
         )
         _store(trace, store)
 

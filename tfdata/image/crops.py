@@ -1,7 +1,7 @@
 """Flips and crops."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,6 +39,10 @@ class Flip(ImageAugmentation):
     vertical: Flag | None = effect(0, 0, FLAG)
 
     any_dtype = True
+
+    def check(self) -> None:
+        if self.horizontal is None and self.vertical is None and self.p not in (0, 1):
+            raise UsageError(f"p alone would flip half as often as it says; write horizontal={self.p!r}")
 
     def lower(self, trace: Trace, random: Random) -> None:
         moves.flip(trace, *self.draw(trace.sample, random))
@@ -105,6 +109,7 @@ class CropFixed(ImageOperator):
     size: Size
     x_fraction: Scalar | None = scalar(None, low=0, high=1)
     y_fraction: Scalar | None = scalar(None, low=0, high=1)
+    _: KW_ONLY
     x: Scalar | None = scalar(None, integer=True)
     y: Scalar | None = scalar(None, integer=True)
     fill: float | tuple[float, ...] | None = None
@@ -144,6 +149,7 @@ class CenterCrop(ImageOperator):
     """The middle `size` of the image. A smaller one is an error, unless `fill` gives a level to pad with."""
 
     size: Size
+    _: KW_ONLY
     fill: float | tuple[float, ...] | None = None
 
     any_dtype = True

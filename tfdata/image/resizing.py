@@ -67,7 +67,10 @@ class Resize(ImageOperator):
             if given != ["shorter", "longer"]:
                 raise UsageError(f'scaling_mode="min_max" takes shorter and longer, not {found}')
         elif len(given) != 1 and given != ["height", "width"]:
-            raise UsageError(f"give one of size, height and/or width, shorter, or longer; not {found}")
+            advice = ', unless scaling_mode="min_max"' * (given == ["shorter", "longer"])
+            raise UsageError(
+                f"give one of size, height and/or width, shorter, or longer; not {found}{advice}"
+            )
 
     def lower(self, trace: Trace, random: Random) -> None:
         self.resize(trace, *self.draw(trace.sample, random))

@@ -1,7 +1,7 @@
 """Entries that describe an image, such as boxes, and so must move whenever it does."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.sample import EntryInfo, Sample
@@ -30,6 +30,12 @@ class Declaration(NamedTuple):
     image: str
     checked: bool = False
     """Whether it has been compared with the image, whose size is unknown until that is decoded."""
+    is_batched: bool = False
+
+    def renamed(self, old: str, new: str, keep: bool) -> "Declaration":
+        """This, once the entry `old` is called `new`, or with `keep` has been copied there."""
+        image = new if self.image == old and not keep else self.image
+        return self._replace(operator=self.operator.renamed(old, new, keep), image=image)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,14 @@ class Annotation(Operator):
             self._target, EntryInfo(layout=layout, ragged_axis=ragged_axis, annotation=declaration)
         )
 
+    def renamed(self, old: str, new: str, keep: bool) -> Self:
+        return self
+
+    @property
+    def batch_info(self) -> dict[str, EntryInfo]:
+        """What a batch knows of the entry: enough to refuse an operator that would leave it behind."""
+        return {self._target: EntryInfo(annotation=Declaration(self, self.image, True, is_batched=True))}
+
     def compare(self, sample: Sample, name: str, size: Pixels) -> None:
         """Check and tidy the entry `name`, now that the size of its image is known."""
         raise NotImplementedError
@@ -67,13 +81,15 @@ def followers(trace: Trace) -> list[tuple[str, Annotation]]:
     for name, info in sample.info.items():
         if info.annotation is None or name not in sample:
             continue
-        operator, image, _ = info.annotation
+        operator, image, _, is_batched = info.annotation
         what = f"the {operator.noun} {name!r} follow {image!r}"
         if name == key:
             raise UsageError(f"{what}; transform that entry instead")
         if image not in sample:
             raise UsageError(f"{what}, which the sample lacks; declare them with image={key!r}")
         if image == key:
+            if is_batched:
+                raise UsageError(f"{what}, but cannot in a batch; put this operator before batch()")
             if trace.name != key:
                 raise UsageError(f"{what}, and cannot follow {trace.name!r} as well; leave out `out`")
             found.append((name, operator))

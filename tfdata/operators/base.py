@@ -1,6 +1,6 @@
 """The base classes of operators."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NoReturn, TypeVar
@@ -138,6 +138,11 @@ class Operator:
             return self._call_one(entries | {self.key: value}, layout, seed, 0)
         if not len(value):
             raise UsageError("the batch is empty")
+        for name, column in entries.items():
+            if not isinstance(column, Sized) or getattr(column, "ndim", 1) == 0 or len(column) != len(value):
+                raise UsageError(
+                    f"{name} needs a value for each of the {len(value)} items, not {shown(column)}"
+                )
         columns = entries | {self.key: value}
         results = [
             self._call_one({name: column[n] for name, column in columns.items()}, layout[1:] or None, seed, n)
@@ -200,6 +205,11 @@ class Decoder(Operator):
     def open(self, sample: Sample) -> Trace:
         data = encoded_bytes(sample[self.key], self.key)
         if self.key != self._target:
+            if hasattr(held := sample.get(self._target), "shape") or isinstance(held, bytes):
+                raise UsageError(
+                    f"decoding {self.key!r} would replace the entry {self._target!r}; "
+                    f"name the result, as in out={self.key!r}"
+                )
             del sample[self.key]
             if self.key in sample.info:
                 sample.info = {name: info for name, info in sample.info.items() if name != self.key}

@@ -68,7 +68,10 @@ class Trace:
         trace = cls(sample, out, as_array(value, key), info)
         trace.key = key
         if info.layout is not None and len(info.layout) != len(trace.shape):
-            raise TFDataError(f"the layout is {info.layout}, but the shape is {trace.shape}", field=key)
+            advice = f"declare the right one with sample.describe({key!r}, layout=...)"
+            raise TFDataError(
+                f"the layout is {info.layout}, but the shape is {trace.shape}; {advice}", field=key
+            )
         return trace
 
     def add(self, primitive: Primitive) -> None:
@@ -140,7 +143,10 @@ def as_array(value: Any, key: str) -> Any:
         raise TFDataError("these are encoded bytes, not an array; put a Decode first", field=key)
     if not isinstance(value, np.ndarray) and isinstance(getattr(value, "dtype", None), np.dtype):
         return np.asarray(value) if isinstance(value, np.generic) else value
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise TFDataError("expected one array, found a list of several shapes", field=key) from error
     if array.dtype.kind not in "biuf":
         raise TFDataError(f"expected an array of real numbers, found {shown(value)}", field=key)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -166,7 +166,7 @@ class Execution:
 
     def _finished(self, segment: Segment, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
         """The batches, through the stages that follow `batch`."""
-        functions = self._batch_functions(segment)
+        functions, info = self._batch_functions(segment), segment.batch_info
         rank = next((shard.rank for shard in self._segments[0].shards), 0)
         is_last, given = segment is self._segments[-1], self._start.batches
         with closing(batches):
@@ -177,7 +177,7 @@ class Execution:
                 # A batch draws by its last record too, since loader processes number their batches alike.
                 entries, cursor = outcome
                 file, record = cursor.last or (rank, 0)
-                batch = make_sample(entries, Origin(file, record, cursor.batches, "<batch>"), {})
+                batch = make_sample(entries, Origin(file, record, cursor.batches, "<batch>"), info)
                 for name, function in functions:
                     try:
                         batch = function(batch)

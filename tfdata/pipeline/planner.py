@@ -61,6 +61,14 @@ class Segment:
         return any(isinstance(stage, Filter) for stage in self.work)
 
     @property
+    def batch_info(self) -> dict[str, Any]:
+        """What the stages after `batch` must know of the entries that were declared before it."""
+        declared = (
+            getattr(stage.transformation, "batch_info", {}) for stage in self.work if isinstance(stage, Stage)
+        )
+        return {name: info for each in declared for name, info in each.items()}
+
+    @property
     def shards(self) -> list[Shard]:
         return [stage for stage in self.ordering if isinstance(stage, Shard)]
 

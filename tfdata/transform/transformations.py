@@ -55,6 +55,9 @@ class Rename:
         renamed[self.dest] = renamed[source] if self.keep else renamed.pop(source)
         if source in renamed.info or self.dest in renamed.info:
             renamed.set_info(self.dest, renamed.info_of(source))
+        for name, info in renamed.info.items():
+            if info.annotation is not None:
+                renamed.describe(name, annotation=info.annotation.renamed(source, self.dest, self.keep))
         return renamed
 
     def transform_example(self, example: TFExample) -> TFExample:
