@@ -45,5 +45,5 @@ def emulated_gpu(emulated_runtime, monkeypatch):
 @pytest.fixture
 def gpu(found_card, request):
     found = request.getfixturevalue("emulated_gpu") if isinstance(found_card, str) else found_card
-    found.engine_images = 0
+    found.decoded_images = 0
     return found

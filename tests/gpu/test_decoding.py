@@ -11,7 +11,7 @@ from tests.image.files import assert_within, decoded, encoded, opened
 from tests.operators.case import picture
 from tfdata import image
 from tfdata.core.errors import TFDataError, UsageError
-from tfdata.kernels.cuda.backend import CPU_FRACTION_VARIABLE
+from tfdata.kernels.cuda.backend import CPU_FRACTION_VARIABLE, KERNEL_FRACTION_VARIABLE
 from tfdata.operators.parameters import Entry
 
 PIXELS = picture(203, 301)
@@ -66,10 +66,12 @@ def prefer_the_engines(monkeypatch):
     monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0")
 
 
-@pytest.fixture
-def engines(gpu):
+@pytest.fixture(params=["engines", "kernels"])
+def engines(gpu, request, monkeypatch):
+    """The card, with all the files that it can take going to one of its two decoders."""
     if gpu.engines is None:
         pytest.skip("this GPU has no JPEG engines")
+    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, str(int(request.param == "kernels")))
     return gpu
 
 
@@ -78,15 +80,15 @@ def samples_of(files):
 
 
 @pytest.mark.parametrize("name", FOR_THE_ENGINES)
-def test_the_engines_decode_plain_jpegs(engines, name):
+def test_the_gpu_decodes_plain_jpegs(engines, name):
     (outcome,) = run_chunk([image.Decode()], samples_of([FOR_THE_ENGINES[name]]), "cuda:0")
-    assert engines.engine_images == 1
+    assert engines.decoded_images == 1
     assert_within(outcome["image"], decoded(FOR_THE_ENGINES[name]), 2)
 
 
 def test_the_cpu_decodes_the_rest(gpu):
     outcomes = assert_devices_agree([image.Decode()], samples_of(FOR_THE_CPU.values()), tolerance=0)
-    assert gpu.engine_images == 0
+    assert gpu.decoded_images == 0
     for outcome, file in zip(outcomes, FOR_THE_CPU.values()):
         assert_within(outcome["image"], decoded(file), 2)
 
@@ -110,7 +112,7 @@ def test_no_window_shows_anything_of_the_images_before_it(engines, sampling):
         samples.append({"image": file, "roi": [left, top, right, bottom]})
     chain = [image.Decode(), image.CropRoi(Entry("roi"), "ltrb")]
     first, again = assert_devices_agree(chain, samples, tolerance=0), run_chunk(chain, samples[:49], "cuda:0")
-    assert engines.engine_images == len(samples) + 49
+    assert engines.decoded_images == len(samples) + 49
     assert all(np.array_equal(a["image"], b["image"]) for a, b in zip(first, again))
 
 
@@ -156,7 +158,7 @@ def mutations(file, count):
 
 
 @pytest.mark.parametrize("name", ["420", "grey", "restart unevenly"])
-def test_the_engines_never_get_what_strict_libjpeg_complains_of(engines, name):
+def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(engines, name):
     suspects = []
     for file in mutations(FOR_THE_ENGINES[name], 250):
         try:
@@ -165,26 +167,35 @@ def test_the_engines_never_get_what_strict_libjpeg_complains_of(engines, name):
             suspects.append(file)
     assert len(suspects) > 100
     assert_devices_agree([image.Decode(max_pixels=10**6)], samples_of(suspects), tolerance=0)
-    assert engines.engine_images == 0
+    assert engines.decoded_images == 0
 
 
-def test_a_file_that_the_engines_refuse_goes_to_the_cpu_alone(emulated_gpu):
+def test_a_file_that_the_engines_refuse_goes_to_the_cpu_alone(emulated_gpu, monkeypatch):
+    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, "0")
     files = [JPEG] * 11
     files[3] = files[9] = encoded(PIXELS, comment=emulator.Engines.REFUSED)
     assert_devices_agree([image.Decode()], samples_of(files), tolerance=0)
-    assert emulated_gpu.engine_images == 9
+    assert emulated_gpu.decoded_images == 9
 
 
 def test_without_engines_the_cpu_decodes_everything(gpu, monkeypatch):
     monkeypatch.setattr(gpu, "engines", None)
     assert_devices_agree([image.DecodeRandomCrop()], samples_of([JPEG] * 5), tolerance=0)
-    assert gpu.engine_images == 0
+    assert gpu.decoded_images == 0
+
+
+@pytest.mark.parametrize("mode", ["RGB", "BGR"])
+def test_the_kernels_need_no_engines_if_they_are_asked_for(gpu, monkeypatch, mode):
+    monkeypatch.setattr(gpu, "engines", None)
+    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, "1")
+    assert_devices_agree([image.DecodeRandomCrop(mode)], samples_of(FOR_THE_ENGINES.values()), tolerance=0)
+    assert gpu.decoded_images == 10
 
 
 def test_the_cpu_takes_its_fraction(engines, monkeypatch):
     monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0.25")
     run_chunk([image.DecodeRandomCrop()], samples_of([encoded(PIXELS[:64, :64])] * 400), "cuda:0")
-    assert 270 < engines.engine_images < 330
+    assert 270 < engines.decoded_images < 330
 
 
 @pytest.mark.parametrize("text", ["half", "2", "-0.1", "nan"])
@@ -198,4 +209,4 @@ def test_photographs_decode_as_on_the_cpu(engines, public_data):
     files = [path.read_bytes() for path in sorted((public_data / "coco/images").iterdir())]
     for decoder in (image.Decode(), image.DecodeRandomCrop()):
         assert_devices_agree([decoder], samples_of(files), tolerance=0)
-    assert engines.engine_images == 2 * len(files)
+    assert engines.decoded_images == 2 * len(files)

@@ -238,5 +238,5 @@ def test_a_batch_of_one_size_takes_few_launches_and_memory_is_reused(emulated_gp
     before = runtime.allocated
     with plan.batch(8).run(device="cuda", workers=0) as run:
         allocated = [runtime.allocated for _ in run]
-    assert len(runtime.launches) <= 4 * 50
+    assert len(runtime.launches) <= 5 * 50
     assert allocated[-1] - allocated[24] < (allocated[24] - before) / 5

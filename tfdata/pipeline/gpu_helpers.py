@@ -112,7 +112,7 @@ class Shortcut:
                 portable = Loader(loader.load, loader.names)
                 recipe = pickled((os.getcwd(), portable, self._earlier, step.stages, step.place))
             items, places = helper.memory.dump(list(block.items)), (block.files, block.records)
-            return helper.ask(Request(self._run, recipe, items, *places, context, step.backend.cpu_fraction))
+            return helper.ask(Request(self._run, recipe, items, *places, context, step.backend.shares))
         except _FAILURES:
             self._works = False
             return None

@@ -14,6 +14,7 @@ from tfdata.core.notes import collecting_notes
 from tfdata.formats.source import Block, Loader, Ordinals
 from tfdata.formats.tfrecord.framing import Spans
 from tfdata.formats.tfrecord.reader import RecordLoader
+from tfdata.kernels.cuda.jpeg import Shares
 from tfdata.kernels.cuda.plan import Bytes, Plan, make_plan
 from tfdata.operators.base import Decoder
 from tfdata.pipeline.gpu import GpuStep
@@ -27,6 +28,7 @@ from tfdata.stream.stats import Stats
 from tfdata.transform.steps import ChunkContext, RecordStep, Step
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_NICENESS = 10
 
 
 class Request(NamedTuple):
@@ -37,7 +39,7 @@ class Request(NamedTuple):
     files: Ordinals
     records: Ordinals
     context: ChunkContext
-    cpu_fraction: float
+    shares: Shares
 
 
 class Answer(NamedTuple):
@@ -56,6 +58,8 @@ class Preparer:
 
     def __init__(self, memory: str) -> None:
         self._memory = SharedMemory(memory)
+        # The threads that feed the engines and the training loop must never wait for a core.
+        os.nice(_NICENESS)
         # Else glibc returns each batch's memory to the system, and touching it anew costs more than parsing.
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
             mallopt(_TRIM_THRESHOLD, 1 << 30)
@@ -73,7 +77,7 @@ class Preparer:
             if (outcomes := self._samples(request, staged.data.toreadonly(), stats)) is None:
                 return None
             outcomes, programs, owners = self._step.lower(outcomes, request.context)
-            plan = make_plan(programs, request.cpu_fraction, self._reserve, staged)
+            plan = make_plan(programs, request.shares, self._reserve, staged)
         for program, owner in zip(programs, owners):
             outcomes[owner][program.entry] = None
         plan.errors.update({program: as_error(error) for program, error in plan.errors.items()})

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfdata.core.errors import UsageError
 from tfdata.kernels.cuda.card import Card, Task, find_card
 from tfdata.kernels.cuda.decode import decode_jpegs
+from tfdata.kernels.cuda.jpeg import Shares
 from tfdata.kernels.cuda.plan import (
     EVEN_SCRATCH,
     ODD_SCRATCH,
@@ -32,7 +33,8 @@ from tfdata.stream.rows import Row
 from tfdata.transform.steps import BatchRows
 
 CPU_FRACTION_VARIABLE = "TFDATA_CPU_DECODE_FRACTION"
-DEFAULT_CPU_FRACTION = 0.125
+KERNEL_FRACTION_VARIABLE = "TFDATA_KERNEL_DECODE_FRACTION"
+_CPU_FRACTION, _KERNEL_FRACTION = 0.125, 0.25
 _PLANS_AT_ONCE = 6
 """Enough to overlap staging, decoding and kernels. Each holds its own scratch memory."""
 
@@ -74,7 +76,7 @@ class CudaBackend:
 
     def __init__(self, device: str) -> None:
         self.place = device
-        self._cpu_fraction = _cpu_fraction()
+        self._fractions = _fraction(CPU_FRACTION_VARIABLE), _fraction(KERNEL_FRACTION_VARIABLE)
         self._turns = Turns(range(_PLANS_AT_ONCE))
 
     @cached_property
@@ -84,8 +86,10 @@ class CudaBackend:
         return card
 
     @property
-    def cpu_fraction(self) -> float:
-        return self._cpu_fraction if self.card.engines else 1.0
+    def shares(self) -> Shares:
+        (cpu, kernels), has_engines = self._fractions, self.card.engines is not None
+        kernels = _KERNEL_FRACTION * has_engines if kernels is None else kernels
+        return Shares(_CPU_FRACTION if cpu is None else cpu, kernels, has_engines)
 
     def run(self, programs: Sequence[Program], batch: BatchRows | None) -> list[Any]:
         return self.compute(programs, as_rows=batch is not None)
@@ -93,7 +97,7 @@ class CudaBackend:
     def compute(self, programs: Sequence[Program], as_rows: bool) -> list[Any]:
         with self.card.task() as task:
             staging = _Staging(task)
-            plan = make_plan(programs, self.cpu_fraction, staging.reserve)
+            plan = make_plan(programs, self.shares, staging.reserve)
             return self.execute(plan, staging.bytes).values(as_rows)
 
     def execute(self, plan: Plan, staging: Bytes) -> Results:
@@ -172,12 +176,13 @@ class _Staging:
         return self.bytes
 
 
-def _cpu_fraction() -> float:
-    text = os.environ.get(CPU_FRACTION_VARIABLE) or str(DEFAULT_CPU_FRACTION)
+def _fraction(variable: str) -> float | None:
+    if not (text := os.environ.get(variable)):
+        return None
     try:
         fraction = float(text)
     except ValueError:
         fraction = math.nan
     if not 0 <= fraction <= 1:
-        raise UsageError(f"{CPU_FRACTION_VARIABLE} must be a number from 0 to 1, not {text!r}")
+        raise UsageError(f"{variable} must be a number from 0 to 1, not {text!r}")
     return fraction

@@ -51,8 +51,8 @@ class Card:
         self.name = name
         self.runtime = runtime
         self.engines = engines
-        self.engine_images = 0
-        """How many the engines have decoded."""
+        self.decoded_images = 0
+        """How many were decoded on the GPU."""
         self.scratch = Pool(partial(runtime.allocate, pinned=False), name)
         self.results = Pool(partial(runtime.allocate, pinned=False), name)
         self.pinned = Pool(partial(runtime.allocate, pinned=True), "pinned host memory")

@@ -1,4 +1,4 @@
-"""Decoding the JPEGs that a plan meant for the engines."""
+"""Decoding the JPEGs that a plan meant for the GPU."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def decode_jpegs(
     task.stream.launch(vetting, bases[TABLES])
     task.stream.finish()
     left = _on_engines(task, plan.jpegs, verdicts.astype(bool), bases)
-    task.card.engine_images += len(plan.jpegs) - len(left)
+    task.card.decoded_images += len(plan.jpegs) - len(left)
     for launch in colouring:
         task.stream.launch(launch, bases[TABLES])
     errors = {}
@@ -56,7 +56,7 @@ def _on_engines(
     left: list[int] = np.flatnonzero(~passed).tolist()
     for code, output in enumerate(OUTPUTS):
         if len(slots := np.flatnonzero(passed & (columns.output == code))):
-            left += _refused(task, jobs, slots[np.argsort(-columns.pixels[slots])], output)
+            left += _refused(task, jobs, slots, output)
     return left
 
 

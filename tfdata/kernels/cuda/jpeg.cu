@@ -4,6 +4,9 @@
 // buffers. So one block reads every Huffman code of a file, and the file passes only if they are all valid
 // and make just the blocks that its header promises. Whatever fails goes to the CPU's decoder, which has
 // the last word.
+//
+// That is most of the work of decoding. So for a share of the files the block also writes out the
+// coefficients of the region, and the engines are spared those.
 
 const int LOOKUP_BITS = 10;
 const int LEAST_PIECE_BYTES = 256;
@@ -24,8 +27,9 @@ enum Marker {
 
 struct Header {
     const u8* tables[4];  // DC 0, DC 1, AC 0 and AC 1: the counts of the 16 code lengths, then the symbols.
-    u8 dc_table[6], ac_table[6];  // For each block of a unit, which JPEG calls an MCU.
-    int unit_blocks, units, restart_units, scan;
+    u8 dc_table[6], ac_table[6];         // For each block of a unit, which JPEG calls an MCU.
+    const u8 *quantizers[4], *steps[3];  // By number, and by component.
+    int unit_blocks, units, units_across, restart_units, scan;
 };
 
 __device__ inline int big_endian(const u8* at) { return at[0] << 8 | at[1]; }
@@ -48,7 +52,7 @@ __device__ bool read_huffman_tables(const u8* at, const u8* end, Header& header)
     return true;
 }
 
-__device__ bool read_scan_header(const u8* frame, const u8* scan, int size, int quantizers, Header& header) {
+__device__ bool read_scan_header(const u8* frame, const u8* scan, int size, Header& header) {
     const int components = frame[5];
     if (size != 4 + 2 * components || scan[0] != components) return false;
     if (scan[size - 3] != 0 || scan[size - 2] != 63 || scan[size - 1] != 0) return false;
@@ -62,17 +66,18 @@ __device__ bool read_scan_header(const u8* frame, const u8* scan, int size, int 
         const bool may_differ = c == 0 && components == 3;
         if (sampling != 0x11 && !(may_differ && (sampling == 0x12 || sampling == 0x21 || sampling == 0x22)))
             return false;
-        if (scan[1 + 2 * c] != frame[6 + 3 * c] || quantizer > 3 || !(quantizers >> quantizer & 1))
+        if (scan[1 + 2 * c] != frame[6 + 3 * c] || quantizer > 3 || !header.quantizers[quantizer])
             return false;
         if (tables & 0xEE || !header.tables[tables >> 4] || !header.tables[2 + (tables & 1)]) return false;
+        header.steps[c] = header.quantizers[quantizer];
         for (int block = 0; block < (sampling >> 4) * (sampling & 15); block++) {
             header.dc_table[header.unit_blocks] = tables >> 4;
             header.ac_table[header.unit_blocks++] = 2 + (tables & 1);
         }
     }
     const int unit_height = 8 * (frame[7] & 15), unit_width = 8 * (frame[7] >> 4);
-    header.units = (big_endian(frame + 1) + unit_height - 1) / unit_height *
-                   ((big_endian(frame + 3) + unit_width - 1) / unit_width);
+    header.units_across = (big_endian(frame + 3) + unit_width - 1) / unit_width;
+    header.units = (big_endian(frame + 1) + unit_height - 1) / unit_height * header.units_across;
     return true;
 }
 
@@ -80,7 +85,6 @@ __device__ bool read_scan_header(const u8* frame, const u8* scan, int size, int 
 __device__ bool read_header(const u8* file, int length, Header& header) {
     header = Header();
     const u8* frame = nullptr;
-    int quantizers = 0;
     bool is_ycbcr = true;
     for (int at = 2; at + 4 <= length && file[at] == 0xFF;) {
         const int marker = file[at + 1], size = big_endian(file + at + 2) - 2;
@@ -97,7 +101,7 @@ __device__ bool read_header(const u8* file, int length, Header& header) {
         } else if (marker == DQT) {
             for (int table = 0; table < size; table += 65) {
                 if (size - table < 65 || body[table] > 3) return false;
-                quantizers |= 1 << body[table];
+                header.quantizers[body[table]] = body + table + 1;
             }
         } else if (marker == DRI && size == 2) {
             header.restart_units = big_endian(body);
@@ -105,8 +109,7 @@ __device__ bool read_header(const u8* file, int length, Header& header) {
             is_ycbcr = body[11] == 1;
         } else if (marker == SOS) {
             header.scan = at;
-            return frame && (is_ycbcr || frame[5] == 1) &&
-                   read_scan_header(frame, body, size, quantizers, header) &&
+            return frame && (is_ycbcr || frame[5] == 1) && read_scan_header(frame, body, size, header) &&
                    big_endian(file + length - 2) == (0xFF00 | EOI);
         } else if (marker != COM && (marker & 0xF0) != APP0) {
             return false;
@@ -138,10 +141,51 @@ struct State {
 
 typedef u16 Lookup[4][1 << LOOKUP_BITS];
 
+// Where the coefficients of a rectangle of units go, unit by unit, dequantized and in natural order.
+struct Region {
+    short* coefficients;
+    i64 top, left, rows, columns;
+};
+
+__device__ const u8 ZIGZAG[64] = {0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,
+                                  12, 19, 26, 33, 40, 48, 41, 34, 27, 20, 13, 6,  7,  14, 21, 28,
+                                  35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51,
+                                  58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
+
+// What a reader does with the values that it meets: nothing, or keep those of a region.
+struct Ignoring {
+    __device__ void value(int block, int coefficient, int value) {}
+    __device__ void next_block() {}
+};
+
+struct Keeping {
+    const Header& header;
+    const Region& region;
+    int number, dc[3];  // The block's number in the scan, and the last DC value of each component.
+    short* target;
+
+    __device__ void value(int block, int coefficient, int value) {
+        const int chroma = block - (header.unit_blocks - 3), component = chroma > 0 ? chroma : 0;
+        if (!coefficient)
+            value = component == 0 ? dc[0] += value : component == 1 ? dc[1] += value : dc[2] += value;
+        if (target) target[ZIGZAG[coefficient]] = value * header.steps[component][coefficient];
+    }
+
+    __device__ void next_block() {
+        const int unit = ++number / header.unit_blocks, block = number % header.unit_blocks;
+        const int y = unit / header.units_across - region.top, x = unit % header.units_across - region.left;
+        const bool is_inside = y >= 0 && y < region.rows && x >= 0 && x < region.columns;
+        target = is_inside
+                     ? region.coefficients + ((y * region.columns + x) * header.unit_blocks + block) * 64
+                     : nullptr;
+    }
+};
+
 // Reads the codes that start in the bytes from `at` up to `stop`, and gives the number of blocks that they
 // finish, or -1 if any is invalid. At `end` the codes must stop, with a whole unit and padding.
+template <typename Use = Ignoring>
 __device__ int read_piece(const Header& header, const Lookup& lookup, const u8* at, const u8* stop,
-                          const u8* end, State& state) {
+                          const u8* end, State& state, Use&& use = Use()) {
     u64 buffer = 0;
     int held = 0, own = 0, blocks = 0, skip = state.bit, block = state.block, coefficient = state.coefficient;
     bool valid = true;
@@ -164,10 +208,15 @@ __device__ int read_piece(const Header& header, const Lookup& lookup, const u8* 
         const int size = code & 15, run = code >> 4 & 15;
         skip = code ? (code >> 8) + size : 1;
         valid &= code && (coefficient ? size <= 10 && (size || run == 0 || run == 15) : size <= 11 && !run);
+        if ((size || !coefficient) && coefficient + run < 64) {
+            const int bits = buffer << (code >> 8) >> 48 >> (16 - size);
+            use.value(block, coefficient + run, 2 * bits >> size ? bits : bits + 1 - (1 << size));
+        }
         coefficient = !coefficient ? 1 : size || run == 15 ? coefficient + run + 1 : 64;
         if (coefficient >= 64) {
             valid &= coefficient == 64;
             coefficient = 0, blocks++;
+            use.next_block();
             block = block + 1 == header.unit_blocks ? 0 : block + 1;
         }
     }
@@ -181,34 +230,72 @@ struct Tally {
     __device__ void add(int count) { count < 0 ? atomicAdd(&faults, 1) : atomicAdd(&blocks, count); }
 };
 
-// Nobody knows where a code starts in the middle of a scan. But a reader that starts in the wrong state
-// soon falls into step, so each piece is read again from where the one before it ended, until none changes.
-__device__ void read_unbroken_scan(const Header& header, const Lookup& lookup, const u8* scan, int length,
-                                   Tally& tally) {
-    __shared__ State entries[BLOCK_THREADS], exits[BLOCK_THREADS];
-    __shared__ int counts[BLOCK_THREADS];
-    __shared__ bool is_stale[BLOCK_THREADS];
-    const int pieces = clamp_index(length / LEAST_PIECE_BYTES - 1, BLOCK_THREADS) + 1;
-    EACH_IN_BLOCK(piece, pieces) entries[piece] = State(), is_stale[piece] = true;
-    for (int round = 0; round < MOST_ROUNDS; round++) {
-        EACH_IN_BLOCK(piece, pieces) {
-            if (!is_stale[piece]) continue;
-            const u8 *first = scan + (i64)length * piece / pieces,
-                     *stop = scan + (i64)length * (piece + 1) / pieces;
-            State state = entries[piece];
-            counts[piece] = read_piece(header, lookup, first, stop, scan + length, state);
-            exits[piece] = state;
+// A scan with no restart markers, cut into a piece for each thread.
+struct Pieces {
+    State entries[BLOCK_THREADS], exits[BLOCK_THREADS];
+    int blocks[BLOCK_THREADS], dc_sums[BLOCK_THREADS][3];
+    bool is_stale[BLOCK_THREADS];
+};
+
+struct UnbrokenScan {
+    const Header& header;
+    const Lookup& lookup;
+    Pieces& pieces;
+    const u8* start;
+    int length, count;
+
+    template <typename Use>
+    __device__ int read(int piece, State& state, Use&& use) const {
+        const u8* first = start + (i64)length * piece / count;
+        const u8* stop = start + (i64)length * (piece + 1) / count;
+        state = pieces.entries[piece];
+        return read_piece(header, lookup, first, stop, start + length, state, use);
+    }
+
+    // Nobody knows where a code starts in the middle of a scan. But a reader that starts in the wrong state
+    // soon falls into step, so each piece is read again from where the one before it ended, until none
+    // changes.
+    __device__ void vet(Tally& tally) const {
+        EACH_IN_BLOCK(piece, count) pieces.entries[piece] = State(), pieces.is_stale[piece] = true;
+        for (int round = 0; round < MOST_ROUNDS; round++) {
+            EACH_IN_BLOCK(piece, count) {
+                if (pieces.is_stale[piece])
+                    pieces.blocks[piece] = read(piece, pieces.exits[piece], Ignoring());
+            }
+            __syncthreads();
+            bool changed = false;
+            EACH_IN_BLOCK(piece, count) {
+                changed |= pieces.is_stale[piece] = piece && pieces.exits[piece - 1] != pieces.entries[piece];
+                if (piece) pieces.entries[piece] = pieces.exits[piece - 1];
+            }
+            if (!__syncthreads_or(changed)) break;
+        }
+        EACH_IN_BLOCK(piece, count) tally.add(pieces.is_stale[piece] ? -1 : pieces.blocks[piece]);
+    }
+
+    // DC values are stored as differences. So a first reading sums those of each piece, and a second writes.
+    __device__ void keep(const Region& region) const {
+        const Region nowhere = {};
+        State state;
+        EACH_IN_BLOCK(i, region.rows * region.columns * header.unit_blocks * 16)
+            ((u64*)region.coefficients)[i] = 0;
+        EACH_IN_BLOCK(piece, count) {
+            Keeping sums = {header, nowhere};
+            read(piece, state, sums);
+            for (int c = 0; c < 3; c++) pieces.dc_sums[piece][c] = sums.dc[c];
         }
         __syncthreads();
-        bool changed = false;
-        EACH_IN_BLOCK(piece, pieces) {
-            changed |= is_stale[piece] = piece && exits[piece - 1] != entries[piece];
-            if (piece) entries[piece] = exits[piece - 1];
+        EACH_IN_BLOCK(piece, count) {
+            Keeping keeping = {header, region, -1};
+            for (int earlier = 0; earlier < piece; earlier++) {
+                keeping.number += pieces.blocks[earlier];
+                for (int c = 0; c < 3; c++) keeping.dc[c] += pieces.dc_sums[earlier][c];
+            }
+            keeping.next_block();
+            read(piece, state, keeping);
         }
-        if (!__syncthreads_or(changed)) break;
     }
-    EACH_IN_BLOCK(piece, pieces) tally.add(is_stale[piece] ? -1 : counts[piece]);
-}
+};
 
 // Each restart marker starts a run of units in a known state. A thread reads the runs that start in its
 // piece.
@@ -239,12 +326,14 @@ struct VetJob {
     u8* file;
     i64 length, height_offset, rows;
     u8* passed;
+    Region region;  // It has no rows if the engines are to decode the file.
 };
 
 KERNEL(vet, VetJob) {
     __shared__ Header header;
     __shared__ Lookup lookup;
     __shared__ Tally tally;
+    __shared__ Pieces pieces;
     const VetJob job = jobs[blockIdx.y];
     if (threadIdx.x == 0) tally = Tally(), *job.passed = false;
     if (!__syncthreads_or(threadIdx.x == 0 && read_header(job.file, job.length, header))) return;
@@ -257,11 +346,17 @@ KERNEL(vet, VetJob) {
     __syncthreads();
     const u8* scan = job.file + header.scan;
     const int length = job.length - 2 - header.scan;
+    const int count = clamp_index(length / LEAST_PIECE_BYTES - 1, BLOCK_THREADS) + 1;
+    const UnbrokenScan unbroken = {header, lookup, pieces, scan, length, count};
     if (header.restart_units) read_restarting_scan(header, lookup, scan, length, tally);
-    else read_unbroken_scan(header, lookup, scan, length, tally);
+    else unbroken.vet(tally);
     __syncthreads();
+    const bool is_whole = !tally.faults && tally.blocks == (i64)header.units * header.unit_blocks;
+    const bool passed = is_whole && !(job.region.rows && header.restart_units);
+    if (passed && job.region.rows) unbroken.keep(job.region);
     if (threadIdx.x != 0) return;
-    *job.passed = !tally.faults && tally.blocks == (i64)header.units * header.unit_blocks;
+    *job.passed = passed;
+    if (job.region.rows) return;
     job.file[job.height_offset] = job.rows >> 8;
     job.file[job.height_offset + 1] = job.rows;
 }

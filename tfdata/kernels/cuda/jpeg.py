@@ -1,6 +1,6 @@
-"""Which JPEGs go to the engines, and what is asked of them."""
+"""Which decoder gets a JPEG, and what is asked of it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tfdata.core.random import mix
 from tfdata.kernels.decode import DecodeImage, Mode
@@ -9,12 +9,21 @@ MODES: tuple[Mode, ...] = ("RGB", "BGR", "GRAY")
 OUTPUTS = (*MODES, "PLANES")
 """Planes are Y, Cb and Cr as they are stored, each in as much room as Y needs."""
 PLANES = OUTPUTS.index("PLANES")
+NOT_FOR_THE_ENGINES = -1
 
 _SIDES = range(16, 16_384 + 1)
 _LONGEST_FILE = 1 << 30
 _BASELINE = 0xC0
 _FULL_CHROMA = (b"\x11", b"\x11\x11\x11")
 _SAMPLINGS = (*_FULL_CHROMA, b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11")
+
+
+class Shares(NamedTuple):
+    """The fractions of plain JPEGs that the CPU and our kernels decode. Any engines get the rest."""
+
+    cpu: float
+    kernels: float
+    has_engines: bool
 
 
 class Region(NamedTuple):
@@ -34,8 +43,6 @@ class EngineJob(NamedTuple):
     region_width: int
     region_target: int
     output: int
-    pixels: int
-    """How many the engine has to decode, which are those of all the rows down to the region's last."""
     # The rest is for the CPU, should it have to step in.
     program: int
     mode: int
@@ -46,28 +53,32 @@ class EngineJob(NamedTuple):
     target: int
 
 
-def goes_to_engines(decode: DecodeImage, length: int, cpu_fraction: float) -> bool:
+def decoder_of(decode: DecodeImage, length: int, shares: Shares) -> Literal["cpu", "kernels", "engines"]:
     """The decoders may round differently, so the choice depends on only the file and the window."""
     header, mode, dtype, eighths, top, left, _, _ = decode
     frame = header.jpeg
     if frame is None or mode not in MODES or dtype.itemsize != 1 or eighths != 8 or length > _LONGEST_FILE:
-        return False
+        return "cpu"
     is_plain = frame.marker == _BASELINE and frame.sampling in _SAMPLINGS
     fits = header.height in _SIDES and header.width in _SIDES
-    is_whole = frame.single_scan and frame.ends_properly
-    return is_plain and fits and is_whole and mix(top << 48 | left << 32 | length) >= cpu_fraction * 2**64
+    lot = (mix(top << 48 | left << 32 | length) >> 11) / 2**53
+    if not (is_plain and fits and frame.single_scan and frame.ends_properly) or lot < shares.cpu:
+        return "cpu"
+    if lot < shares.cpu + shares.kernels and frame.components == 3 and mode != "GRAY" and not frame.restarts:
+        return "kernels"
+    return "engines" if shares.has_engines else "cpu"
 
 
-def planes_needed(decode: DecodeImage) -> Region | None:
-    """The region whose planes the window is coloured from, if its chroma is subsampled.
+def engines_must_give_planes(decode: DecodeImage) -> bool:
+    """nvJPEG's own interpolation of chroma reads past the edges, where an earlier image has left its own."""
+    assert decode.header.jpeg is not None
+    return decode.header.jpeg.sampling not in _FULL_CHROMA and decode.mode != "GRAY"
 
-    nvJPEG's own interpolation reads past the edges, where an earlier image has left its chroma.
-    """
-    header, mode, _, _, top, left, height, width = decode
-    assert header.jpeg is not None
-    if header.jpeg.sampling in _FULL_CHROMA or mode == "GRAY":
-        return None
-    y, x = (max(0, first - 1) // 2 * 2 for first in (top, left))
+
+def planes_needed(decode: DecodeImage, down: int = 2, across: int = 2) -> Region:
+    """The region that the window is coloured from. Its corner lies on a grid with these steps."""
+    header, _, _, _, top, left, height, width = decode
+    y, x = max(0, top - 1) // down * down, max(0, left - 1) // across * across
     bottom, right = ((end + 2) // 2 * 2 for end in (top + height, left + width))
     return Region(y, x, min(bottom, header.height) - y, min(right, header.width) - x)
 

@@ -20,10 +20,13 @@ from tfdata.kernels.audio import Spectrum
 from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.cuda.jpeg import (
     MODES,
+    NOT_FOR_THE_ENGINES,
     PLANES,
     EngineJob,
     Region,
-    goes_to_engines,
+    Shares,
+    decoder_of,
+    engines_must_give_planes,
     planes_needed,
     rows_needed,
 )
@@ -37,7 +40,8 @@ OFFSET_BITS = 44
 UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
 """The regions that every plan has. One follows for each output, and for each input that is on the GPU."""
 
-_VETTING_WAVE, _COLOURING_WAVE = -2, -1
+_DECODING_WAVE = -1
+_BLOCK_BYTES = 128
 _ALIGNMENT = 16
 _NOTHING = np.empty(0, np.uint8)
 _MOST_BLOCKS = 1 << 15
@@ -57,8 +61,9 @@ class Kernel:
         self.address_columns = np.flatnonzero([field == "P" for field in fields])
 
 
-_VET = Kernel("jpeg", "vet", "PqqqP")
-_COLOUR = Kernel("chroma", "colour", "PP qq qqqq qq")
+_VET = Kernel("jpeg", "vet", "PqqqP Pqqqq")
+_TRANSFORM = Kernel("blocks", "transform", "PP qq qqq")
+_COLOUR = Kernel("blocks", "colour", "PP qq qqqq qq")
 
 
 class Array(NamedTuple):
@@ -104,9 +109,9 @@ class Plan(NamedTuple):
     residents: list[tuple[Any, int]]
     """Inputs that are on the GPU, with their regions."""
     jpegs: NDArray[np.int64]
-    """The files for the engines, as rows of the fields of `EngineJob`."""
+    """The files that the GPU decodes, as rows of the fields of `EngineJob`."""
     decoding: list[Launch]
-    """With any such files: what vets them, and perhaps what colours their planes."""
+    """With any such files: what vets them, and then what makes pixels of coefficients and planes."""
     launches: list[Launch]
     outputs: list[Output]
     errors: dict[int, Exception]
@@ -136,16 +141,15 @@ def kind_of(dtype: DType) -> int:
 
 def make_plan(
     programs: Sequence[Program],
-    cpu_fraction: float,
+    shares: Shares,
     reserve: Callable[[int], Bytes],
     staged: Bytes = _NOTHING,
 ) -> Plan:
     """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU.
 
-    That memory starts with `staged`, so a file which lies in there is not copied. The CPU decodes
-    `cpu_fraction` of the JPEGs that the engines could, and all other images.
+    That memory starts with `staged`, so a file which lies in there is not copied.
     """
-    planner = Planner(cpu_fraction, staged)
+    planner = Planner(shares, staged)
     outputs, addresses = _place_results(programs, planner)
     for number, (program, address) in enumerate(zip(programs, addresses)):
         planner.add(number, program, address)
@@ -184,9 +188,10 @@ class _Upload(NamedTuple):
 class Planner:
     """Collects what the primitives of one chunk ask for."""
 
-    def __init__(self, cpu_fraction: float, staged: Bytes) -> None:
+    def __init__(self, shares: Shares, staged: Bytes) -> None:
         self._staged = range(staged.ctypes.data, staged.ctypes.data + staged.size)
-        self._cpu_fraction = cpu_fraction
+        self._shares = shares
+        self._decoder = "cpu"
         self._tables = bytearray()
         self._constants: dict[bytes, int] = {}
         self._sizes = [0] * (VERDICTS + 1)
@@ -259,7 +264,7 @@ class Planner:
             address = result_address if position == last else self.scratch(math.prod(shape) * dtype.itemsize)
             source, value, self._phase = value, Array(address, shape, dtype, kind_of(dtype)), 0
             if type(primitive) is DecodeImage:
-                self._give_to_engines(primitive, source, value)
+                self._decode_on_gpu(primitive, source, value)
             else:
                 implementation(__package__, primitive.__class__)(primitive, source, value, self)
             self._wave += 1
@@ -268,7 +273,8 @@ class Planner:
         """The first array on the GPU, and the primitives that are left for it."""
         if not primitives or type(decode := primitives[0]) is not DecodeImage:
             return self.input(source), primitives
-        if goes_to_engines(decode, len(source), self._cpu_fraction):
+        self._decoder = decoder_of(decode, len(source), self._shares)
+        if self._decoder != "cpu":
             return self._file(np.frombuffer(source, UINT8)), primitives
         return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
 
@@ -277,20 +283,45 @@ class Planner:
             return self.input(file)
         return Array(UPLOADS << OFFSET_BITS | address - self._staged.start, file.shape, UINT8, kind_of(UINT8))
 
-    def _give_to_engines(self, decode: DecodeImage, file: Array, out: Array) -> None:
+    def _decode_on_gpu(self, decode: DecodeImage, file: Array, out: Array) -> None:
         header, mode, _, _, top, left, height, width = decode
         assert header.jpeg is not None
-        verdict, window = VERDICTS << OFFSET_BITS | len(self._jpegs), Region(top, left, height, width)
-        region, target, output = window, out.address, MODES.index(mode)
-        if (planes := planes_needed(decode)) is not None:
-            region, target, output = planes, self.scratch(3 * planes.height * planes.width), PLANES
-            within = *region[2:], top - region.top, left - region.left, height, width
-            job = target, out.address, *within, header.jpeg.sampling[0], mode == "BGR"
-            self._add_job((_COLOURING_WAVE, 0, _COLOUR), height * width, job)
+        region = window = Region(top, left, height, width)
+        target, output, sampling = out.address, MODES.index(mode), header.jpeg.sampling[0]
+        kept: tuple[int, ...] = (0,) * 5
+        if self._decoder == "kernels":
+            region, output = (
+                planes_needed(decode, 8 * (sampling & 15), 8 * (sampling >> 4)),
+                NOT_FOR_THE_ENGINES,
+            )
+            target = self._coloured(decode, region, sampling, out)
+            kept = self._transformed(region, sampling, target)
+        elif engines_must_give_planes(decode):
+            region, output = planes_needed(decode), PLANES
+            target = self._coloured(decode, region, sampling, out)
         source, rows = (file.address, file.shape[0]), (header.jpeg.height_offset, rows_needed(decode, region))
-        self._add_job((_VETTING_WAVE, 0, _VET), BLOCK_THREADS, (*source, *rows, verdict))
+        verdict = VERDICTS << OFFSET_BITS | len(self._jpegs)
+        self._add_job((_DECODING_WAVE, 0, _VET), BLOCK_THREADS, (*source, *rows, verdict, *kept))
         on_cpu = self._program, MODES.index(mode), *window, out.address
-        self._jpegs.append(EngineJob(*source, *region, target, output, rows[1] * header.width, *on_cpu))
+        self._jpegs.append(EngineJob(*source, *region, target, output, *on_cpu))
+
+    def _transformed(self, region: Region, sampling: int, planes: int) -> tuple[int, ...]:
+        """Make `planes` from coefficients. Gives where those go, and which of the file's units they are."""
+        wide, tall = divmod(sampling, 16)
+        rows, columns = -(-region.height // (8 * tall)), -(-region.width // (8 * wide))
+        blocks = rows * columns * (wide * tall + 2)
+        coefficients = self.scratch(blocks * _BLOCK_BYTES)
+        job = coefficients, planes, blocks, columns, region.height, region.width, sampling
+        self._add_job((_DECODING_WAVE, 1, _TRANSFORM), blocks, job)
+        return coefficients, region.top // (8 * tall), region.left // (8 * wide), rows, columns
+
+    def _coloured(self, decode: DecodeImage, region: Region, sampling: int, out: Array) -> int:
+        """Make `out` from the planes of `region`. Gives where those go."""
+        planes = self.scratch(3 * region.height * region.width)
+        window = decode.top - region.top, decode.left - region.left, decode.height, decode.width
+        job = planes, out.address, region.height, region.width, *window, sampling, decode.mode == "BGR"
+        self._add_job((_DECODING_WAVE, 2, _COLOUR), decode.height * decode.width, job)
+        return planes
 
     def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
         launches, words = [], [np.empty(0, np.int64)]
