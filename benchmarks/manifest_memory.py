@@ -1,6 +1,6 @@
-"""A manifest of a million rows to TFRecord: the peak memory of one run, each in a new process.
+"""A manifest to TFRecord: the speed beside a plain loop, and the peak memory for a million rows.
 
-TFDATA_MANIFEST_ROWS sets another number of rows.
+TFDATA_MANIFEST_ROWS sets another number of rows for the memory runs, and 0 leaves them out.
 """
 
 import csv
@@ -8,14 +8,15 @@ import json
 import multiprocessing
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Bench, peak_megabytes
+from benchmarks.harness import OUTPUT_FOLDER, Bench, peak_megabytes
 
 ROWS = int(os.environ.get("TFDATA_MANIFEST_ROWS", 1_000_000))
+TIMED_ROWS = 100_000
 FILES = 1000
 MEMORY_LIMIT_MB = 300
 _GROUP_ROWS = 100_000
@@ -32,6 +33,52 @@ def _rows(start: int = 0, stop: int = ROWS) -> Iterator[dict[str, Any]]:
         }
 
 
+def _write_csv(path: Path, rows: int) -> None:
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, list(next(_rows(0, 1))))
+        writer.writeheader()
+        writer.writerows(_rows(0, rows))
+
+
+def ours(folder: Path) -> Callable[[], Path]:
+    from tfdata import Pipeline
+
+    def run() -> Path:
+        rows = Pipeline.from_manifest(folder / "timed.csv", types={"label": "int64", "weight": "float32"})
+        rows.write_tfrecord(output := folder / OUTPUT_FOLDER / "ours")
+        return output
+
+    return run
+
+
+def plain_loop(folder: Path) -> Callable[[], Path]:
+    from tfrecord import TFRecordWriter
+
+    def run() -> Path:
+        writer = TFRecordWriter(str(output := folder / OUTPUT_FOLDER / "theirs"))
+        with open(folder / "timed.csv", newline="") as file:
+            for row in csv.DictReader(file):
+                writer.write(
+                    {
+                        "path": (row["path"].encode(), "byte"),
+                        "label": (int(row["label"]), "int"),
+                        "weight": (float(row["weight"]), "float"),
+                        "caption": (row["caption"].encode(), "byte"),
+                    }
+                )
+        writer.close()
+        return output
+
+    return run
+
+
+def _check_same(outputs: dict[str, Path]) -> None:
+    from tfdata import TFRecordReader
+
+    records = zip(*map(TFRecordReader, outputs.values()), strict=True)
+    assert sum(first == second for first, second in records) == TIMED_ROWS
+
+
 def _write_inputs(folder: Path) -> None:
     import pyarrow
     from pyarrow import parquet
@@ -39,10 +86,7 @@ def _write_inputs(folder: Path) -> None:
     (folder / "files").mkdir()
     for n in range(FILES):
         (folder / f"files/{n:04d}.bin").write_bytes(bytes(32))
-    with open(folder / "rows.csv", "w", newline="") as file:
-        writer = csv.DictWriter(file, list(next(_rows())))
-        writer.writeheader()
-        writer.writerows(_rows())
+    _write_csv(folder / "rows.csv", ROWS)
     with open(folder / "rows.jsonl", "w") as file:
         file.writelines(json.dumps(row) + "\n" for row in _rows())
     groups = (list(_rows(n, min(n + _GROUP_ROWS, ROWS))) for n in range(0, ROWS, _GROUP_ROWS))
@@ -69,6 +113,14 @@ def _convert(folder: Path, name: str, everything: bool) -> tuple[int, float, flo
 
 
 def main(bench: Bench) -> None:
+    _write_csv(bench.folder / "timed.csv", TIMED_ROWS)
+    sides = {"tfdata": ours, "csv + tfrecord": plain_loop}
+    bench.compare(f"A CSV of {TIMED_ROWS:,} rows to TFRecord", TIMED_ROWS, "rows", sides, _check_same)
+    if ROWS:
+        _measure_memory(bench)
+
+
+def _measure_memory(bench: Bench) -> None:
     _write_inputs(bench.folder)
     cases = {
         "CSV": ("rows.csv", False),
