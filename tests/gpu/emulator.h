@@ -28,7 +28,7 @@ inline float from_half(unsigned short bits) {
 }
 
 inline unsigned short to_half(float value) {
-    _Float16 half = value;
+    _Float16 half = (_Float16)value;
     unsigned short bits;
     memcpy(&bits, &half, 2);
     return bits;

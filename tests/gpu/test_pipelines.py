@@ -233,10 +233,10 @@ def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):
     assert [row.get().tobytes() for row in held] == [batch["image"][1].tobytes() for batch in expected]
 
 
-def test_a_batch_of_one_size_takes_few_launches_and_memory_is_reused(emulated_gpu, tmp_path):
-    plan, runtime = records(tmp_path, 400).to_samples(TYPES).transform(*CROP, NORMALIZE), emulated_gpu.runtime
-    before = runtime.allocated
-    with plan.batch(8).run(device="cuda", workers=0) as run:
-        allocated = [runtime.allocated for _ in run]
-    assert len(runtime.launches) <= 5 * 50
-    assert allocated[-1] - allocated[24] < (allocated[24] - before) / 5
+def test_a_batch_takes_few_launches_and_memory_is_reused(emulated_gpu):
+    samples = [{"jpg": FILES[n % 9]} for n in range(180)]
+    plan = Pipeline.from_samples(samples).transform(CROP[0], image.Resize(16), NORMALIZE).batch(18)
+    with plan.run(device="cuda", workers=0) as run:
+        allocated = [emulated_gpu.runtime.allocated for _ in run]
+    assert len(emulated_gpu.runtime.launches) <= 5 * len(allocated)
+    assert allocated[-1] == allocated[3]

@@ -1,7 +1,7 @@
 """Helper processes that do the host's part of a GPU step.
 
 Loading, drawing parameters and planning take some 100 µs of Python for each image. Under one GIL that feeds
-a third of what the JPEG engines can take, and starves the training loop too. So a worker thread hands its
+a fraction of what a GPU can decode, and starves the training loop too. So a worker thread hands its
 records to a helper, which leaves a plan and its uploads in pinned memory that the two share. The result is
 the same as the worker's own, and the worker does the job itself whenever no helper can.
 """

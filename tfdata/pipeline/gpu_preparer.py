@@ -15,7 +15,8 @@ from tfdata.formats.source import Block, Loader, Ordinals
 from tfdata.formats.tfrecord.framing import Spans
 from tfdata.formats.tfrecord.reader import RecordLoader
 from tfdata.kernels.cuda.jpeg import Shares
-from tfdata.kernels.cuda.plan import Bytes, Plan, make_plan
+from tfdata.kernels.cuda.plan import Bytes, Plan
+from tfdata.kernels.cuda.planner import make_plan
 from tfdata.operators.base import Decoder
 from tfdata.pipeline.gpu import GpuStep
 from tfdata.pipeline.gpu_batches import SampleColumns

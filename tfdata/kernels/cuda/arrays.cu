@@ -1,5 +1,7 @@
 // Arrays with any number of axes.
 
+#include "common.cuh"
+
 struct ViewAxis {
     i64 length, start, step, source_length, source_stride;
 };

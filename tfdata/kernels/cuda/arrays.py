@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfdata.kernels.arrays import Combine, Standardize, Store, Take, View
-from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel, Planner, kind_of
+from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel, kind_of
+from tfdata.kernels.cuda.planner import Planner
 from tfdata.kernels.program import FLOAT32, DType, Shape
 
 MEAN, DEVIATION, MAXIMUM = range(3)

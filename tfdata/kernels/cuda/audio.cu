@@ -1,5 +1,7 @@
 // Waveforms and spectrograms, all in float32.
 
+#include "common.cuh"
+
 struct PreemphasisJob {
     const float* source;
     float* out;

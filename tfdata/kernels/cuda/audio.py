@@ -9,7 +9,8 @@ import numpy as np
 from tfdata.core.errors import UsageError
 from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis, Project, Spectrum, Weights
 from tfdata.kernels.cuda.arrays import DEVIATION, MAXIMUM, MEAN, floats, reduced
-from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel, Planner
+from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel
+from tfdata.kernels.cuda.planner import Planner
 
 LARGEST_RADIX = 8191
 """A pass of the transform takes as many steps for each point as its radix."""

@@ -25,8 +25,8 @@ from tfdata.kernels.cuda.plan import (
     Plan,
     aligned,
     located,
-    make_plan,
 )
+from tfdata.kernels.cuda.planner import make_plan
 from tfdata.kernels.cuda.turns import Turns
 from tfdata.kernels.program import Program
 from tfdata.stream.rows import Row
@@ -34,7 +34,7 @@ from tfdata.transform.steps import BatchRows
 
 CPU_FRACTION_VARIABLE = "TFDATA_CPU_DECODE_FRACTION"
 KERNEL_FRACTION_VARIABLE = "TFDATA_KERNEL_DECODE_FRACTION"
-_CPU_FRACTION, _KERNEL_FRACTION = 0.125, 0.25
+_CPU_FRACTION, _KERNEL_FRACTION = 0.125, 0.5
 _PLANS_AT_ONCE = 6
 """Enough to overlap staging, decoding and kernels. Each holds its own scratch memory."""
 

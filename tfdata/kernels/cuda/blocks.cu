@@ -1,5 +1,7 @@
 // From a JPEG's coefficients to windows of RGB, in just the integer arithmetic of libjpeg's accurate decoder.
 
+#include "common.cuh"
+
 // One dimension of the inverse DCT by Loeffler, Ligtenberg and Moschytz, with factors of 13 fractional bits.
 template <int STRIDE, int SHIFT>
 __device__ inline void inverse_dct(int* v) {

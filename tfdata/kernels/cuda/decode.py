@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.cuda.card import Task
-from tfdata.kernels.cuda.jpeg import MODES, OUTPUTS, EngineJob
+from tfdata.kernels.cuda.jpeg import MODES, OUTPUTS, JpegJob
 from tfdata.kernels.cuda.plan import TABLES, Bytes, Plan, located
 from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.headers import read_header
@@ -31,7 +31,7 @@ def decode_jpegs(
         task.stream.launch(launch, bases[TABLES])
     errors = {}
     for slot in left:
-        job = EngineJob(*plan.jpegs[slot].tolist())
+        job = JpegJob(*plan.jpegs[slot].tolist())
         file = staging[job.file : job.file + job.length].tobytes()
         window = job.top, job.left, job.height, job.width
         decode = DecodeImage(read_header(file), MODES[job.mode], UINT8, 8, *window)
@@ -49,7 +49,7 @@ def _on_engines(
     task: Task, table: NDArray[np.int64], passed: NDArray[np.bool_], bases: Sequence[int]
 ) -> list[int]:
     """Gives the rows of `table` that are left for the CPU."""
-    columns: Any = EngineJob(*table.T)
+    columns: Any = JpegJob(*table.T)
     jobs = np.column_stack(
         [located(columns.file, bases), *columns[1:6], located(columns.region_target, bases)]
     )

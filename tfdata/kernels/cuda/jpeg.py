@@ -1,9 +1,13 @@
 """Which decoder gets a JPEG, and what is asked of it."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfdata.core.random import mix
+from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel
 from tfdata.kernels.decode import DecodeImage, Mode
+
+if TYPE_CHECKING:
+    from tfdata.kernels.cuda.planner import Planner
 
 MODES: tuple[Mode, ...] = ("RGB", "BGR", "GRAY")
 OUTPUTS = (*MODES, "PLANES")
@@ -16,6 +20,11 @@ _LONGEST_FILE = 1 << 30
 _BASELINE = 0xC0
 _FULL_CHROMA = (b"\x11", b"\x11\x11\x11")
 _SAMPLINGS = (*_FULL_CHROMA, b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11")
+_BLOCK_BYTES = 128
+
+_VET = Kernel("jpeg", "vet", "PqqqP Pqqqq")
+_TRANSFORM = Kernel("blocks", "transform", "PP qq qqq")
+_COLOUR = Kernel("blocks", "colour", "PP qq qqqq qq")
 
 
 class Shares(NamedTuple):
@@ -33,7 +42,7 @@ class Region(NamedTuple):
     width: int
 
 
-class EngineJob(NamedTuple):
+class JpegJob(NamedTuple):
     file: int
     """Its address, which is also its offset among the uploads."""
     length: int
@@ -69,13 +78,57 @@ def decoder_of(decode: DecodeImage, length: int, shares: Shares) -> Literal["cpu
     return "engines" if shares.has_engines else "cpu"
 
 
-def engines_must_give_planes(decode: DecodeImage) -> bool:
+def plan_decoding(
+    decode: DecodeImage, decoder: str, file: Array, out: Array, program: int, planner: "Planner"
+) -> JpegJob:
+    header, mode, _, _, top, left, height, width = decode
+    assert header.jpeg is not None
+    region = window = Region(top, left, height, width)
+    target, output, sampling = out.address, MODES.index(mode), header.jpeg.sampling[0]
+    kept: tuple[int, ...] = (0,) * 5
+    if decoder == "kernels":
+        region, output = (
+            _planes_needed(decode, 8 * (sampling & 15), 8 * (sampling >> 4)),
+            NOT_FOR_THE_ENGINES,
+        )
+        target = _coloured(planner, decode, region, sampling, out)
+        kept = _transformed(planner, region, sampling, target)
+    elif _engines_must_give_planes(decode):
+        region, output = _planes_needed(decode), PLANES
+        target = _coloured(planner, decode, region, sampling, out)
+    source, rows = (file.address, file.shape[0]), (header.jpeg.height_offset, _rows_needed(decode, region))
+    planner.launch_first(0, _VET, BLOCK_THREADS, *source, *rows, planner.next_verdict(), *kept)
+    on_cpu = program, MODES.index(mode), *window, out.address
+    return JpegJob(*source, *region, target, output, *on_cpu)
+
+
+def _transformed(planner: "Planner", region: Region, sampling: int, planes: int) -> tuple[int, ...]:
+    """Make `planes` from coefficients. Gives where those go, and which of the file's units they are."""
+    wide, tall = divmod(sampling, 16)
+    rows, columns = -(-region.height // (8 * tall)), -(-region.width // (8 * wide))
+    blocks = rows * columns * (wide * tall + 2)
+    coefficients = planner.scratch(blocks * _BLOCK_BYTES)
+    job = coefficients, planes, blocks, columns, region.height, region.width, sampling
+    planner.launch_first(1, _TRANSFORM, blocks, *job)
+    return coefficients, region.top // (8 * tall), region.left // (8 * wide), rows, columns
+
+
+def _coloured(planner: "Planner", decode: DecodeImage, region: Region, sampling: int, out: Array) -> int:
+    """Make `out` from the planes of `region`. Gives where those go."""
+    planes = planner.scratch(3 * region.height * region.width)
+    window = decode.top - region.top, decode.left - region.left, decode.height, decode.width
+    job = planes, out.address, region.height, region.width, *window, sampling, decode.mode == "BGR"
+    planner.launch_first(2, _COLOUR, decode.height * decode.width, *job)
+    return planes
+
+
+def _engines_must_give_planes(decode: DecodeImage) -> bool:
     """nvJPEG's own interpolation of chroma reads past the edges, where an earlier image has left its own."""
     assert decode.header.jpeg is not None
     return decode.header.jpeg.sampling not in _FULL_CHROMA and decode.mode != "GRAY"
 
 
-def planes_needed(decode: DecodeImage, down: int = 2, across: int = 2) -> Region:
+def _planes_needed(decode: DecodeImage, down: int = 2, across: int = 2) -> Region:
     """The region that the window is coloured from. Its corner lies on a grid with these steps."""
     header, _, _, _, top, left, height, width = decode
     y, x = max(0, top - 1) // down * down, max(0, left - 1) // across * across
@@ -83,5 +136,5 @@ def planes_needed(decode: DecodeImage, down: int = 2, across: int = 2) -> Region
     return Region(y, x, min(bottom, header.height) - y, min(right, header.width) - x)
 
 
-def rows_needed(decode: DecodeImage, region: Region) -> int:
+def _rows_needed(decode: DecodeImage, region: Region) -> int:
     return min(max(region.top + region.height, _SIDES.start), decode.header.height)

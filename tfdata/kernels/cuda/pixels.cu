@@ -1,5 +1,7 @@
 // Colour maps, blur and stamps.
 
+#include "common.cuh"
+
 struct Image {
     const void* source;
     void* out;

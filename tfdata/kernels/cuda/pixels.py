@@ -3,7 +3,8 @@
 import math
 
 from tfdata.kernels.cuda.arrays import floats
-from tfdata.kernels.cuda.plan import Array, Kernel, Planner, kind_of
+from tfdata.kernels.cuda.plan import Array, Kernel, kind_of
+from tfdata.kernels.cuda.planner import Planner
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.program import FLOAT32
 

@@ -1,5 +1,7 @@
 // Resampling, with the store that follows it. A thread makes one pixel and works out its own weights.
 
+#include "common.cuh"
+
 enum Filter { ROUND_PREFER_CEIL, ROUND_PREFER_FLOOR, FLOOR, CEIL, TENT, CUBIC, LANCZOS, GAUSSIAN };
 
 struct Axis {

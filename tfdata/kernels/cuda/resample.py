@@ -5,7 +5,8 @@ from typing import get_args
 
 from tfdata.kernels.arrays import Store
 from tfdata.kernels.cuda.arrays import STORE_FIELDS, store, store_fields
-from tfdata.kernels.cuda.plan import Array, Kernel, Planner
+from tfdata.kernels.cuda.plan import Array, Kernel
+from tfdata.kernels.cuda.planner import Planner
 from tfdata.kernels.program import UINT8
 from tfdata.kernels.resample import RADII, Filter, Resample
 

@@ -1,5 +1,6 @@
 """The text of the kernels, and how to compile it."""
 
+import re
 from importlib.resources import files
 
 # A fused multiply-add would move a position that lies just on the border between two pixels.
@@ -7,5 +8,9 @@ COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
 
 
 def source_of(module: str) -> str:
-    folder = files(__package__)
-    return "".join(folder.joinpath(name).read_text("utf-8") for name in ("common.cuh", f"{module}.cu"))
+    """With its includes in place, so that CuPy's cache notices a change in them."""
+    return re.sub(r'#include "(.+)"', lambda include: _text(include[1]), _text(f"{module}.cu"))
+
+
+def _text(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")

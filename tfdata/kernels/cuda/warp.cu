@@ -1,5 +1,7 @@
 // Warps. Positions are doubles, computed without fused multiply-adds, so that they fall as on the CPU.
 
+#include "common.cuh"
+
 enum Mapping { AFFINE, FISH_EYE, LENS, JITTER };
 
 struct WarpJob {

@@ -3,7 +3,8 @@
 import math
 
 from tfdata.kernels.cuda.arrays import stored
-from tfdata.kernels.cuda.plan import Array, Kernel, Planner
+from tfdata.kernels.cuda.plan import Array, Kernel
+from tfdata.kernels.cuda.planner import Planner
 from tfdata.kernels.warp import Warp
 
 _MAPPINGS = ("affine", "fish_eye", "lens", "jitter")

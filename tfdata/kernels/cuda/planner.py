@@ -1,0 +1,238 @@
+"""From the programs of a chunk to a few kernel launches.
+
+Programs advance together in waves of one primitive each, and all the jobs that a wave has for one kernel are
+one launch. A wave reads what the one before it wrote, so two scratch regions serve in turn.
+"""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfdata.kernels.arrays import Reshape, View
+from tfdata.kernels.audio import Spectrum
+from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cuda.jpeg import JpegJob, Shares, decoder_of, plan_decoding
+from tfdata.kernels.cuda.plan import (
+    BLOCK_THREADS,
+    EVEN_SCRATCH,
+    OFFSET_BITS,
+    TABLES,
+    UPLOADS,
+    VERDICTS,
+    Array,
+    Bytes,
+    Kernel,
+    Launch,
+    Output,
+    Plan,
+    aligned,
+    is_on_gpu,
+    kind_of,
+)
+from tfdata.kernels.decode import DecodeImage
+from tfdata.kernels.program import UINT8, DType, Program, Shape, implementation
+
+_DECODING_WAVE = -1
+_MOST_BLOCKS = 1 << 15
+_NOTHING = np.empty(0, np.uint8)
+
+
+def make_plan(
+    programs: Sequence[Program],
+    shares: Shares,
+    reserve: Callable[[int], Bytes],
+    staged: Bytes = _NOTHING,
+) -> Plan:
+    """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU.
+
+    That memory starts with `staged`, so a file which lies in there is not copied.
+    """
+    planner = Planner(shares, staged)
+    outputs, addresses = _place_results(programs, planner)
+    for number, (program, address) in enumerate(zip(programs, addresses)):
+        planner.add(number, program, address)
+    return planner.finish(outputs, reserve)
+
+
+def _place_results(programs: Sequence[Program], planner: "Planner") -> tuple[list[Output], list[int]]:
+    by_entry: dict[str, list[int]] = defaultdict(list)
+    for number, program in enumerate(programs):
+        by_entry[program.entry].append(number)
+    outputs, addresses = [], [0] * len(programs)
+    for numbers in by_entry.values():
+        forms = [(programs[number].shape, programs[number].dtype) for number in numbers]
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms]
+        is_stacked = len(set(forms)) == 1 and all(programs[number].row is not None for number in numbers)
+        if is_stacked:
+            forms = forms[:1]
+        else:
+            sizes = list(map(aligned, sizes))
+        *offsets, total = np.cumsum([0, *sizes]).tolist()
+        outputs.append(Output(planner.new_region(total), numbers, offsets, forms, is_stacked))
+        for number, offset in zip(numbers, offsets):
+            addresses[number] = outputs[-1].region << OFFSET_BITS | offset
+    return outputs, addresses
+
+
+class _Upload(NamedTuple):
+    program: int
+    offset: int
+    source: Any
+    primitives: list[Any]
+    shape: Shape
+    dtype: DType
+
+
+class Planner:
+    """Collects what the primitives of one chunk ask for."""
+
+    def __init__(self, shares: Shares, staged: Bytes) -> None:
+        self._staged = range(staged.ctypes.data, staged.ctypes.data + staged.size)
+        self._shares = shares
+        self._decoder = "cpu"
+        self._tables = bytearray()
+        self._constants: dict[bytes, int] = {}
+        self._sizes = [0] * (VERDICTS + 1)
+        self._sizes[UPLOADS] = aligned(staged.size)
+        self._uploads: list[_Upload] = []
+        self._residents: list[tuple[Any, int]] = []
+        self._jpegs: list[JpegJob] = []
+        self._jobs: dict[tuple[int, int, Kernel], list[bytes]] = defaultdict(list)
+        self._threads: dict[tuple[int, int, Kernel], int] = defaultdict(int)
+        self._scratch: dict[int, int] = defaultdict(int)
+        self._program = self._wave = self._phase = 0
+
+    def launch(self, kernel: Kernel, threads: int, *fields: float) -> None:
+        """Add a job that can keep `threads` busy. It runs after those that this primitive added before."""
+        self._phase += 1
+        self._add_job((self._wave, self._phase, kernel), threads, fields)
+
+    def launch_first(self, stage: int, kernel: Kernel, threads: int, *fields: float) -> None:
+        """Add a job to one of the stages of decoding, which come before all waves."""
+        self._add_job((_DECODING_WAVE, stage, kernel), threads, fields)
+
+    def next_verdict(self) -> int:
+        return VERDICTS << OFFSET_BITS | len(self._jpegs)
+
+    def _add_job(self, group: tuple[int, int, Kernel], threads: int, fields: Sequence[float]) -> None:
+        if threads:
+            self._jobs[group].append(group[2].job.pack(*fields))
+            self._threads[group] = max(self._threads[group], threads)
+
+    def constant(self, data: bytes) -> int:
+        if data not in self._constants:
+            self._constants[data] = TABLES << OFFSET_BITS | len(self._tables)
+            self._tables += data.ljust(aligned(len(data)), b"\0")
+        return self._constants[data]
+
+    def numbers(self, code: str, values: Sequence[float]) -> int:
+        """A constant of `values`, each packed by this `struct` code."""
+        return self.constant(struct.pack(f"{len(values)}{code}", *values))
+
+    def scratch(self, size: int) -> int:
+        """Memory that lasts until the end of the next wave."""
+        offset = self._scratch[self._wave]
+        self._scratch[self._wave] += aligned(size)
+        return EVEN_SCRATCH + self._wave % 2 << OFFSET_BITS | offset
+
+    def input(self, array: Any) -> Array:
+        """An array of the host or the GPU, with any strides."""
+        if not is_on_gpu(array):
+            return self._upload(array, [], array.shape, array.dtype)
+        region = self.new_region(0)
+        self._residents.append((array, region))
+        return Array(region << OFFSET_BITS, array.shape, array.dtype, kind_of(array.dtype))
+
+    def _upload(self, source: Any, primitives: list[Any], shape: Shape, dtype: DType) -> Array:
+        """What the CPU makes of `source`."""
+        offset = self._sizes[UPLOADS]
+        self._uploads.append(_Upload(self._program, offset, source, primitives, shape, dtype))
+        self._sizes[UPLOADS] += aligned(math.prod(shape) * dtype.itemsize)
+        return Array(UPLOADS << OFFSET_BITS | offset, shape, dtype, kind_of(dtype))
+
+    def new_region(self, size: int) -> int:
+        self._sizes.append(size)
+        return len(self._sizes) - 1
+
+    def add(self, number: int, program: Program, result_address: int) -> None:
+        self._program, self._wave = number, 0
+        value, primitives = self._start(program.source, _unmerged(program.primitives))
+        if all(type(primitive) is Reshape for primitive in primitives):
+            flat = (math.prod(program.shape),)
+            primitives = [Reshape(flat), View.window((0,), flat)]
+        last = max(position for position, each in enumerate(primitives) if type(each) is not Reshape)
+        for position, primitive in enumerate(primitives[: last + 1]):
+            if type(primitive) is Reshape:
+                value = value._replace(shape=primitive.shape)
+                continue
+            shape, dtype = primitive.output(value.shape, value.dtype)
+            address = result_address if position == last else self.scratch(math.prod(shape) * dtype.itemsize)
+            source, value, self._phase = value, Array(address, shape, dtype, kind_of(dtype)), 0
+            if type(primitive) is DecodeImage:
+                self._jpegs.append(plan_decoding(primitive, self._decoder, source, value, number, self))
+            else:
+                implementation(__package__, primitive.__class__)(primitive, source, value, self)
+            self._wave += 1
+
+    def _start(self, source: Any, primitives: list[Any]) -> tuple[Array, list[Any]]:
+        """The first array on the GPU, and the primitives that are left for it."""
+        if not primitives or type(decode := primitives[0]) is not DecodeImage:
+            return self.input(source), primitives
+        self._decoder = decoder_of(decode, len(source), self._shares)
+        if self._decoder != "cpu":
+            return self._file(np.frombuffer(source, UINT8)), primitives
+        return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
+
+    def _file(self, file: Bytes) -> Array:
+        if (address := file.ctypes.data) not in self._staged:
+            return self.input(file)
+        return Array(UPLOADS << OFFSET_BITS | address - self._staged.start, file.shape, UINT8, kind_of(UINT8))
+
+    def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
+        launches, words = [], [np.empty(0, np.int64)]
+        for group in sorted(self._jobs, key=lambda group: group[:2]):
+            kernel, jobs, start = group[2], self._jobs[group], len(self._tables)
+            blocks = min(-(-self._threads[group] // BLOCK_THREADS), -(-_MOST_BLOCKS // len(jobs)))
+            launches.append(Launch(kernel.module, kernel.name, start, kernel.job.size, len(jobs), blocks))
+            self._tables += b"".join(jobs)
+            firsts = np.arange(start, len(self._tables), kernel.job.size) // 8
+            words.append((firsts[:, None] + kernel.address_columns).ravel())
+        sizes, decoding = self._sizes, sum(wave < 0 for wave, _, _ in self._jobs)
+        sizes[TABLES], sizes[VERDICTS] = len(self._tables), len(self._jpegs)
+        for wave, size in self._scratch.items():
+            sizes[EVEN_SCRATCH + wave % 2] = max(sizes[EVEN_SCRATCH + wave % 2], size)
+        errors = self._write(reserve(sizes[UPLOADS] + sizes[TABLES]))
+        jpegs = np.array(self._jpegs, np.int64)
+        work = jpegs, launches[:decoding], launches[decoding:]
+        return Plan(sizes, np.concatenate(words), self._residents, *work, outputs, errors)
+
+    def _write(self, staging: Bytes) -> dict[int, Exception]:
+        errors: dict[int, Exception] = {}
+        staging.data[self._sizes[UPLOADS] :] = self._tables
+        for program, offset, source, primitives, shape, dtype in self._uploads:
+            target = np.ndarray(shape, dtype, staging, offset)
+            if not primitives:
+                target[...] = source
+                continue
+            try:
+                evaluate(source, primitives, target)
+            except Exception as error:
+                errors[program] = error
+        return errors
+
+
+def _unmerged(merged: Sequence[Any]) -> list[Any]:
+    """A `Spectrum` takes in its neighbours for the sake of the CPU's cache. Here each has its own kernel."""
+    primitives: list[Any] = []
+    for primitive in merged:
+        if type(primitive) is Spectrum:
+            bare = primitive._replace(preemphasis=None, project=None, decibels=None)
+            parts = primitive.preemphasis, bare, primitive.project, primitive.decibels
+            primitives += [part for part in parts if part is not None]
+        else:
+            primitives.append(primitive)
+    return primitives
