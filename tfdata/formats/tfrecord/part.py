@@ -1,8 +1,10 @@
 """One TFRecord file as a part of a source. Its items are framed records."""
 
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +23,8 @@ from tfdata.formats.tfrecord.index import read_index, stale_index
 _MAPPED_BYTES = 32 << 20
 _HOP_BYTES = 32 << 10
 """Records this large are quicker to step over than to read."""
+_SCANNING: WeakKeyDictionary[Part, threading.Lock] = WeakKeyDictionary()
+"""Or in a global shuffle every worker would scan every file. A part cannot hold a lock: it is pickled."""
 
 
 class TFRecordPart(Part):
@@ -129,15 +133,16 @@ class TFRecordPart(Part):
 
     def _scanned(self) -> Ordinals:
         self.check_unchanged()
-        if self._bounds is None:
-            handle, plain = self._open()
-            with handle:
-                self._index = self._index or (self._sidecars.index_of(self.file) if plain else None)
-                if self._index is not None:
-                    self._bounds = read_index(self._index, self.file, handle)
-                else:
-                    self._bounds = self._scan(handle, plain)
-        return self._bounds
+        with _SCANNING.setdefault(self, threading.Lock()):
+            if self._bounds is None:
+                handle, plain = self._open()
+                with handle:
+                    self._index = self._index or (self._sidecars.index_of(self.file) if plain else None)
+                    if self._index is not None:
+                        self._bounds = read_index(self._index, self.file, handle)
+                    else:
+                        self._bounds = self._scan(handle, plain)
+            return self._bounds
 
     def _scan(self, handle: Handle, plain: bool) -> Ordinals:
         bounds = [np.zeros(1, np.int64)]
