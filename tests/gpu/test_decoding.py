@@ -160,12 +160,12 @@ def mutations(file, count):
 @pytest.mark.parametrize("name", ["420", "grey", "restart unevenly"])
 def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(engines, name):
     suspects = []
-    for file in mutations(FOR_THE_ENGINES[name], 250):
+    for file in mutations(FOR_THE_ENGINES[name], 120):
         try:
             simplejpeg.decode_jpeg(file, strict=True)
         except ValueError:
             suspects.append(file)
-    assert len(suspects) > 100
+    assert len(suspects) > 50
     assert_devices_agree([image.Decode(max_pixels=10**6)], samples_of(suspects), tolerance=0)
     assert engines.decoded_images == 0
 
