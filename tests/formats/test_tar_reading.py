@@ -233,7 +233,7 @@ def test_any_archive_reads_as_tarfile_reads_it(keys, format, seed, scattered):
     # Enough ordinary members that headers are parsed in bulk too, with the odd ones among them.
     keys = [f"{n:04d}" for n in range(draws.choice([0, 150]))] + keys
     draws.shuffle(keys)
-    values = [nested, *map(draws.randbytes, (0, 1, 511, 512, 513, 513, 40, 40, 40))]
+    values = [nested, *map(draws.randbytes, (0, 1, 511, 512, 513, 513, 40, 40, draws.choice([40, 90_000])))]
     fields = ["jpg", "cls", "seg.PNG"]
     members = [
         (f"{key}.{field}", draws.choice(values))
@@ -248,18 +248,18 @@ def test_any_archive_reads_as_tarfile_reads_it(keys, format, seed, scattered):
     assert scattered or list(TarReader(Pipe(tar_bytes(members, format)))) == expected
 
 
-@pytest.mark.parametrize("format, long_names", [(tarfile.USTAR_FORMAT, False), (tarfile.PAX_FORMAT, True)])
-def test_damaged_headers_give_an_error_and_never_a_wrong_sample(format, long_names):
+@pytest.mark.parametrize("long_names, size", [(False, 1), (False, 12_000), (True, 1)])
+def test_damaged_headers_give_an_error_and_never_a_wrong_sample(long_names, size):
     draws = random.Random(1)
-    members = [(f"{'k' * 110 * long_names}{n}.bin", b"%d" % n) for n in range(100)]
-    whole = tar_bytes(members, format)
+    members = [(f"{'k' * 110 * long_names}{n}.bin", b"%d" % n * size) for n in range(100)]
+    whole = tar_bytes(members)
     with tarfile.open(fileobj=io.BytesIO(whole)) as archive:
         headers = [member.offset_data - 512 for member in archive]
     good = [{"__key__": name[:-4], "bin": data} for name, data in members]
     for _ in range(150):
         data, number = bytearray(whole), draws.randrange(100)
         data[headers[number] + draws.choice([*range(154), *range(156, 512)])] ^= 1 << draws.randrange(8)
-        for source in (io.BytesIO(data), Pipe(data)):
+        for source in (write("in.tar", data), Pipe(data)):
             skip = Skip()
             assert list(TarReader(source, on_error=skip)) == good[:number]
             assert skip.count == 1

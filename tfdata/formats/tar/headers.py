@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from zlib import adler32
 
 from tfdata.core.errors import TFDataError, TFDataWarning
-from tfdata.formats.handles import Handle
+from tfdata.formats.handles import DescriptorHandle, Handle
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.tar.tables import BLOCK as BLOCK
-from tfdata.formats.tar.tables import MemberTable, member_table
+from tfdata.formats.tar.tables import MemberTable, hopped_table, member_table
 
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_MEMBER_BYTES = 1 << 50
@@ -78,7 +78,7 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
     buffer, base, offset = b"", 0, 0
     extended: dict[bytes, bytes] = {}
     last: Member | None = None
-    closed = False
+    closed, can_hop = False, isinstance(handle, DescriptorHandle)
     read_size = _DENSE_READ
     while True:
         at = offset - base
@@ -94,15 +94,18 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
                     message = f"{name}: the archive has no end mark; if it was cut short, members are missing"
                     warnings.warn(message, TFDataWarning, stacklevel=2)
                 return
-            if tables and not extended and not closed and len(buffer) >= _TABLE_BYTES:
-                table = member_table(buffer, base)
+            if tables and not extended and not closed and (len(buffer) >= _TABLE_BYTES or can_hop):
+                is_dense = len(buffer) >= _TABLE_BYTES
+                table = member_table(buffer, base) if is_dense else hopped_table(handle.read_at, offset)
+                # Where headers are unusual, trying would only cost a second read of each.
+                can_hop = can_hop and (is_dense or bool(table.names))
                 if table.names:
                     yield table
                     last = next(
                         members_of(MemberTable(table.names[-1:], table.offsets[-1:], table.sizes[-1:]))
                     )
                     offset = last.offset + last.size + -last.size % BLOCK
-                    read_size = _SPARSE_READ if len(table.names) < len(buffer) // _LARGE_MEMBER else read_size
+                    read_size = _SPARSE_READ if table.sizes.mean() > _SPARSE_READ else _DENSE_READ
                     continue
         # The low half of Adler-32 is a byte sum, computed in C.
         field = block[148:156]
