@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import example_bytes, framed, numbered_tar, visible_files, write
+from tests.helpers import example_bytes, framed, numbered_tar, visible_files, write, write_tar
 from tests.pipeline.plans import DRAW, ID, failing_on, ids, numbered
 from tfdata import Pipeline, Skip, TarReader, TFDataError, TFRecordWriter
 from tfdata.transform import SamplesToTFExample
@@ -132,3 +132,13 @@ tfdata.Pipeline.from_tar("in.tar").write_tfrecord("killed/out", progress=die, wo
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert visible_files("killed") == dict(list(visible_files("whole").items())[: bool(options)])
+
+
+def test_one_bad_label_among_many_is_pinned_on_its_sample():
+    path = write_tar("in.tar", [(f"{n}.cls", b"cat" if n == 70 else b"%d" % n) for n in range(100)])
+    report = Pipeline.from_tar(path).to_examples({"cls": "int64"}).write_tfrecord("out", on_error=Skip())
+    assert [(error.record, error.key, error.field) for error in report.errors] == [(70, "70", "cls")]
+    assert [example.get_int64("cls") for example in Pipeline.from_tfrecord("out")] == [
+        *range(70),
+        *range(71, 100),
+    ]

@@ -49,7 +49,8 @@ def test_a_source_shards_shuffles_resumes_and_converts(name, data):
     with source.shuffle(5).run(epoch=2, workers=2) as run:
         next(run), next(run)
         state = json.loads(json.dumps(run.state()))
-    assert keys(SOURCES[name]().shuffle(5).run(state=state)) == shuffled[2:]
+    source = SOURCES[name]()
+    assert keys(source.shuffle(5).run(state=state)) == shuffled[2:]
 
     for workers in (0, 2):
         report = source.write_tfrecord(

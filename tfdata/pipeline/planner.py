@@ -140,6 +140,8 @@ def build_steps(
         serialize, final = last(), work[-1] if work else None
         if isinstance(final, ToExamples) and serialize.absorb(ExampleEncoder(final.fields, final.infer)):
             steps.pop()
+        if not steps:
+            serialize.take_blocks()
         steps.append(serialize)
     if device != "cpu":
         from tfdata.pipeline.gpu import with_transfers

@@ -1,6 +1,6 @@
 """Samples as Examples."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
 from operator import add
@@ -12,7 +12,7 @@ from tfdata.core import values, wire
 from tfdata.core.errors import TFDataError, UsageError, as_error, shown
 from tfdata.core.example import TFExample
 from tfdata.core.fields import FeatureType, Field, Types, as_fields
-from tfdata.core.sample import NO_INFO, Sample
+from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 
 # A map entry in two pieces, so that a large value is never copied.
 _Entry = tuple[bytes, bytes]
@@ -55,7 +55,7 @@ class ExampleEncoder:
                 if encode is None and not info and type(value) is bytes:
                     pieces += wire.bytes_entry_opening(name, len(value)), value
                     continue
-                entry = self._encode_undeclared(name, value, sample) if encode is None else encode(value)
+                entry = self._encode_undeclared(name, value, info) if encode is None else encode(value)
                 if entry is _NO_FEATURE:
                     names = tuple(other for other in names if other != name)
                 pieces += entry
@@ -71,15 +71,22 @@ class ExampleEncoder:
 
         Gives `None` if they differ, or if one holds `limit` bytes or more and so is better left in pieces.
         """
-        names, encoders = self._layouts.get(tuple(samples[0])) or self._new_layout(tuple(samples[0]))
-        if set(map(len, samples)) != {len(names)} or not names:
+        if set(map(len, samples)) != {len(samples[0])} or not samples[0]:
             return None
-        infos = {id(sample.info): sample.info for sample in samples}.values()
+        entries = {name: [sample[name] for sample in samples] for name in samples[0]}
+        return self.serialize_columns(entries, [sample.info for sample in samples], limit)
+
+    def serialize_columns(
+        self, entries: Mapping[str, list[Any]], infos: Sequence[Mapping[str, EntryInfo]], limit: int
+    ) -> tuple[list[bytes], tuple[str, ...]] | None:
+        """As `serialize_alike`, from each entry's values and each sample's info."""
+        names, encoders = self._layouts.get(tuple(entries)) or self._new_layout(tuple(entries))
+        distinct = dict(zip(map(id, infos), infos)).values()
         columns: list[Iterable[bytes]] = []
         for name, encode in encoders:
-            column = [sample[name] for sample in samples]
+            column = entries[name]
             kinds = set(map(type, column))
-            fields = [self.fields[name]] if encode else [info.get(name, NO_INFO).field for info in infos]
+            fields = [self.fields[name]] if encode else [info.get(name, NO_INFO).field for info in distinct]
             plain = _plain_kinds(fields[0]) if all(field is fields[0] for field in fields) else ()
             is_plain = len(kinds) == 1 and kinds.issubset(plain)
             if is_plain and kinds == {int}:
@@ -96,7 +103,10 @@ class ExampleEncoder:
             elif type(None) in kinds or (kinds == {bytes} and max(map(len, column)) >= limit):
                 return None
             elif encode is None:
-                columns += zip(*map(self._encode_undeclared, repeat(name), column, samples))
+                columns += zip(*map(self._encode_undeclared, repeat(name), column, infos))
+            elif kinds == {bytes}:
+                labels = {label: b"".join(encode(label)) for label in set(column)}
+                columns.append(map(labels.__getitem__, column))
             else:
                 columns += zip(*map(encode, column))
         bodies = list(map(b"".join, zip(*columns)))
@@ -112,8 +122,8 @@ class ExampleEncoder:
         layout = self._layouts[names] = ordered, [(name, self._declared.get(name)) for name in ordered]
         return layout
 
-    def _encode_undeclared(self, name: str, value: Any, sample: Sample) -> _Entry:
-        known = sample.info.get(name)
+    def _encode_undeclared(self, name: str, value: Any, info: Mapping[str, EntryInfo]) -> _Entry:
+        known = info.get(name)
         field = known.field if known else None
         if field is None and self._infer:
             field = inferred_field(value)

@@ -11,6 +11,7 @@ from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sample import KEY, Sample
 from tfdata.formats import compression
 from tfdata.formats.handles import Handle
+from tfdata.formats.sample_columns import SampleColumns
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
 from tfdata.formats.spool import Spool
 from tfdata.formats.storage import InputFile, peek
@@ -91,16 +92,20 @@ class TarPart(Part):
         if index.damage and start <= len(index) and (stop is None or stop > len(index)):
             yield [TFDataError(**index.damage)]
 
-    def _samples(self, index: TarIndex, handle: Handle, start: int, stop: int) -> list[Any]:
+    def _samples(self, index: TarIndex, handle: Handle, start: int, stop: int) -> Sequence[Any]:
         bounds = index.member_bounds[start : stop + 1]
         held = slice(bounds[0], bounds[-1])
         values = self._member_bytes(handle, index.offsets[held], index.sizes[held])
         key_spans = zip(index.key_starts[start:stop].tolist(), index.key_stops[start:stop].tolist())
         keys = [index.keys[first:last].decode("utf-8", "surrogateescape") for first, last in key_spans]
         samples = _assembled(keys, index.fields, index.field_ids[held], values, bounds - bounds[0])
-        for ordinal in index.problems.keys() & range(start, stop) if index.problems else ():
-            samples[ordinal - start] = TFDataError(key=keys[ordinal - start], **index.problems[ordinal])
-        return samples
+        if not index.problems:
+            return samples
+        problems = map(index.problems.get, range(start, stop))
+        return [
+            TFDataError(key=key, **bad) if bad else sample
+            for key, sample, bad in zip(keys, samples, problems)
+        ]
 
     def _member_bytes(self, handle: Handle, offsets: Ordinals, sizes: Ordinals) -> list[bytes]:
         first, stops = int(offsets.min()), offsets + sizes
@@ -143,16 +148,11 @@ class TarPart(Part):
 
 def _assembled(
     keys: list[str], fields: list[str], field_ids: Any, values: list[bytes], edges: Ordinals
-) -> list[Any]:
+) -> Sequence[Any]:
     width = int(edges[1])
     if len(keys) > 1 and (np.diff(edges) == width).all() and (field_ids[width:] == field_ids[:-width]).all():
-        # All have the same fields, so they can be filled a column at a time.
-        samples = [Sample(__key__=key) for key in keys]
-        for column, field_id in enumerate(field_ids[:width].tolist()):
-            name = fields[field_id]
-            for sample, value in zip(samples, values[column::width]):
-                sample[name] = value
-        return samples
+        names = [fields[field_id] for field_id in field_ids[:width].tolist()]
+        return SampleColumns({KEY: keys} | {name: values[at::width] for at, name in enumerate(names)})
     entries = list(zip(map(fields.__getitem__, field_ids.tolist()), values))
     return [
         Sample([(KEY, key), *entries[first:last]])

@@ -1,0 +1,31 @@
+"""Items that become samples only if someone asks for them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+from tfdata.core.sample import Sample
+
+
+class SampleColumns(Sequence[Sample]):
+    """Samples that all have the same entries, as a list of values for each entry."""
+
+    def __init__(self, columns: dict[str, list[Any]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    @overload
+    def __getitem__(self, slots: int) -> Sample: ...
+    @overload
+    def __getitem__(self, slots: slice) -> "SampleColumns": ...
+    def __getitem__(self, slots: int | slice) -> "Sample | SampleColumns":
+        picked: dict[str, Any] = {name: column[slots] for name, column in self.columns.items()}
+        return SampleColumns(picked) if isinstance(slots, slice) else Sample(picked)
+
+    def __iter__(self) -> Iterator[Sample]:
+        samples = [Sample() for _ in range(len(self))]
+        for name, column in self.columns.items():
+            for sample, value in zip(samples, column):
+                sample[name] = value
+        return iter(samples)
