@@ -34,7 +34,7 @@ from tfdata.transform.steps import BatchRows
 
 CPU_FRACTION_VARIABLE = "TFDATA_CPU_DECODE_FRACTION"
 KERNEL_FRACTION_VARIABLE = "TFDATA_KERNEL_DECODE_FRACTION"
-_CPU_FRACTION, _KERNEL_FRACTION = 0.125, 0.5
+_CPU_FRACTION, _KERNEL_FRACTION = 0.06, 0.6
 _PLANS_AT_ONCE = 6
 """Enough to overlap staging, decoding and kernels. Each holds its own scratch memory."""
 
