@@ -3,8 +3,8 @@ import pytest
 
 from tests.image.files import assert_within, encoded
 from tests.operators.shared import CASES, run
-from tfdata import Pipeline, Sample, TFDataError, UsageError, image
-from tfdata.transform import Rename, SampleTransformer
+from tfdata import Pipeline, Sample, TFDataError, TFDataWarning, UsageError, image
+from tfdata.transform import Rename, SampleF, SampleTransformer
 
 BOXES = np.array([[20, 12, 56, 40], [64, 44, 100, 72], [104, 4, 116, 16]], np.float32)
 
@@ -244,3 +244,44 @@ def test_a_mask_of_16_bits_keeps_its_values():
 def test_a_fill_that_the_mask_cannot_hold_is_refused(fill):
     with pytest.raises(UsageError, match="uint8 cannot hold"):
         list(SampleTransformer([scene()], image.Masks("masks", fill), image.Rotate(30)))
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [*MOVES, *BENDS, image.DecodeRandomCrop(), image.Decode(max_size=32)],
+    ids=lambda each: type(each).__name__,
+)
+def test_boxes_declared_after_the_image_moved_are_refused(operator):
+    cause = f"declared after {type(operator).__name__}"
+    with pytest.raises(UsageError, match=cause):
+        SampleTransformer([scene()], operator, image.Brightness(), image.Boxes())
+    with pytest.raises(UsageError, match=cause):
+        Pipeline.from_samples([scene()]).transform(operator).shuffle(4).transform(image.Boxes())
+
+
+@pytest.mark.parametrize("declaration", [image.Masks("masks"), image.Keypoints(normalized=True)])
+def test_masks_and_fractions_declared_after_a_flip_are_refused(declaration):
+    with pytest.raises(UsageError, match="declared after Flip"):
+        SampleTransformer([scene()], image.Flip(), image.Resize(32), declaration)
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        [image.Resize(40)],
+        [image.Flip(1, out="other")],
+        [image.CenterCrop(40), SampleF(lambda sample: sample | {"boxes": [[0, 0, 0.5, 1]]})],
+        [image.Boxes(normalized=True), image.Flip(vertical=1)],
+    ],
+)
+def test_a_late_declaration_that_fits_is_taken(earlier):
+    sample = {"image": np.zeros((80, 120, 3), np.uint8), "boxes": [[0, 0, 0.5, 1]]}
+    (after,) = SampleTransformer([sample], *earlier, image.Boxes(normalized=True), image.Flip(1))
+    assert after["boxes"].tolist() == [[0.5, 0, 1, 1]]
+
+
+def test_dropping_a_box_with_no_fields_warns_of_what_looks_like_one():
+    sample = {"image": scene()["image"], "boxes": BOXES, "labels": [0, 1, 2], "size": [80, 120]}
+    with pytest.warns(TFDataWarning, match="'labels' keeps all its rows") as caught:
+        run([image.Boxes(), image.CropRoi((0, 0, 60, 80))], sample)
+    assert len(caught) == 1

@@ -1,5 +1,6 @@
 """Boxes, keypoints and masks, and how each follows its image."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -7,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count, shown
+from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_choice, check_count, shown
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
@@ -42,6 +43,10 @@ class _Coordinates(Annotation):
         self.keep("_is_normalized", normalized)
         if self.size_keys is not None and len(_names("size_keys", self.size_keys)) != 2:
             raise UsageError(f"size_keys must name the entries (height, width), not {shown(self.size_keys)}")
+
+    @property
+    def survives_scaling(self) -> bool:
+        return self._is_normalized
 
     def check_range(self, coordinates: NDArray[Any]) -> None:
         if self._is_normalized and (largest := np.abs(coordinates).max(initial=0)) > _NORMALIZED_LIMIT:
@@ -186,6 +191,8 @@ class Boxes(_Coordinates):
         """Drop from the boxes and all their fields the rows that are not `kept`."""
         if kept.all():
             return
+        if not self.fields:
+            _warn_of_unlisted(sample, name)
         rows = np.flatnonzero(kept)
         sample[name] = sample[name][rows]
         for each in filter(sample.__contains__, self.fields):
@@ -374,6 +381,15 @@ def _numbers(value: Any, name: str) -> Floats:
     if not np.isfinite(numbers).all():
         raise TFDataError(f"expected finite numbers, found {shown(value)}", field=name)
     return numbers
+
+
+def _warn_of_unlisted(sample: Sample, boxes: str) -> None:
+    for name, value in sample.items():
+        is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+        if is_list and name != boxes and len(value) == len(sample[boxes]) > 1:
+            advice = f"if it has a row for each box, declare Boxes(fields=[{name!r}])"
+            message = f"a box was dropped, but {name!r} keeps all its rows; {advice}"
+            warnings.warn(message, TFDataWarning, stacklevel=1)
 
 
 def _check_rows(sample: Sample, name: str, boxes: int) -> None:

@@ -27,6 +27,7 @@ class CropResize(ImageOperator):
     interpolation: str = "triangular"
 
     any_dtype = True
+    geometry = "moves"
     _size: ClassVar[tuple[int, int]]
     _crop: ClassVar[RandomCrop]
 
@@ -59,6 +60,7 @@ class ResizeCropMirror(ImageOperator):
     interpolation: str = "triangular"
 
     any_dtype = True
+    geometry = "moves"
     _size: ClassVar[tuple[int, int]]
     _crop: ClassVar[Crop | CropRoi]
 
@@ -96,6 +98,7 @@ class CropMirrorNormalize(ImageOperator):
     layout: str | None = None
     dtype: Any = "float32"
 
+    geometry = "moves"
     _crop: ClassVar[CropFixed | None]
     _normalize: ClassVar[Normalize]
 
@@ -127,6 +130,7 @@ class ResizeMirrorNormalize(Resize):
     dtype: Any = "float32"
 
     any_dtype = False
+    geometry = "moves"
     _normalize: ClassVar[Normalize]
 
     def check(self) -> None:

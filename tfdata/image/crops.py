@@ -39,6 +39,7 @@ class Flip(ImageAugmentation):
     vertical: Flag | None = effect(0, 0, FLAG)
 
     any_dtype = True
+    geometry = "moves"
 
     def check(self) -> None:
         if self.horizontal is None and self.vertical is None and self.p not in (0, 1):
@@ -59,6 +60,7 @@ class CropRoi(ImageOperator):
     format: str = "xywh"
 
     any_dtype = True
+    geometry = "moves"
 
     def check(self) -> None:
         check_choice("format", self.format, ("xywh", "ltrb"))
@@ -91,6 +93,7 @@ class Crop(ImageAugmentation):
     y_fraction: Scalar = scalar(DRIFT, low=0, high=1)
 
     any_dtype = True
+    geometry = "moves"
 
     def lower(self, trace: Trace, random: Random) -> None:
         tall, wide, x, y = self.draw(trace.sample, random)
@@ -115,6 +118,7 @@ class CropFixed(ImageOperator):
     fill: float | tuple[float, ...] | None = None
 
     any_dtype = True
+    geometry = "moves"
     _size: ClassVar[tuple[int, int]]
     _fill: ClassVar[tuple[float, ...] | None]
 
@@ -153,6 +157,7 @@ class CenterCrop(ImageOperator):
     fill: float | tuple[float, ...] | None = None
 
     any_dtype = True
+    geometry = "moves"
     _crop: ClassVar[CropFixed]
 
     def check(self) -> None:
@@ -177,6 +182,7 @@ class RandomCrop(ImageAugmentation):
     attempts: int = 20
 
     any_dtype = True
+    geometry = "moves"
 
     def check(self) -> None:
         check_count("attempts", self.attempts)
@@ -215,6 +221,7 @@ class RandomResizedCrop(ImageOperator):
     interpolation: str = "triangular"
 
     always_draws = True
+    geometry = "moves"
     any_dtype = True
     _size: ClassVar[tuple[int, int]]
     _ranges: ClassVar[tuple[Range, Range]]
@@ -252,6 +259,7 @@ class SsdRandomCrop(ImageAugmentation):
     all_boxes: bool = True
 
     always_draws = True
+    geometry = "moves"
     any_dtype = True
     _ranges: ClassVar[tuple[Range, Range]]
 

@@ -83,6 +83,8 @@ class Decode(_ImageDecoder):
             raise UsageError("enlarge needs a max_size to grow towards")
         has_box = self.max_size is not None and not self.needs_scan
         self.keep("_box", check_size("max_size", self.max_size) if has_box else None)
+        if self.max_size is not None and self.geometry == "stays":
+            self.keep("geometry", "scales")
 
     @property
     def needs_scan(self) -> bool:
@@ -167,6 +169,7 @@ class DecodeRandomCrop(Decode):
     window_fraction: Entry | None = None
 
     is_crop = True
+    geometry = "moves"
     _ranges: ClassVar[tuple[Range, Range]]
 
     def check(self) -> None:

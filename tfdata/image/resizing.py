@@ -51,6 +51,7 @@ class Resize(ImageOperator):
     interpolation: str = "triangular"
 
     any_dtype = True
+    geometry = "scales"
     _size: ClassVar[tuple[int, int] | None]
     _limits: ClassVar[tuple[float, float]]
 
@@ -120,6 +121,7 @@ class ResizeOnnx(ImageOperator):
     exclude_outside: bool = False
 
     any_dtype = True
+    geometry = "scales"
     _wanted: ClassVar[tuple[Any, ...]]
 
     def check(self) -> None:

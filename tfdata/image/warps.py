@@ -23,6 +23,7 @@ class _Warp(ImageAugmentation):
     fill: float | tuple[float, ...] = field(default=0, kw_only=True)
 
     any_dtype = True
+    geometry = "moves"
     _fill: ClassVar[tuple[float, ...]]
 
     def check(self) -> None:

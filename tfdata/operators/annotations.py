@@ -1,5 +1,6 @@
 """Entries that describe an image, such as boxes, and so must move whenever it does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -51,6 +52,30 @@ class Annotation(Operator):
         check_name("image", self.image)
         if self.image == self._target:
             raise UsageError(f"key must name the {self.noun}, and image the picture that they describe")
+
+    @property
+    def survives_scaling(self) -> bool:
+        """Whether it still fits a picture that was only resized, or else is sure to be refused."""
+        return True
+
+    def check_earlier(self, earlier: Sequence[Any]) -> None:
+        """Refuse to be declared after the image has moved, unless a stage since may have made the entry."""
+        sources = (self.key,) if isinstance(self.key, str) else self.key
+        if any(isinstance(stage, Annotation) and stage.target in sources for stage in earlier):
+            return
+        image = self.image
+        for stage in reversed(earlier):
+            if not isinstance(stage, Operator) or stage.target in sources:
+                return
+            if stage.target != image:
+                continue
+            if stage.geometry == "moves" or (stage.geometry == "scales" and not self.survives_scaling):
+                raise UsageError(
+                    f"the {self.noun} {self.target!r} are declared after {type(stage).__name__}, which would "
+                    "leave them behind; declare them before it",
+                    stage=type(self).__name__,
+                )
+            image = stage.key
 
     def declare(self, sample: Sample, value: Any, layout: str | None, ragged_axis: int | None) -> None:
         sample[self._target] = value

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class Operator:
     """If false, `apply` only edits small entries, and may sit in the middle of a fused step."""
     host_only: ClassVar[bool] = False
     """Whether it runs like a user's function: alone, on the CPU, whatever the device."""
+    geometry: ClassVar[Literal["stays", "scales", "moves"]] = "stays"
+    """What may become of a picture's pixels. "scales" keeps each at its fraction of the width and height."""
 
     _parameters: ClassVar[tuple[Parameter, ...]]
     _target: ClassVar[str]

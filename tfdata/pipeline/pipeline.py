@@ -41,8 +41,8 @@ from tfdata.pipeline.sinks import Sink, engine_for, write
 from tfdata.pipeline.stages import Filter, Pipe, PlanStage, ToExamples, ToSamples, Transform
 from tfdata.pipeline.state import States
 from tfdata.stream.batching import Batch
-from tfdata.stream.ordering import Shard, Shuffle, Take
-from tfdata.transform.steps import Stage, check_transformation
+from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
+from tfdata.transform.steps import Stage, check_order, check_transformation
 
 
 class Pipeline:
@@ -155,6 +155,13 @@ class Pipeline:
         """Apply transformations or operators to each record, in order; after `batch`, to each batch."""
         for transformation in transformations:
             check_transformation(transformation)
+        # None stands for a stage that may make new entries.
+        earlier = [
+            stage.transformation if isinstance(stage, Transform) else None
+            for stage in self._stages
+            if not isinstance(stage, Filter | Ordering)
+        ]
+        check_order([*earlier, *transformations])
         return self._then(*map(Transform, transformations))
 
     def filter(self, predicate: Callable[[Any], object]) -> "Pipeline":

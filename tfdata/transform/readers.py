@@ -21,6 +21,7 @@ from tfdata.transform.steps import (
     SampleTransformation,
     TFExampleTransformation,
     bind,
+    check_order,
     failure,
     name_stages,
 )
@@ -75,6 +76,7 @@ class _Transformer(_Wrapper[T]):
     ) -> None:
         functions: list[_Function] = []
         super().__init__(reader, functions, on_error)
+        check_order(transformations)
         for stage in name_stages(transformations, self._stage_names):
             if not hasattr(stage.transformation, method):
                 raise UsageError(f"{stage.name} has no {method}, so {type(self).__name__} cannot apply it")

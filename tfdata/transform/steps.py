@@ -5,7 +5,7 @@ A pipeline hands each worker a chunk. A step maps it to a list of the same lengt
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -66,6 +66,13 @@ def check_transformation(candidate: Any) -> None:
     if not hasattr(candidate, "transform_sample") and not hasattr(candidate, "transform_example"):
         advice = "; wrap a function in SampleF or ExampleF" if callable(candidate) else ""
         raise UsageError(f"{candidate!r} has neither transform_sample nor transform_example{advice}")
+
+
+def check_order(chain: Sequence[Any]) -> None:
+    """Let each transformation that has `check_earlier` object to those before it."""
+    for position, transformation in enumerate(chain):
+        if hasattr(transformation, "check_earlier"):
+            transformation.check_earlier(chain[:position])
 
 
 class BatchRows(Protocol):
