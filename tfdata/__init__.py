@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from tfdata.core import (
         FeatureType,
         Field,
-        Origin,
         Random,
         Sample,
         SampleReader,
@@ -45,7 +44,6 @@ __all__ = [
     "FolderReader",
     "LibriSpeechReader",
     "ManifestReader",
-    "Origin",
     "Pipeline",
     "Random",
     "Rejects",

@@ -1,7 +1,8 @@
 import numpy as np
 from scipy import stats
 
-from tfdata import Origin, Random
+from tfdata import Random
+from tfdata.core.origin import Origin
 from tfdata.core.random import record_keys, stage_key, uniform_draws
 
 

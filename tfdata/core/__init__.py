@@ -3,7 +3,6 @@
 from tfdata.core.errors import StorageError, TFDataError, TFDataWarning, UsageError
 from tfdata.core.example import TFExample, TFSequenceExample
 from tfdata.core.fields import FeatureType, Field
-from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.random import Random
 from tfdata.core.readers import SampleReader, TFExampleReader
@@ -12,7 +11,6 @@ from tfdata.core.sample import Sample
 __all__ = [
     "FeatureType",
     "Field",
-    "Origin",
     "Random",
     "Sample",
     "SampleReader",

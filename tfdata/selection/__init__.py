@@ -8,8 +8,6 @@ from tfdata.selection.selections import (
     BySampleF,
     BySubstring,
     BySuffix,
-    SampleSelection,
-    TFExampleSelection,
 )
 
 __all__ = [
@@ -20,6 +18,4 @@ __all__ = [
     "BySampleF",
     "BySubstring",
     "BySuffix",
-    "SampleSelection",
-    "TFExampleSelection",
 ]

@@ -8,7 +8,7 @@ from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.selection import SampleSelection, TFExampleSelection
+from tfdata.selection.selections import SampleSelection, TFExampleSelection
 from tfdata.transform.axes import described_arrays, follow_axes
 from tfdata.transform.steps import Stage, inherit
 
