@@ -3,16 +3,25 @@
 import dataclasses
 import enum
 import json
+import re
+import sys
+from collections import deque
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
+from datetime import date, time, timedelta
+from functools import cache, cached_property, partial
 from hashlib import blake2b
+from numbers import Number
+from operator import attrgetter, itemgetter
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
 
 _MAX_DEPTH = 24
+_SHOWN_IN_FULL = (Number, date, time, timedelta, slice, bytearray, attrgetter, itemgetter)
+_CALLED_WITHOUT_NAME = {"__call__", "__getitem__", "__contains__", "__iter__", "__len__"}
 
 
 def fingerprint(value: Any, with_code: bool = False) -> str:
@@ -20,21 +29,33 @@ def fingerprint(value: Any, with_code: bool = False) -> str:
 
     A dataclass field at its default is left out, so a new option does not invalidate saved states.
     """
-    text = json.dumps(_Describer(with_code).describe(value), separators=(",", ":"))
+    names: set[str] = set()
+    while True:
+        describer = _Describer(with_code, names)
+        text = json.dumps(describer.describe(value), separators=(",", ":"))
+        # An object may have been met before the function that reads one of its attributes.
+        if describer.names_met <= names:
+            break
+        names |= describer.names_met
     return blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 class _Describer:
-    def __init__(self, with_code: bool) -> None:
+    """Of an object, only the attributes in `names` count: a script's arguments also hold its `--resume`."""
+
+    def __init__(self, with_code: bool, names: set[str]) -> None:
         self._with_code = with_code
+        self._names = names
         self._path: list[int] = []
-        self._functions: set[Any] = set()
+        self._entered: dict[int, Any] = {}
+        self.names_met: set[str] = set()
+        """All that the user's code mentions."""
 
     def describe(self, value: Any) -> Any:
         if value is None or isinstance(value, bool | int | str):
             return value
         if isinstance(value, float):
-            return int(value) if value.is_integer() else repr(value)
+            return int(value) if value.is_integer() and not self._with_code else repr(value)
         if id(value) in self._path or len(self._path) > _MAX_DEPTH:
             return "..."
         self._path.append(id(value))
@@ -67,18 +88,63 @@ class _Describer:
             return describe([value.co_code, value.co_consts, value.co_names])
         if isinstance(value, FunctionType):
             return [value.__name__, self._code_of(value)] if self._with_code else value.__name__
-        return getattr(value, "__name__", None) or [type(value).__name__, self._contents(value)]
+        label = getattr(value, "__name__", None) or [type(value).__name__, self._contents(value)]
+        held = describe(self._held_by(value)) if self._with_code else None
+        return [label, held] if held else label
+
+    def _enters(self, value: Any) -> bool:
+        """Once is enough, and objects that refer to one another could otherwise take for ever."""
+        is_new = id(value) not in self._entered
+        self._entered[id(value)] = value
+        return is_new
 
     def _code_of(self, function: FunctionType) -> Any:
-        if function in self._functions or _is_ours(function):
+        if _is_ours(function) or not self._enters(function):
             return None
-        self._functions.add(function)
-        used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+        names = _names_in(function.__code__)
+        if _is_users(function.__module__):
+            self.names_met |= names
+        used = {name: function.__globals__.get(name) for name in names}
         for name, value in used.items():
-            if isinstance(value, FunctionType) and value.__module__ != function.__module__:
+            if isinstance(value, FunctionType) and not (
+                value.__module__ == function.__module__ or _is_users(value.__module__)
+            ):
                 used[name] = value.__name__  # Following a library's functions would lead through all of it.
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        return self.describe([function.__code__, function.__defaults__, function.__kwdefaults__, cells, used])
+        cells = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                cells.append(cell.cell_contents)
+        code = [function.__code__, function.__defaults__, function.__kwdefaults__]
+        return self.describe([*code, cells, sorted(used.items())])
+
+    def _held_by(self, value: Any) -> Any:
+        """What the user's code can get out of an object, a class or a module."""
+        if isinstance(value, _SHOWN_IN_FULL):
+            return repr(value)
+        if isinstance(value, deque):
+            return list(value)
+        if isinstance(value, re.Pattern):
+            return [value.pattern, value.flags]
+        if isinstance(value, BuiltinMethodType | MethodWrapperType):
+            return None if isinstance(value.__self__, ModuleType) else value.__self__
+        if isinstance(value, property | cached_property):
+            return value.fget if isinstance(value, property) else value.func
+        if isinstance(value, staticmethod | classmethod):
+            return value.__func__
+        if _is_ours(type(value)) or not self._enters(value):
+            return None
+        if isinstance(value, ModuleType):
+            return _is_users(value.__name__) and self._named(vars(value))
+        if isinstance(value, type):
+            own = [vars(kind) for kind in value.__mro__ if _is_users(kind.__module__)]
+            return [self._named(each, *_CALLED_WITHOUT_NAME) for each in own]
+        state = object.__getstate__(value)  # Its dict, or that and its slots.
+        states: list[Any] = list(filter(None, state if isinstance(state, tuple) else [state]))
+        held: list[Any] = [found for each in states if (found := self._named(each, "__wrapped__"))]
+        return [*held, type(value)] if _is_users(type(value).__module__) else held
+
+    def _named(self, attributes: Mapping[str, Any], *also: str) -> list[tuple[str, Any]]:
+        return [(name, attributes[name]) for name in sorted(attributes.keys() & {*self._names, *also})]
 
     def _contents(self, value: Any) -> Any:
         contents: dict[str, Any] = {}
@@ -95,6 +161,21 @@ class _Describer:
             if any(isinstance(method, FunctionType) for method in code):
                 contents["."] = self.describe([code, getattr(value, "__dict__", None)])
         return contents
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """With those of its comprehensions and inner functions."""
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+@cache
+def _is_users(module: str | None) -> bool:
+    """Whether this is neither Python's module, nor ours, nor an installed package's."""
+    if module is None or module.partition(".")[0] in ("tfdata", *sys.stdlib_module_names):
+        return False
+    folders = PurePath(getattr(sys.modules.get(module), "__file__", None) or "").parts
+    return module == "__main__" or not {"site-packages", "dist-packages"}.intersection(folders)
 
 
 def _is_ours(definition: Any) -> bool:
