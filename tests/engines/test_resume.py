@@ -1,6 +1,7 @@
 """Conversions that are interrupted: by a signal, at every step of the way, and by a full disk."""
 
 import errno
+import itertools
 import json
 import os
 import random
@@ -11,6 +12,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -188,6 +190,91 @@ def test_resuming_is_refused_after_a_change(here, change):
     assert finished_output("out") == left
     convert(overwrite=True, **options)
     assert len(list(TFRecordReader("out/train-*"))) == (160 if change == "added" else 120)
+
+
+class Offset:
+    def __init__(self, amount):
+        self.amount = amount
+
+    def __call__(self, sample):
+        return {**sample, "cls": int(sample["cls"]) + self.amount}
+
+    def add(self, sample):
+        return self(sample)
+
+
+def from_arguments(offset, resume):
+    arguments = SimpleNamespace(offset=offset, resume=resume)
+    return lambda sample: {**sample, "cls": int(sample["cls"]) + arguments.offset}
+
+
+def from_a_class(offset, resume):
+    class Settings:
+        OFFSET, RESUME = offset, resume
+
+    return lambda sample: {
+        name: int(value) + Settings.OFFSET for name, value in sample.items() if name == "cls"
+    }
+
+
+@pytest.mark.parametrize(
+    "function",
+    [from_arguments, from_a_class, lambda offset, _: Offset(offset), lambda offset, _: Offset(offset).add],
+    ids=["arguments", "class", "callable", "method"],
+)
+def test_resuming_checks_the_attributes_that_a_function_reads_and_no_others(here, function):
+    def convert(offset, resume, **options):
+        pipeline = Pipeline.from_tar("in/*.tar").transform(SampleF(function(offset, resume)))
+        return pipeline.write_tfrecord("out/train", shards=4, resume=resume, **options)
+
+    write_inputs(here / "in")
+    with pytest.raises(Interrupted):
+        convert(1, False, progress=interrupt_at(70))
+    with pytest.raises(UsageError, match="cannot resume: the options changed"):
+        convert(2, True)
+    assert convert(1, True).resumed
+    assert numbers_in(visible_files("out")) == list(range(1, 121))
+
+
+def refuse_all(sample):
+    raise ValueError("none is good")
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": 3}, {"shard_size": 4000}], ids=str)
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_overwrite_that_skips_every_record_keeps_the_earlier_output(here, options, streamed):
+    pipeline = Pipeline.from_tar(write_inputs(here / "in", each=5))
+    pipeline.write_tfrecord("out/train", shards=2)
+    before, failing = finished_output("out"), pipeline.transform(SampleF(refuse_all))
+    failing = failing.take(15) if streamed else failing
+    with pytest.raises(TFDataError, match=r"none is good.*the earlier output is kept"):
+        failing.write_tfrecord("out/train", overwrite=True, on_error=Skip(), **options)
+    assert finished_output("out") == before
+    assert pipeline.write_tfrecord("out/train", shards=2, resume=True).resumed == 2
+
+
+@pytest.mark.parametrize("stop", range(8))
+def test_a_failed_overwrite_never_mixes_the_splits_of_two_conversions(here, cli, monkeypatch, stop):
+    def convert(shares, output, *flags, status=0):
+        cli("convert", "in/*.tar", "--split", shares, "--shards", 2, "-o", output, *flags, status=status)
+
+    def failing(source, target):
+        if str(target).endswith((".shard", "-of-00002")) and next(renames) == stop:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        replace(source, target)
+
+    write_inputs(here / "in")
+    convert("train=0.8,val=0.2", "out/")
+    convert("train=0.3,val=0.7", "whole/")
+    old, new = visible_files("out"), visible_files("whole")
+    renames, replace = itertools.count(), os.replace
+    with monkeypatch.context() as patches:
+        patches.setattr(os, "replace", failing)
+        convert("train=0.3,val=0.7", "out/", "--overwrite", status=1)
+    left = visible_files("out")
+    assert left == old if stop < 4 else left.items() < new.items()
+    convert("train=0.3,val=0.7", "out/", "--overwrite", "--resume")
+    assert finished_output("out") == finished_output("whole")
 
 
 @pytest.mark.parametrize("room", [100, 30_000, 46_500])

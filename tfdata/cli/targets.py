@@ -13,10 +13,12 @@ from tfdata.cli.edits import Edits
 from tfdata.cli.sources import Input
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.engines.report import Report
-from tfdata.formats.companions import class_list_of, label_map_of
+from tfdata.formats.classes import read_classes
+from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
 from tfdata.formats.output.files import listing
 from tfdata.formats.output.naming import ShardNames
+from tfdata.formats.output.shard_set import Group, Member
 from tfdata.formats.storage import as_location, display_name
 from tfdata.pipeline import Pipeline
 
@@ -95,16 +97,29 @@ class Target:
         if self.layout == "tfds":
             from tfdata.layouts import write_tfds
 
-            named = {name or "train": plan for name, plan in self._samples(plans).items()}
-            return dict(
-                zip(plans, write_tfds(named, self.output, types=self.edits.fields, **options).values())
-            )
-        if len(plans) > 1:
-            self._check_splits(plans, options)
-        return {name: self._write_one(plan, self.path(name), options) for name, plan in plans.items()}
+            samples = self._samples(plans)
+            # Unreadable records all go to the first name. If none is good, that must fail before the others.
+            named = {name or "train": samples[name] for name in sorted(samples)}
+            written = write_tfds(named, self.output, types=self.edits.fields, **options)
+            return {name: written[name or "train"] for name in plans}
+        replaces = len(plans) > 1 and self._check_splits(plans, options)
+        outputs: dict[str, Any] = {name: self.path(name) for name in plans}
+        if self.output == "-":
+            outputs = dict.fromkeys(plans, sys.stdout.buffer)
+        companions = [self._companion(plans[name], outputs[name], options["overwrite"]) for name in plans]
+        reports = {}
+        with Group(replaces and options["overwrite"]) as group:
+            for name, plan in self.records(plans).items():
+                output = Member(outputs[name], group) if len(plans) > 1 else outputs[name]
+                reports[name] = (plan.write_tar if self.to == "tar" else plan.write_tfrecord)(
+                    output, **options
+                )
+        for companion in companions:
+            companion.write()
+        return reports
 
-    def _check_splits(self, plans: Plans, options: Mapping[str, Any]) -> None:
-        """The splits of two conversions share records, so they must not be mixed unnoticed."""
+    def _check_splits(self, plans: Plans, options: Mapping[str, Any]) -> bool:
+        """Whether any exists. The splits of two conversions share records, so they must not mix unnoticed."""
 
         def exists(split: str) -> bool:
             folder, name = posixpath.split(as_location(self.path(split)))
@@ -113,29 +128,21 @@ class Target:
 
         earlier = next(filter(exists, plans), None)
         if earlier is None:
-            return
+            return False
         if not options["overwrite"] and not options["resume"]:
             reason = "the output exists; pass --overwrite to replace it, or --resume if it is unfinished"
             raise StorageError(reason, file=display_name(self.path(earlier)))
         for split in filter(exists, sorted(SPLIT_NAMES - plans.keys())):
             doubt = "this split stays from an earlier conversion, and may share records with the new ones"
             warnings.warn(f"{display_name(self.path(split))}: {doubt}", TFDataWarning, stacklevel=2)
+        return True
 
-    def _write_one(self, plan: Pipeline, path: str, options: dict[str, Any]) -> Report:
-        output: Any = sys.stdout.buffer if path == "-" else path
-        if self.layout is not None:
-            from tfdata.layouts import write_detection, write_imagenet
+    def _companion(self, plan: Pipeline, output: Any, overwrite: bool) -> Companion:
+        if self.layout == "imagenet":
+            from tfdata.layouts.imagenet import imagenet_for
 
-            if self.layout == "detection":
-                return write_detection(plan, output, **options)
-            return write_imagenet(
-                plan, output, classes=self.classes, label_offset=self.label_offset, **options
-            )
+            names = imagenet_for(plan, self.classes, self.label_offset).classes
+            return class_list_of(output, read_classes(names), overwrite)
         if self.source.kind == "coco":
-            companion = label_map_of(output, plan.classes, options["overwrite"])
-        else:
-            companion = class_list_of(output, plan.classes.values(), options["overwrite"])
-        plan = self.records({"": plan})[""]
-        report = (plan.write_tar if self.to == "tar" else plan.write_tfrecord)(output, **options)
-        companion.write()
-        return report
+            return label_map_of(output, plan.classes, overwrite)
+        return class_list_of(output, plan.classes.values(), overwrite)

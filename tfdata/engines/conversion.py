@@ -77,7 +77,8 @@ def convert(
     try:
         finished = {**kept, **(engine.run(conversion, targets, observer) if targets else {})}
         receipts = [finished[number] for number in range(len(units))]
-        paths = output.publish([each.shard for each in receipts], [each.to_json() for each in receipts])
+        shards = [each.shard for each in receipts]
+        paths = output.publish(shards, errors, [each.to_json() for each in receipts])
     except StorageError as error:
         with suppress(StorageError):
             if error.reason.startswith("cannot ") and output.has_finished_shards():

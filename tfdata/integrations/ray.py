@@ -240,8 +240,9 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
                 written[0] = Receipt(file.finish())
         numbers = sorted(number for number in written if written[number].read) or [min(written)]
         receipts = [written[number] for number in numbers]
-        paths = self._output.publish([receipt.shard for receipt in receipts], numbers=numbers)
-        report = report_on(paths, receipts, Observer(ErrorTally(None), lambda _: None))
+        errors = ErrorTally(None)
+        paths = self._output.publish([receipt.shard for receipt in receipts], errors, numbers=numbers)
+        report = report_on(paths, receipts, Observer(errors, lambda _: None))
         self.report = replace(report, seconds=time.perf_counter() - self._started)
         self._close()
 

@@ -160,6 +160,7 @@ def _write_stream(
         shard_size=sink.shard_size,
         name_template=sink.name_template,
         overwrite=sink.overwrite,
+        on_error=errors,
         inputs=_inputs(source),
     )
     with writer:

@@ -9,11 +9,12 @@ import json
 import os
 import posixpath
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tfdata.core.errors import StorageError, UsageError, listed
+from tfdata.core.policy import ErrorTally, SkipLimitError
 from tfdata.formats.output.files import (
     abort_uploads,
     check_writable,
@@ -66,6 +67,13 @@ class ShardSet:
         self._work = posixpath.join(self.sidecars, "work")
         self._journal_location = posixpath.join(self.sidecars, "conversion.json")
         self._journal: dict[str, Any] = {}
+        self._finished_journal: dict[str, Any] | None = None
+        """The earlier output's, which comes back if this conversion leaves nothing."""
+        self._group = output.group if isinstance(output, Member) else None
+        self._shards: list[tuple[int, Shard]] = []
+        """With their targets' numbers, once all are complete."""
+        self._receipts: list[dict[str, Any]] = []
+        self._errors = ErrorTally(None)
         self._lock = lock_output(self.sidecars, location)
 
     def check(self, inputs: Iterable[str] = (), resume: bool = False) -> None:
@@ -110,12 +118,14 @@ class ShardSet:
         # An interrupted overwrite may have removed the manifest that listed the old shards.
         self._journal = read_versioned(self._journal_location, JOURNAL_VERSION) or {}
         earlier = sorted(self._earlier_shards())
+        if self._journal.get("state") == "done":
+            self._finished_journal = self._journal
         if self._journal:
             # It must not outlive the work that it describes.
             self._journal = {"signature": None, "earlier": earlier}
             self._set_state("clearing")
         self._clear_work()
-        staged = bool(earlier) or count is None
+        staged = bool(earlier) or count is None or (self._group is not None and self._group.replaces)
         self._journal = {"count": count, "signature": signature, "staged": staged, "earlier": earlier}
         self._set_state("writing")
 
@@ -155,11 +165,16 @@ class ShardSet:
         return target.staged_as(number) if self._journal["staged"] else target
 
     def publish(
-        self, shards: Sequence[Shard], receipts: Sequence[dict[str, Any]] = (), numbers: Sequence[int] = ()
+        self,
+        shards: Sequence[Shard],
+        errors: ErrorTally,
+        receipts: Sequence[dict[str, Any]] = (),
+        numbers: Sequence[int] = (),
     ) -> list[str]:
         """Give everything its final name, and return the shards' paths. Safe to repeat after a crash.
 
-        `numbers` are those of the shards' targets, if they do not simply count from 0.
+        `numbers` are those of the shards' targets, if they do not simply count from 0. The member of a group
+        gets its names, and is closed, with the others.
         """
         shards = [replace(shard, name=self._names.shard(i, len(shards))) for i, shard in enumerate(shards)]
         names, numbers = [shard.name for shard in shards], numbers or range(len(shards))
@@ -167,13 +182,30 @@ class ShardSet:
             if size != shard.bytes:
                 reason = "this shard was removed or changed before the conversion had ended"
                 raise StorageError(reason, file=display_name(posixpath.join(self._shown_folder, shard.name)))
-        self._journal["receipts"] = list(receipts)
+        self._shards, self._receipts, self._errors = list(zip(numbers, shards)), list(receipts), errors
+        if self._group is None:
+            publish_together([self])
+        else:
+            self._group.complete.append(self)
+        return [posixpath.join(self._shown_folder, name) for name in names]
+
+    def _withdraw_earlier(self, wholly: bool) -> None:
+        """From here on there is no way back. Unless `wholly`, the old shards go as the new ones come."""
+        self._journal["receipts"] = self._receipts
         self._set_state("publishing")
         remove(posixpath.join(self.sidecars, MANIFEST_NAME))
+        if wholly:
+            work = listing(self._work)
+            ours = {shard.name for number, shard in self._shards if f"{number}.shard" not in work}
+            self._remove(self._folder, self._earlier_shards() - ours)
+
+    def _give_names(self) -> None:
+        shards = [shard for _, shard in self._shards]
+        names = [shard.name for shard in shards]
         wanted_indexes = {f"{name}.index" for name in names} if self._format.index else set()
         others = listing(self.sidecars).keys() - wanted_indexes
         self._remove(self.sidecars, [name for name in others if name.endswith(".index")])
-        self._unstage(list(zip(numbers, names)))
+        self._unstage([(number, shard.name) for number, shard in self._shards])
         self._remove(self._folder, self._earlier_shards() - set(names))
         flush_folder(self._folder)
         manifest = Manifest(self._format.records.name, self._format.compression, shards)
@@ -182,7 +214,6 @@ class ShardSet:
         self._clear_work()
         work = self._work.removeprefix(self._folder).lstrip("/") + "/"
         abort_uploads(self._folder, lambda name: self._names.belongs(name) or name.startswith(work))
-        return [posixpath.join(self._shown_folder, name) for name in names]
 
     def _unstage(self, shards: list[tuple[int, str]]) -> None:
         work = listing(self._work)
@@ -230,14 +261,24 @@ class ShardSet:
             return any(name.endswith(".shard") for name in listing(self._work))
         return bool(self._earlier_shards())
 
+    def _undo(self) -> None:
+        self._lock.confirm()
+        self._clear_work()
+        if self._finished_journal is None:
+            remove(self._journal_location)
+            self._journal = {}
+        else:
+            self._journal = self._finished_journal
+            self._set_state("done")
+
     def close(self) -> None:
         """Release the lock. A conversion that finished no shard leaves nothing behind."""
+        if self._group is not None and self in self._group.complete:
+            return
         try:
             with suppress(StorageError):
                 if self._journal.get("state") == "writing" and not self.has_finished_shards():
-                    self._lock.confirm()
-                    self._clear_work()
-                    remove(self._journal_location)
+                    self._undo()
         finally:
             self._lock.release()
         for folder in (
@@ -251,6 +292,54 @@ class ShardSet:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def publish_together(outputs: Sequence[ShardSet]) -> None:
+    """Every earlier output is withdrawn before any new one appears, so that no crash can mix the two."""
+    replacing = [each for each in outputs if each._journal["earlier"] and each._journal["state"] == "writing"]
+    errors = [error for each in outputs for error in each._errors.errors]
+    if replacing and errors and not any(shard.records for each in outputs for _, shard in each._shards):
+        for output in outputs:
+            if output._journal["staged"] and output._journal["state"] == "writing":
+                output._undo()
+        place = errors[0].to_json()
+        reason = f"{place.pop('reason')} (no record is left after skipping, so the earlier output is kept)"
+        raise SkipLimitError(reason, **place) from errors[0]
+    for output in outputs:
+        output._withdraw_earlier(wholly=len(outputs) > 1)
+    for output in outputs:
+        output._give_names()
+
+
+class Group:
+    """Outputs that belong together, such as splits. They are published when the `with` block succeeds."""
+
+    def __init__(self, replaces: bool) -> None:
+        self.replaces = replaces
+        """Whether any of them has an earlier output, beside which no new shard may be seen."""
+        self.complete: list[ShardSet] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        outputs, self.complete = self.complete, []
+        with ExitStack() as stack:
+            for output in outputs:
+                stack.push(output)
+            if kind is None:
+                publish_together(outputs)
+
+
+@dataclass(frozen=True)
+class Member:
+    """The path of one of a group's outputs."""
+
+    path: str
+    group: Group
+
+    def __fspath__(self) -> str:
+        return self.path
 
 
 def _canonical(location: str) -> str:

@@ -52,12 +52,12 @@ class RecordWriter:
         shard_size: int | str | None = None,
         name_template: str | None = None,
         overwrite: bool = False,
-        on_error: Skip | None = None,
+        on_error: Skip | ErrorTally | None = None,
         inputs: Iterable[str] = (),
     ) -> None:
         template = template_for(shards, shard_size, name_template)
         self._format = format
-        self._tally = ErrorTally(on_error)
+        self._tally = on_error if isinstance(on_error, ErrorTally) else ErrorTally(on_error)
         self._shard_count = shards
         self._size_limit = None if shard_size is None else parse_size(shard_size)
         self._buffer: list[Encoded] = []
@@ -161,7 +161,7 @@ class RecordWriter:
             if self._held is not None and self._shard_count:
                 self._split_held_records(self._held, self._shard_count)
             self._finish_shard()
-            self.paths = self._set.publish(self.shards) if self._set else []
+            self.paths = self._set.publish(self.shards, self._tally) if self._set else []
         finally:
             self.abort()
 
