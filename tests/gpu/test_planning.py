@@ -51,11 +51,11 @@ def test_a_missing_extra_is_named():
     message = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True
     ).stderr.splitlines()[-1]
-    assert "UsageError" in message and 'pip install "tfdata[gpu]"' in message
+    assert "UsageError" in message and "install tfdata's 'gpu' extra" in message
 
 
 def test_a_missing_gpu_is_an_error_and_not_a_fall_back():
-    with pytest.raises(UsageError, match=r"gpu extra|no usable NVIDIA GPU|there is no cuda:99"):
+    with pytest.raises(UsageError, match=r"'gpu' extra|no usable NVIDIA GPU|there is no cuda:99"):
         Pipeline.from_samples([{}]).run(device="cuda:99", on_error=Skip())
 
 

@@ -12,6 +12,7 @@ from tfdata.image.windows import nearest, rounded_down
 from tfdata.kernels.arrays import Take
 from tfdata.kernels.resample import Axis, Filter, Resample
 from tfdata.operators.annotations import refuse_followers
+from tfdata.operators.base import Geometry
 from tfdata.operators.parameters import Scalar, check_number, check_numbers, scalar
 from tfdata.operators.trace import Trace
 
@@ -51,7 +52,7 @@ class Resize(ImageOperator):
     interpolation: str = "triangular"
 
     any_dtype = True
-    geometry = "scales"
+    geometry: ClassVar[Geometry] = "scales"
     _size: ClassVar[tuple[int, int] | None]
     _limits: ClassVar[tuple[float, float]]
 

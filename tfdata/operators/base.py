@@ -21,6 +21,7 @@ class _NoDraws(Random):
 
 
 NO_DRAWS = _NoDraws(0)
+Geometry = Literal["stays", "scales", "moves"]
 _Part = TypeVar("_Part", bound="Operator")
 
 
@@ -45,7 +46,7 @@ class Operator:
     """If false, `apply` only edits small entries, and may sit in the middle of a fused step."""
     host_only: ClassVar[bool] = False
     """Whether it runs like a user's function: alone, on the CPU, whatever the device."""
-    geometry: ClassVar[Literal["stays", "scales", "moves"]] = "stays"
+    geometry: ClassVar[Geometry] = "stays"
     """What may become of a picture's pixels. "scales" keeps each at its fraction of the width and height."""
 
     _parameters: ClassVar[tuple[Parameter, ...]]

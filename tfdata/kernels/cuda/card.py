@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tfdata.kernels.cuda.nvjpeg import Engines
     from tfdata.kernels.cuda.runtime import Loan, Runtime, Stream
 
-INSTALL_ADVICE = 'install it with: pip install "tfdata[gpu]"'
+INSTALL_ADVICE = "install tfdata's 'gpu' extra"
 
 _AnyBytes: Any = ctypes.c_uint8 * (1 << 44)
 """ctypes would keep a type for each length that it is asked for."""
@@ -33,7 +33,7 @@ def find_card(device: str) -> "Card":
         from tfdata.kernels.cuda.nvjpeg import Engines
         from tfdata.kernels.cuda.runtime import Runtime, find_gpu
     except ImportError as error:
-        raise UsageError(f"device={device!r} needs the gpu extra ({error}); {INSTALL_ADVICE}") from error
+        raise UsageError(f"device={device!r} needs CuPy ({error}); {INSTALL_ADVICE}") from error
     number = device.partition(":")[2]
     index = find_gpu(int(number) if number else None)
     with _opening:
