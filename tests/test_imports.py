@@ -1,10 +1,15 @@
-import importlib
+import importlib.metadata
 
 import pytest
 
 from tests.oracles import in_new_process
 
 HEAVY = ["numba", "cv2", "scipy", "cupy", "ray", "torch", "tensorflow", "tfrecord", "pyarrow"]
+
+
+def test_importing_the_package_loads_nothing_until_it_is_used():
+    code = "import tfdata; result = 'numpy' in sys.modules, tfdata.__version__"
+    assert in_new_process(code) == (False, importlib.metadata.version("tfdata"))
 
 
 def test_a_plain_conversion_loads_no_heavy_library(testdata, here):

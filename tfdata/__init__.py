@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tfdata.core.version import __version__ as __version__
-
 if TYPE_CHECKING:
     from tfdata import audio, image, layouts, selection, tensor, transform
     from tfdata.core import (
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
         TFSequenceExample,
         UsageError,
     )
+    from tfdata.core.version import __version__ as __version__
     from tfdata.engines.report import Report
     from tfdata.formats.coco.reader import CocoReader
     from tfdata.formats.folder import FolderReader
@@ -88,14 +87,15 @@ _HOMES = {
     "TarReader": "formats.tar.reader",
     "TarWriter": "formats.tar.writer",
     "ZipReader": "formats.zip",
+    "__version__": "core.version",
 }
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in __all__ and name not in _HOMES:
             raise AttributeError(f"module 'tfdata' has no attribute {name!r}")
-        if name.islower():
+        if name.islower() and name not in _HOMES:
             return import_module(f"tfdata.{name}")
         found = globals()[name] = getattr(import_module(f"tfdata.{_HOMES.get(name, 'core')}"), name)
         return found
