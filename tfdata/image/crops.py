@@ -38,6 +38,7 @@ class Flip(ImageAugmentation):
     horizontal: Flag | None = effect(0, 0.5, FLAG)
     vertical: Flag | None = effect(0, 0, FLAG)
 
+    reuses_program = True
     any_dtype = True
     geometry = "moves"
 

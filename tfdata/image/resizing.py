@@ -53,6 +53,7 @@ class Resize(ImageOperator):
 
     any_dtype = True
     geometry: ClassVar[Geometry] = "scales"
+    reuses_program = True
     _size: ClassVar[tuple[int, int] | None]
     _limits: ClassVar[tuple[float, float]]
 

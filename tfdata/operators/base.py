@@ -1,16 +1,18 @@
 """The base classes of operators."""
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfdata.core.errors import UsageError, shown
 from tfdata.core.origin import Origin
 from tfdata.core.random import Random, stage_key
 from tfdata.core.sample import EntryInfo, Sample, make_sample
+from tfdata.kernels.cpu import evaluate
 from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
 from tfdata.operators.trace import Trace, as_array, encoded_bytes, evaluate_traces
 
@@ -46,12 +48,15 @@ class Operator:
     """If false, `apply` only edits small entries, and may sit in the middle of a fused step."""
     host_only: ClassVar[bool] = False
     """Whether it runs like a user's function: alone, on the CPU, whatever the device."""
+    reuses_program: ClassVar[bool] = False
+    """For quick kernels: called on like arrays, it is lowered once. Its `lower` must only add primitives."""
     geometry: ClassVar[Geometry] = "stays"
     """What may become of a picture's pixels. "scales" keeps each at its fraction of the width and height."""
 
     _parameters: ClassVar[tuple[Parameter, ...]]
     _target: ClassVar[str]
     _has_random_part: ClassVar[bool] = False
+    _last_program: ClassVar[tuple[object, Sequence[Any]]] = None, ()
 
     def __post_init__(self) -> None:
         try:
@@ -159,8 +164,20 @@ class Operator:
         return None
 
     def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int, record: int) -> Any:
+        value = entries[self.key]
+        if self.reuses_program and not self._draws and len(entries) == 1 and _is_plain_array(value):
+            return evaluate(value, self._primitives_for(value, layout))
         sample = make_sample(entries, *_placed(self.key, layout, record))
         return self._computed(sample, self._random_for(sample, seed))[self._target]
+
+    def _primitives_for(self, array: NDArray[Any], layout: str | None) -> Sequence[Any]:
+        kind, (last_kind, primitives) = (array.shape, array.dtype.char, layout), self._last_program
+        if kind != last_kind:
+            sample = make_sample({self.key: array}, *_placed(self.key, layout, 0))
+            self.apply(sample, NO_DRAWS)
+            primitives = sample[self._target].finish(0).primitives
+            self.keep("_last_program", (kind, primitives))
+        return primitives
 
     def __repr__(self) -> str:
         given = [each for each in fields(self) if _differs(getattr(self, each.name), each.default)]
@@ -223,6 +240,10 @@ class Decoder(Operator):
 def _placed(key: str, layout: str | None, record: int) -> tuple[Origin, Mapping[str, EntryInfo]]:
     """The origin and info of the sample that stands for an array."""
     return Origin(0, record), {key: EntryInfo(layout=layout)}
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.isnative
 
 
 def check_name(parameter: str, name: Any) -> None:

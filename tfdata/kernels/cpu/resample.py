@@ -3,6 +3,7 @@
 Between the two axes a band is transposed, so that a tap across is one multiplication for all its rows.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import lru_cache
@@ -16,7 +17,7 @@ from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import coefficients, run_store
 from tfdata.kernels.cpu.lines import ITEM_SIZES, KINDS, U8, Frames, fast, frames_of, save, with_dense_rows
 from tfdata.kernels.cpu.machine import address_of, keep_alive, pointer, read, write
-from tfdata.kernels.cpu.vectors import Total, Vector, transposed, vectorised
+from tfdata.kernels.cpu.vectors import HAS_WIDE_REGISTERS, Total, Vector, joined, transposed, vectorised
 from tfdata.kernels.program import FLOAT32, UINT8
 from tfdata.kernels.resample import RADII, Axis, Resample
 
@@ -205,9 +206,19 @@ _one_across, _three_across = _weighing_across(1), _weighing_across(3)
 
 @vectorised
 def _transpose(source: Vector, source_pitch: Vector, target: Vector, target_pitch: Vector) -> None:
-    rows = [(source + source_pitch * n).load(np.float32, _BAND) for n in range(_BAND)]
-    for n, column in enumerate(transposed(rows)):
-        (target + target_pitch * n).store(column)
+    if HAS_WIDE_REGISTERS:
+        rows = [(source + source_pitch * n).load(np.float32, _BAND) for n in range(_BAND)]
+        for n, column in enumerate(transposed(rows)):
+            (target + target_pitch * n).store(column)
+        return
+    # The square would not fit in the registers. Loading fours into place leaves only shuffles within fours.
+    zipped, paired = np.array([0, 8, 1, 9, 4, 12, 5, 13]), np.array([0, 1, 8, 9, 4, 5, 12, 13])
+    for left, top in itertools.product(range(0, _BAND, 4), range(0, _BAND, 8)):
+        fours = [(source + source_pitch * (top + n) + 4 * left).load(np.float32, 4) for n in range(8)]
+        a, b, c, d = (joined(fours[n::4]) for n in range(4))
+        for n, (half, part) in enumerate(itertools.product((0, 2), (0, 2))):
+            column = a.pick(zipped + half, b).pick(paired + part, c.pick(zipped + half, d))
+            (target + target_pitch * (left + n) + 4 * top).store(column)
 
 
 @vectorised
@@ -264,7 +275,10 @@ def _resample(
                         address_of(row_weights) + (top + k) * row_taps * 4,
                         tile + k * _STRIP * 4,
                     )
-                    if kind == U8:
+                    # With a constant number of taps, the commonest, their loop is compiled away.
+                    if kind == U8 and row_taps == 2:
+                        _bytes_down(row, row_bytes, weights, 2, target)
+                    elif kind == U8:
                         _bytes_down(row, row_bytes, weights, row_taps, target)
                     else:
                         _floats_down(row, row_bytes, weights, row_taps, target)
@@ -280,7 +294,9 @@ def _resample(
                         * _VECTOR_BYTES
                     )
                     weights, target = address_of(column_weights) + (left + k) * taps * 4, tile + k * per_pixel
-                    if channels == 3:
+                    if channels == 3 and taps == 2:
+                        _three_across(pixels, pixel_bytes, weights, 2, target, per_channel)
+                    elif channels == 3:
                         _three_across(pixels, pixel_bytes, weights, taps, target, per_channel)
                     else:
                         for c in range(channels):

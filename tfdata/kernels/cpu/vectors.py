@@ -13,7 +13,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
+
+HAS_WIDE_REGISTERS = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+"""Whether a register holds 16 floats. Numba keeps its cache by these features too."""
 
 _INDEX = ir.IntType(32)
 
@@ -130,8 +134,15 @@ class Vector:
 
     def clip(self, low: Any, high: Any) -> "Vector":
         """NaN becomes `low`."""
-        raised = self.where(">", low, self, self.like(low))
-        return raised.where("<", high, raised, self.like(high))
+        return self.where(">", low, self, self.like(low)).at_most(high)
+
+    def at_most(self, high: Any) -> "Vector":
+        return self.where("<", high, self, self.like(high))
+
+    def floor(self) -> "Vector":
+        kind, name = self.value.type, f"llvm.floor.v{self.lanes}f{8 * self.dtype.itemsize}"
+        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind]), name)
+        return self._new(self.builder.call(function, [self.value]))
 
     def rounded_to_byte(self) -> "Vector":
         """The nearest whole float32 from 0 to 255, halves going to even."""

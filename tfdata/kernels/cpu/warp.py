@@ -11,7 +11,7 @@ from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import run_store
 from tfdata.kernels.cpu.lines import KINDS, Line, fast, inlined, save, with_dense_rows
 from tfdata.kernels.cpu.machine import address_of, keep_alive, random_bits, read, write
-from tfdata.kernels.cpu.vectors import Vector, interleaved, joined, vectorised
+from tfdata.kernels.cpu.vectors import HAS_WIDE_REGISTERS, Vector, interleaved, joined, vectorised
 from tfdata.kernels.program import FLOAT32, UINT8
 from tfdata.kernels.warp import Warp
 
@@ -24,6 +24,9 @@ _Frame: TypeAlias = tuple[int, int, int, int, int]
 _AFFINE, _FISH_EYE, _LENS, _JITTER = range(4)
 _MAPPINGS = {"affine": _AFFINE, "fish_eye": _FISH_EYE, "lens": _LENS, "jitter": _JITTER}
 _LANES = 16
+_DOUBLES = 8 if HAS_WIDE_REGISTERS else 4
+_WHOLE = np.float64(1.5 * 2**52)
+"""Floats near this are 1 apart, so adding it to a whole one adds that number to its bits."""
 _TO_FLOAT = Store((1.0,), (0.0,), FLOAT32)
 
 
@@ -92,16 +95,27 @@ def _arctan_over(square: float) -> float:
     return 4 * ratio * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s * series))))
 
 
-def _positions(xs: Vector, ys: Vector, height: Vector, width: Vector) -> tuple[Vector, Vector, Vector]:
-    """The next positions, moved onto the image; and an int32 that is -1 for those that were outside it."""
-    x, y = xs.load(np.float64, _LANES), ys.load(np.float64, _LANES)
-    outside = x.astype(np.int32).like(-1)
-    marks = outside.like(0)
+def _positions(xs: Vector, ys: Vector) -> list[tuple[Vector, Vector]]:
+    """The next positions, a register at a time: the compiler would pack wider comparisons at some cost."""
+    starts = range(0, 8 * _LANES, 8 * _DOUBLES)
+    return [((xs + at).load(np.float64, _DOUBLES), (ys + at).load(np.float64, _DOUBLES)) for at in starts]
+
+
+def _if_inside(x: Vector, y: Vector, height: Vector, width: Vector, inside: Vector, outside: Any) -> Vector:
+    outside = inside.like(outside)
     for position, length in ((x + 0.5, width), (y + 0.5, height)):
-        marks = position.where(
-            ">=", 0, position.where("<", length.astype(np.float64), marks, outside), outside
-        )
-    return x.clip(0, (width - 1).astype(np.float64)), y.clip(0, (height - 1).astype(np.float64)), marks
+        inside = position.where(">=", 0, position.where("<", _double(length), inside, outside), outside)
+    return inside
+
+
+def _address(column: Vector, row: Vector, source: Vector, row_bytes: Vector, pixel: Vector) -> Vector:
+    """For whole floats. Only AVX-512 can convert and multiply vectors of 64-bit integers."""
+    offset = row * _double(row_bytes) + column * _double(pixel) + _WHOLE
+    return offset.view(np.int64) + (source - _WHOLE.view(np.int64))
+
+
+def _double(number: Vector) -> Vector:
+    return number.astype(np.float64)
 
 
 @vectorised
@@ -116,9 +130,9 @@ def _nearest_places(
     fill: Vector,
 ) -> None:
     """Replace the next `xs` by the addresses of their pixels."""
-    x, y, outside = _positions(xs, ys, height, width)
-    column, row = ((position + 0.5).astype(np.int32).astype(np.int64) for position in (x, y))
-    xs.store(outside.where("<", 0, fill, row * row_bytes + column * pixel + source))
+    for n, (x, y) in enumerate(_positions(xs, ys)):
+        places = _address((x + 0.5).floor(), (y + 0.5).floor(), source, row_bytes, pixel)
+        (xs + 8 * _DOUBLES * n).store(_if_inside(x, y, height, width, places, fill))
 
 
 @fast
@@ -158,17 +172,15 @@ def _split(
     The `ys` become the weights of the later pixels: of those to the right, negative if the position is
     outside, and then of those below.
     """
-    x, y, outside = _positions(xs, ys, height, width)
-    column, row = (
-        position.astype(np.int32).clip(0, (length - 2).clip(0, length).astype(np.int32))
-        for position, length in ((x, width), (y, height))
-    )
-    right, down = (
-        (x - column.astype(np.float64)).astype(np.float32),
-        (y - row.astype(np.float64)).astype(np.float32),
-    )
-    xs.store(row.astype(np.int64) * row_bytes + (column * pixel.astype(np.int32)).astype(np.int64) + source)
-    ys.store(joined([outside.where("<", 0, -1, right), down]))
+    rights, downs = [], []
+    for n, (x, y) in enumerate(_positions(xs, ys)):
+        across, down = x.clip(0, _double(width - 1)), y.clip(0, _double(height - 1))
+        column = across.floor().at_most(_double((width - 2).clip(0, width)))
+        row = down.floor().at_most(_double((height - 2).clip(0, height)))
+        (xs + 8 * _DOUBLES * n).store(_address(column, row, source, row_bytes, pixel))
+        rights.append(_if_inside(x, y, height, width, across - column, -1).astype(np.float32))
+        downs.append((down - row).astype(np.float32))
+    ys.store(joined(rights + downs))
 
 
 def _mixed(corners: list[Vector], weights: Vector, fill: Vector) -> Vector:
