@@ -35,6 +35,16 @@ def test_an_operator_that_is_called_again_follows_its_input(operator):
         assert found.dtype == wanted.dtype and np.array_equal(found, wanted)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_colours_are_picked_as_their_channels_are_alone(seed):
+    draws = np.random.default_rng(seed)
+    pixels = noise(*draws.integers(30, 100, 2), 3)[:: -1 if seed % 2 else 1, 2:]
+    # Quarters put many positions exactly between two pixels, and on the border.
+    matrix = np.array([1, 0, 0, 0, 1, 0]) + draws.integers(-2, 3, 6) / 4
+    operator = image.WarpAffine(tuple(matrix), interpolation="nearest")
+    assert np.array_equal(operator(pixels), np.dstack([operator(pixels[..., c]) for c in range(3)]))
+
+
 def test_both_widths_of_register_give_the_same_bytes(tmp_path):
     """A machine runs only one of the two by itself."""
     code = """

@@ -95,14 +95,15 @@ class Vector:
         place = self.builder.inttoptr(self.value, vector.value.type.as_pointer())
         self.builder.store(vector.value, place, align=1)
 
+    def lane(self, index: int) -> "Vector":
+        return self._new(self.builder.extract_element(self.value, _INDEX(index)))
+
     def gather(self, offsets: "Vector", dtype: Any) -> "Vector":
         """What lies at each of `offsets` from this address."""
         found = self._type(dtype, offsets.lanes)(ir.Undefined)
-        for lane in map(_INDEX, range(offsets.lanes)):
-            offset = offsets._new(self.builder.extract_element(offsets.value, lane))
-            found = self.builder.insert_element(
-                found, (self + offset.astype(np.int64)).load(dtype).value, lane
-            )
+        for lane in range(offsets.lanes):
+            value = (self + offsets.lane(lane).astype(np.int64)).load(dtype).value
+            found = self.builder.insert_element(found, value, _INDEX(lane))
         return self._new(found, dtype)
 
     def pick(self, lanes: Iterable[int], other: "Vector | None" = None) -> "Vector":

@@ -1,6 +1,7 @@
 """Warps, a row at a time: first where each pixel comes from, then the pixels."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,15 +54,19 @@ def warp(primitive: Warp, source: Array, out: Array | None) -> Array:
 
 # Without fused multiply-adds, so that a position on the border of two pixels falls alike on every machine.
 @compiled(error_model="numpy", fastmath=False)
-def _locate(mapping: _Mapping, height: int, width: int, y: int, xs: Positions, ys: Positions) -> None:
-    """Fill `xs` and `ys` with the source positions of row `y`."""
+def _locate(
+    mapping: _Mapping, height: int, width: int, y: int, xs: Positions, ys: Positions
+) -> tuple[float, float]:
+    """Fill `xs` and `ys` with the source positions of row `y`, less the shift that this returns.
+
+    Rows come in order. Those of an affine map differ only by their shift.
+    """
     kind, parameters, key = mapping
     if kind == _AFFINE:
-        a, d = parameters[0], parameters[3]
-        left, top = parameters[1] * y + parameters[2], parameters[4] * y + parameters[5]
-        for x in range(xs.size):
-            xs[x], ys[x] = a * x + left, d * x + top
-    elif kind == _FISH_EYE:
+        for x in range(xs.size if y == 0 else 0):
+            xs[x], ys[x] = parameters[0] * x, parameters[3] * x
+        return parameters[1] * y + parameters[2], parameters[4] * y + parameters[5]
+    if kind == _FISH_EYE:
         v = 2 * y / height - 1
         for x in range(xs.size):
             u = 2 * x / width - 1
@@ -82,6 +87,7 @@ def _locate(mapping: _Mapping, height: int, width: int, y: int, xs: Positions, y
             right = int(np.int64((bits >> half) * size >> half))
             down = int(np.int64((bits & np.uint64(0xFFFFFFFF)) * size >> half))
             xs[x], ys[x] = min(max(x + right - back, 0), width - 1), min(max(y + down - back, 0), height - 1)
+    return 0.0, 0.0
 
 
 @inlined
@@ -95,10 +101,10 @@ def _arctan_over(square: float) -> float:
     return 4 * ratio * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s * series))))
 
 
-def _positions(xs: Vector, ys: Vector) -> list[tuple[Vector, Vector]]:
+def _positions(xs: Vector, ys: Vector, left: Vector, top: Vector) -> Iterator[tuple[Vector, Vector]]:
     """The next positions, a register at a time: the compiler would pack wider comparisons at some cost."""
-    starts = range(0, 8 * _LANES, 8 * _DOUBLES)
-    return [((xs + at).load(np.float64, _DOUBLES), (ys + at).load(np.float64, _DOUBLES)) for at in starts]
+    for at in range(0, 8 * _LANES, 8 * _DOUBLES):
+        yield (xs + at).load(np.float64, _DOUBLES) + left, (ys + at).load(np.float64, _DOUBLES) + top
 
 
 def _if_inside(x: Vector, y: Vector, height: Vector, width: Vector, inside: Vector, outside: Any) -> Vector:
@@ -122,65 +128,110 @@ def _double(number: Vector) -> Vector:
 def _nearest_places(
     xs: Vector,
     ys: Vector,
+    left: Vector,
+    top: Vector,
     source: Vector,
     height: Vector,
     width: Vector,
     row_bytes: Vector,
     pixel: Vector,
     fill: Vector,
+    target: Vector,
 ) -> None:
-    """Replace the next `xs` by the addresses of their pixels."""
-    for n, (x, y) in enumerate(_positions(xs, ys)):
+    """Store the addresses of the next pixels."""
+    for n, (x, y) in enumerate(_positions(xs, ys, left, top)):
         places = _address((x + 0.5).floor(), (y + 0.5).floor(), source, row_bytes, pixel)
-        (xs + 8 * _DOUBLES * n).store(_if_inside(x, y, height, width, places, fill))
+        (target + 8 * _DOUBLES * n).store(_if_inside(x, y, height, width, places, fill))
+
+
+@vectorised
+def _copy_inner_colours(
+    xs: Vector, ys: Vector, left: Vector, top: Vector, source: Vector, row_bytes: Vector, target: Vector
+) -> None:
+    """Copy the next pixels of three bytes as words, so one more byte is read after each and written."""
+    for n, (x, y) in enumerate(_positions(xs, ys, left, top)):
+        places = _address((x + 0.5).floor(), (y + 0.5).floor(), source, row_bytes, source.like(3))
+        for lane in range(_DOUBLES):
+            (target + 3 * (n * _DOUBLES + lane)).store(places.lane(lane).load(np.uint32))
+
+
+@inlined
+def _is_inner(x: float, y: float, height: int, width: int) -> bool:
+    """Whether the nearest pixel is in the image, and is not the last of its row."""
+    return 0 <= x + 0.5 < width - 1 and 0 <= y + 0.5 < height
 
 
 @fast
 def _copy_nearest(mapping: _Mapping, source: _Frame, fill: int, out: _Frame) -> None:
     address, height, width, row_bytes, pixel = source
     n = out[2]
-    xs, ys = np.zeros(n + _LANES), np.zeros(n + _LANES)
-    places = address_of(xs)
+    xs, ys, spare = np.zeros(n + _LANES), np.zeros(n + _LANES), np.zeros(_LANES)
+    places, is_straight = address_of(spare), mapping[0] == _AFFINE and pixel == 3
     for y in range(out[1]):
-        _locate(mapping, height, width, y, xs[:n], ys)
+        left, top = _locate(mapping, height, width, y, xs[:n], ys)
         for x in range(0, n, _LANES):
-            _nearest_places(
-                places + 8 * x, address_of(ys) + 8 * x, address, height, width, row_bytes, pixel, fill
-            )
-        target = out[0] + y * n * pixel
-        # Pixels of three bytes are written as a word, whose last byte the next pixel overwrites.
-        done = n - 1 if pixel == 3 else 0
-        for x in range(done):
+            target, last = out[0] + (y * n + x) * pixel, x + _LANES - 1
+            across, down = address_of(xs) + 8 * x, address_of(ys) + 8 * x
+            # On a straight line, what lies between two inner pixels is inner too.
+            if (
+                is_straight
+                and last + 1 < n
+                and _is_inner(xs[x] + left, ys[x] + top, height, width)
+                and _is_inner(xs[last] + left, ys[last] + top, height, width)
+            ):
+                _copy_inner_colours(across, down, left, top, address, row_bytes, target)
+            else:
+                _nearest_places(
+                    across, down, left, top, address, height, width, row_bytes, pixel, fill, places
+                )
+                _copy_from(places, min(_LANES, n - x), pixel, target)
+    keep_alive((xs, ys, spare))
+
+
+@inlined
+def _copy_from(places: int, n: int, pixel: int, target: int) -> None:
+    # Pixels of three bytes are written as a word, whose last byte the next pixel overwrites.
+    done = n - 1 if pixel == 3 else 0
+    for x in range(done):
+        place = read(places + 8 * x, np.int64)
+        write(target + 3 * x, np.uint32(read(place, np.uint16) | read(place + 2, np.uint8) << 16))
+    for part in range(0, pixel - 3, 4):
+        for x in range(done, n):
             place = read(places + 8 * x, np.int64)
-            write(target + 3 * x, np.uint32(read(place, np.uint16) | read(place + 2, np.uint8) << 16))
-        for part in range(0, pixel - 3, 4):
-            for x in range(done, n):
-                place = read(places + 8 * x, np.int64)
-                write(target + x * pixel + part, np.uint32(read(place + part, np.uint32)))
-        for part in range(pixel - pixel % 4, pixel):
-            for x in range(done, n):
-                place = read(places + 8 * x, np.int64)
-                write(target + x * pixel + part, np.uint8(read(place + part, np.uint8)))
+            write(target + x * pixel + part, np.uint32(read(place + part, np.uint32)))
+    for part in range(pixel - pixel % 4, pixel):
+        for x in range(done, n):
+            place = read(places + 8 * x, np.int64)
+            write(target + x * pixel + part, np.uint8(read(place + part, np.uint8)))
 
 
 @vectorised
 def _split(
-    xs: Vector, ys: Vector, source: Vector, height: Vector, width: Vector, row_bytes: Vector, pixel: Vector
+    xs: Vector,
+    ys: Vector,
+    left: Vector,
+    top: Vector,
+    source: Vector,
+    height: Vector,
+    width: Vector,
+    row_bytes: Vector,
+    pixel: Vector,
+    places: Vector,
+    weights: Vector,
 ) -> None:
-    """Replace the next `xs` by the address of the first of each one's four pixels.
+    """Store the address of the first of each next position's four pixels, and the later pixels' weights.
 
-    The `ys` become the weights of the later pixels: of those to the right, negative if the position is
-    outside, and then of those below.
+    First come the weights of those to the right, negative if the position is outside, then of those below.
     """
     rights, downs = [], []
-    for n, (x, y) in enumerate(_positions(xs, ys)):
+    for n, (x, y) in enumerate(_positions(xs, ys, left, top)):
         across, down = x.clip(0, _double(width - 1)), y.clip(0, _double(height - 1))
         column = across.floor().at_most(_double((width - 2).clip(0, width)))
         row = down.floor().at_most(_double((height - 2).clip(0, height)))
-        (xs + 8 * _DOUBLES * n).store(_address(column, row, source, row_bytes, pixel))
+        (places + 8 * _DOUBLES * n).store(_address(column, row, source, row_bytes, pixel))
         rights.append(_if_inside(x, y, height, width, across - column, -1).astype(np.float32))
         downs.append((down - row).astype(np.float32))
-    ys.store(joined(rights + downs))
+    weights.store(joined(rights + downs))
 
 
 def _mixed(corners: list[Vector], weights: Vector, fill: Vector) -> Vector:
@@ -234,14 +285,17 @@ def _mix_floats(
 def _weigh(mapping: _Mapping, source: _Frame, as_bytes: bool, fill: Line, out: _Frame, out_kind: int) -> None:
     address, height, width, row_bytes, pixel = source
     n, channels = out[2], fill.size
-    xs, ys, spare = np.zeros(n + _LANES), np.zeros(n + _LANES), np.zeros(n + _LANES)
+    xs, ys, spare = np.zeros(n + _LANES), np.zeros(n + _LANES), np.zeros((3, n + _LANES))
     line = np.empty(n * channels, np.float32)
-    places, weights, work = address_of(xs), address_of(ys), address_of(spare)
+    places, weights, work = address_of(spare[0]), address_of(spare[1]), address_of(spare[2])
     beside, below = pixel if width > 1 else 0, row_bytes if height > 1 else 0
     for y in range(out[1]):
-        _locate(mapping, height, width, y, xs[:n], ys)
-        for x in range(0, n, _LANES):
-            _split(places + 8 * x, weights + 8 * x, address, height, width, row_bytes, pixel)
+        left, top = _locate(mapping, height, width, y, xs[:n], ys)
+        for at in range(0, 8 * n, 8 * _LANES):
+            across, down = address_of(xs) + at, address_of(ys) + at
+            _split(
+                across, down, left, top, address, height, width, row_bytes, pixel, places + at, weights + at
+            )
         target = out[0] + y * n * out[4]
         if as_bytes:
             for x in range(n):
@@ -265,4 +319,4 @@ def _weigh(mapping: _Mapping, source: _Frame, as_bytes: bool, fill: Line, out: _
             for x in range(n):
                 write(address_of(line) + 4 * (x * channels + k), read(work + 4 * x, np.float32))
         save(target, out_kind, line)
-    keep_alive(spare)
+    keep_alive((xs, ys, spare))
