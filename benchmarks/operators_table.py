@@ -327,6 +327,7 @@ def check(row: Row, peer: str, ours: Any, theirs: Any) -> None:
 
 
 def seconds_each(run: Run) -> float:
+    run()  # Otherwise each side would start with the caches as the one before left them.
     started, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - started) < SECONDS_A_TURN:
         run()
