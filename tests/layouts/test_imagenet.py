@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -102,6 +104,17 @@ def test_a_manifest_names_its_classes_or_gives_their_positions(cli):
     assert "needs class names" in cli("convert", "l.txt", "--layout", "imagenet", "-o", "n", status=2).err
     with pytest.raises(TFDataError, match="1 is no position among 1 classes"):
         layouts.write_imagenet(Pipeline.from_manifest("l.txt"), "n", classes=["a"])
+
+
+def test_a_manifests_classes_may_come_from_a_pipe(cli):
+    write_files(".", {"x/1.jpg": picture(), "l.txt": "x/1.jpg 1"})
+    readable, writable = os.pipe()
+    os.write(writable, b"a\nb\n")
+    os.close(writable)
+    with open(readable):
+        cli("convert", "l.txt", "--classes", f"/dev/fd/{readable}", "--layout", "imagenet", "-o", "out/l")
+    assert [record["image/class/synset"] for record in records("out/l")] == [b"b"]
+    assert visible_files("out")["classes-l.txt"] == b"a\nb\n"
 
 
 def test_the_class_list_harms_nothing(here):

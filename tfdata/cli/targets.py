@@ -13,7 +13,6 @@ from tfdata.cli.edits import Edits
 from tfdata.cli.sources import Input
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.engines.report import Report
-from tfdata.formats.classes import read_classes
 from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
 from tfdata.formats.output.files import listing
@@ -68,26 +67,30 @@ class Target:
 
     def records(self, plans: Plans) -> Plans:
         """The plans up to the records that are written."""
+        return self._records(plans, self._layout_for(plans))
+
+    def _records(self, plans: Plans, layout: Any) -> Plans:
+        if layout is not None:
+            return {name: plan.transform(layout).to_examples() for name, plan in self._samples(plans).items()}
+        is_final = self.source.holds_examples or self.to == "tar"
+        return {
+            name: plan if is_final else plan.to_examples(self.edits.fields) for name, plan in plans.items()
+        }
+
+    def _layout_for(self, plans: Plans) -> Any:
+        """The stage that makes the layout's features, or None. Making it may read the class list."""
         if self.layout is None:
-            is_final = self.source.holds_examples or self.to == "tar"
-            return {
-                name: plan if is_final else plan.to_examples(self.edits.fields)
-                for name, plan in plans.items()
-            }
+            return None
         from tfdata.layouts import Detection
         from tfdata.layouts.imagenet import imagenet_for
         from tfdata.layouts.tfds import features_of
 
         first = next(iter(plans.values()))
-        layout: Any
         if self.layout == "tfds":
-            plans = self._samples(plans)
-            layout = features_of(plans, self.edits.fields)
-        elif self.layout == "imagenet":
-            layout = imagenet_for(first, self.classes, self.label_offset)
-        else:
-            layout = Detection(first.classes)
-        return {name: plan.transform(layout).to_examples() for name, plan in plans.items()}
+            return features_of(self._samples(plans), self.edits.fields)
+        if self.layout == "imagenet":
+            return imagenet_for(first, self.classes, self.label_offset)
+        return Detection(first.classes)
 
     def _samples(self, plans: Plans) -> Plans:
         needs_decoding = self.source.holds_examples and not self.edits.reencodes
@@ -106,10 +109,11 @@ class Target:
         outputs: dict[str, Any] = {name: self.path(name) for name in plans}
         if self.output == "-":
             outputs = dict.fromkeys(plans, sys.stdout.buffer)
-        companions = [self._companion(plans[name], outputs[name], options["overwrite"]) for name in plans]
+        layout, overwrite = self._layout_for(plans), options["overwrite"]
+        companions = [self._companion(plans[name], layout, outputs[name], overwrite) for name in plans]
         reports = {}
-        with Group(replaces and options["overwrite"]) as group:
-            for name, plan in self.records(plans).items():
+        with Group(replaces and overwrite) as group:
+            for name, plan in self._records(plans, layout).items():
                 output = Member(outputs[name], group) if len(plans) > 1 else outputs[name]
                 reports[name] = (plan.write_tar if self.to == "tar" else plan.write_tfrecord)(
                     output, **options
@@ -137,12 +141,9 @@ class Target:
             warnings.warn(f"{display_name(self.path(split))}: {doubt}", TFDataWarning, stacklevel=2)
         return True
 
-    def _companion(self, plan: Pipeline, output: Any, overwrite: bool) -> Companion:
+    def _companion(self, plan: Pipeline, layout: Any, output: Any, overwrite: bool) -> Companion:
         if self.layout == "imagenet":
-            from tfdata.layouts.imagenet import imagenet_for
-
-            names = imagenet_for(plan, self.classes, self.label_offset).classes
-            return class_list_of(output, read_classes(names), overwrite)
+            return class_list_of(output, layout.classes, overwrite)
         if self.source.kind == "coco":
             return label_map_of(output, plan.classes, overwrite)
         return class_list_of(output, plan.classes.values(), overwrite)
