@@ -120,6 +120,10 @@ def _address(column: Vector, row: Vector, source: Vector, row_bytes: Vector, pix
     return offset.view(np.int64) + (source - _WHOLE.view(np.int64))
 
 
+def _nearest_address(x: Vector, y: Vector, source: Vector, row_bytes: Vector, pixel: Vector) -> Vector:
+    return _address((x + 0.5).floor(), (y + 0.5).floor(), source, row_bytes, pixel)
+
+
 def _double(number: Vector) -> Vector:
     return number.astype(np.float64)
 
@@ -140,7 +144,7 @@ def _nearest_places(
 ) -> None:
     """Store the addresses of the next pixels."""
     for n, (x, y) in enumerate(_positions(xs, ys, left, top)):
-        places = _address((x + 0.5).floor(), (y + 0.5).floor(), source, row_bytes, pixel)
+        places = _nearest_address(x, y, source, row_bytes, pixel)
         (target + 8 * _DOUBLES * n).store(_if_inside(x, y, height, width, places, fill))
 
 
@@ -150,7 +154,7 @@ def _copy_inner_colours(
 ) -> None:
     """Copy the next pixels of three bytes as words, so one more byte is read after each and written."""
     for n, (x, y) in enumerate(_positions(xs, ys, left, top)):
-        places = _address((x + 0.5).floor(), (y + 0.5).floor(), source, row_bytes, source.like(3))
+        places = _nearest_address(x, y, source, row_bytes, source.like(3))
         for lane in range(_DOUBLES):
             (target + 3 * (n * _DOUBLES + lane)).store(places.lane(lane).load(np.uint32))
 
