@@ -152,9 +152,7 @@ def _policy(on_error: str, limit: int | None, rejects: str | None) -> Iterator[S
     def on_skip(error: TFDataError) -> None:
         # `Skip` counts for each run, and each split is one.
         if limit is not None and policy.count > limit:
-            place = error.to_json()
-            reason = f"{place.pop('reason')} (over the limit of {limit} skipped records)"
-            raise SkipLimitError(reason, **place) from error
+            raise SkipLimitError.over(limit, error) from error
         if file is not None:
             file(error)
 

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from typing import Self
 
 from tfdata.core.errors import TFDataError, UsageError, check_count
 
@@ -32,6 +33,16 @@ class SkipLimitError(TFDataError):
 
     skippable = False
 
+    @classmethod
+    def instead_of(cls, error: TFDataError, why: str) -> Self:
+        """With the place and reason of `error`, and why skipping it will not do."""
+        place = error.to_json()
+        return cls(f"{place.pop('reason')} ({why})", **place)
+
+    @classmethod
+    def over(cls, limit: int, error: TFDataError) -> Self:
+        return cls.instead_of(error, f"over the limit of {limit} skipped records")
+
 
 class ErrorTally:
     """Applies an `on_error` argument for one reader or run."""
@@ -49,9 +60,7 @@ class ErrorTally:
         if policy is None or not error.skippable:
             raise error
         if policy.limit is not None and self.count >= policy.limit:
-            place = error.to_json()
-            reason = f"{place.pop('reason')} (over the limit of {policy.limit} skipped records)"
-            raise SkipLimitError(reason, **place) from error
+            raise SkipLimitError.over(policy.limit, error) from error
         _release_frames(error)
         self.count += 1
         policy.count += 1

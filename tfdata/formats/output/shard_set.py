@@ -302,9 +302,8 @@ def publish_together(outputs: Sequence[ShardSet]) -> None:
         for output in outputs:
             if output._journal["staged"] and output._journal["state"] == "writing":
                 output._undo()
-        place = errors[0].to_json()
-        reason = f"{place.pop('reason')} (no record is left after skipping, so the earlier output is kept)"
-        raise SkipLimitError(reason, **place) from errors[0]
+        why = "no record is left after skipping, so the earlier output is kept"
+        raise SkipLimitError.instead_of(errors[0], why) from errors[0]
     for output in outputs:
         output._withdraw_earlier(wholly=len(outputs) > 1)
     for output in outputs:
