@@ -176,6 +176,7 @@ def test_check_media_looks_inside_tars_and_records(cli):
         ]
 
 
+@pytest.mark.filterwarnings("ignore:.*no records were written")
 def test_the_error_limit_covers_all_splits_together(cli):
     write("m.csv", b"file\n" + b"".join(b"%d.jpg\n" % n for n in range(8)))
     command = "convert", "m.csv", "--file-column", "file", "--split", "a=0.5,b=0.5", "--on-error", "skip"

@@ -275,8 +275,12 @@ class TestOnACluster:
                 TFRecordDatasink("out/train", {"name": "int"}, overwrite=True)
             )
         assert visible_files("out") == before
-        ray.data.from_items([]).write_datasink(TFRecordDatasink("out/train", overwrite=True))
-        assert visible_files("out") == {"train-00000-of-00001": b""}
+        with pytest.raises(TFDataError, match="no records to write, so the earlier output is kept"):
+            ray.data.from_items([]).write_datasink(TFRecordDatasink("out/train", overwrite=True))
+        assert visible_files("out") == before
+        with pytest.warns(TFDataWarning, match="no records were written"):
+            ray.data.from_items([]).write_datasink(TFRecordDatasink("none/train"))
+        assert visible_files("none") == {"train-00000-of-00001": b""}
 
     def test_bucket_to_bucket_over_cut_connections(self, cluster, bucket, here, monkeypatch):
         Pipeline.from_tar(write_inputs(here / "in", size=20_000)).shuffle().write_tfrecord(

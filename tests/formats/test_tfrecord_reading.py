@@ -172,7 +172,7 @@ def test_a_huge_length_with_a_right_checksum_allocates_nothing(opened):
     _, error = until_error(source)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert "cut short" in error.reason and peak < 20e6
+    assert "1,099,511,627,7" in error.reason and peak < 20e6
 
 
 def test_an_index_for_a_compressed_file_is_refused():

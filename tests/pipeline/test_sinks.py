@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import example_bytes, framed, numbered_tar, visible_files, write, write_tar
 from tests.pipeline.plans import DRAW, ID, failing_on, ids, numbered
-from tfdata import Pipeline, Skip, TarReader, TFDataError, TFRecordWriter
+from tfdata import Pipeline, Skip, TarReader, TFDataError, TFDataWarning, TFRecordWriter
 from tfdata.transform import SamplesToTFExample
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -60,7 +60,8 @@ def test_shard_sizes_are_measured_on_the_input():
 def test_more_shards_than_records_and_no_records_at_all():
     assert ids_by_file(numbered(2).to_examples(ID).write_tfrecord("few", shards=4)) == [[], [0], [], [1]]
     for name, options in enumerate(({}, {"shards": 1}, {"shard_size": 99})):
-        assert numbered(0).write_tfrecord(f"none{name}", **options).records == [0]
+        with pytest.warns(TFDataWarning, match="no records were written; the source gave none"):
+            assert numbered(0).write_tfrecord(f"none{name}", **options).records == [0]
 
 
 def test_a_compressed_input_is_resharded():

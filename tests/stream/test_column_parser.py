@@ -4,6 +4,7 @@ import io
 import os
 import random
 import struct
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -15,6 +16,7 @@ from tests.helpers import example_bytes, framed
 from tests.oracles import in_new_process
 from tests.pipeline.plans import plain
 from tfdata import FeatureType, Field, Pipeline, Skip, TFRecordReader
+from tfdata.core.policy import SkipLimitError
 from tfdata.transform import ID, TFExamplesToSamples
 
 TYPES = {
@@ -97,9 +99,11 @@ class Speller:
 
 def parsed(data, types=TYPES, columns=True, size=5, **options):
     pipeline, skip = Pipeline.from_tfrecord(io.BytesIO(data), **options).to_samples(types), Skip()
-    batches = list(
-        (pipeline if columns else pipeline.transform(ID())).batch(size).run(on_error=skip, workers=0)
-    )
+    batches = []
+    with suppress(SkipLimitError):  # Every record was bad, which `skip` tells too.
+        batches += (
+            (pipeline if columns else pipeline.transform(ID())).batch(size).run(on_error=skip, workers=0)
+        )
     dtypes = [{name: getattr(column, "dtype", None) for name, column in batch.items()} for batch in batches]
     return (
         list(map(plain, batches)),

@@ -21,6 +21,7 @@ from tfdata.audio.base import (
 )
 from tfdata.audio.resampling import resample
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
+from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.core.sample import NO_INFO, Sample
@@ -36,6 +37,7 @@ _MOST_CHANNELS = {"wav": 1024, "flac": 8, "ogg": 255, "opus": 255, "mp3": 2}
 _BITS = {"wav": (16, 24, 32), "flac": (16, 24)}
 
 
+@tagged("Decode")
 @dataclass(frozen=True)
 class Decode(Decoder):
     """Decodes WAV, FLAC, Ogg Vorbis, Opus, MP3, AIFF, AU, CAF or NIST SPHERE, told apart by content.
@@ -126,6 +128,7 @@ def _quantized(samples: NDArray[Any], bits: int) -> NDArray[np.int32]:
     return values.astype(np.int32)
 
 
+@tagged("Encode")
 @dataclass(frozen=True)
 class Encode(WaveformOperator):
     """The waveform as the bytes of a file. `format` is "flac", "wav", "ogg" (Vorbis), "opus" or "mp3".

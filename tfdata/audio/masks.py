@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from tfdata.audio.base import WAVEFORMS, SpectrogramOperator, axis_of, name_axes
 from tfdata.core.errors import check_choice
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.kernels.audio import Blank
 from tfdata.operators.base import Augmentation
@@ -43,6 +44,7 @@ class _Mask(SpectrogramOperator, Augmentation):
         trace.add(Blank(axis, tuple(spans), None if isinstance(self.fill, str) else float(self.fill)))
 
 
+@tagged("TimeMask")
 @dataclass(frozen=True)
 class TimeMask(_Mask):
     """Covers `count` random stretches of a spectrogram's frames, or of a waveform's samples, with `fill`.
@@ -62,6 +64,7 @@ class TimeMask(_Mask):
             super().check_layout(trace)
 
 
+@tagged("FrequencyMask")
 @dataclass(frozen=True)
 class FrequencyMask(_Mask):
     """Covers `count` random bands of a spectrogram's bins. The parameters are those of `TimeMask`."""

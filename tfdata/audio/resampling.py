@@ -8,6 +8,7 @@ import numpy as np
 
 from tfdata.audio.base import MAX_RATE, WaveformOperator, check_result_size, compute_now, rate_of, restart
 from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.operators.base import Augmentation
 from tfdata.operators.parameters import Scalar, check_number, scalar
@@ -18,6 +19,7 @@ _RECIPES, _QUALITY_STEPS = ("LQ", "MQ", "HQ", "VHQ"), (25, 50, 90)
 _MAX_RATIO = 1000
 
 
+@tagged("Resample")
 @dataclass(frozen=True)
 class Resample(WaveformOperator, Augmentation):
     """Band-limited resampling to `sample_rate`. L samples become ceil(L * sample_rate / in_rate / speed).

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tfdata.audio.base import MAX_VALUES, WaveformOperator, compute_now
 from tfdata.core.errors import TFDataError, UsageError, check_count
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import NO_INFO, Sample
 from tfdata.kernels.arrays import View
@@ -57,6 +58,7 @@ class _SilenceDetector(WaveformOperator):
         return power
 
 
+@tagged("NonsilentRegion")
 @dataclass(frozen=True)
 class NonsilentRegion(_SilenceDetector):
     """Finds where the sound is, and leaves the waveform as it is.
@@ -81,6 +83,7 @@ class NonsilentRegion(_SilenceDetector):
         sample.info = {**sample.info, **dict.fromkeys(found, NO_INFO)}
 
 
+@tagged("Trim")
 @dataclass(frozen=True)
 class Trim(_SilenceDetector):
     """Keeps the region that `NonsilentRegion` finds, with the same parameters. Pure silence is an error."""

@@ -18,6 +18,7 @@ from tfdata.audio.base import (
     rate_of,
 )
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
+from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.kernels.arrays import View
@@ -38,6 +39,7 @@ def _check_count_up_to(name: str, value: int, most: int, least: int = 1) -> None
     check_number(name, check_count(name, value, least), least, most)
 
 
+@tagged("Spectrogram")
 @dataclass(frozen=True)
 class Spectrogram(WaveformOperator):
     """abs(DFT) ** `power` (1 or 2) of one channel, in nfft // 2 + 1 bins, with no normalisation.
@@ -100,6 +102,7 @@ class Spectrogram(WaveformOperator):
         name_axes(trace, layout)
 
 
+@tagged("MelFilterBank")
 @dataclass(frozen=True)
 class MelFilterBank(SpectrogramOperator):
     """Sums a spectrogram's bins with `nfilter` triangles, evenly spaced in mel.
@@ -145,6 +148,7 @@ class MelFilterBank(SpectrogramOperator):
         trace.add(Project(filters, axis))
 
 
+@tagged("ToDecibels")
 @dataclass(frozen=True)
 class ToDecibels(AudioOperator):
     """multiplier * log10(x / reference), and at least `cutoff_db`, which zero and negative values also give.
@@ -174,6 +178,7 @@ class ToDecibels(AudioOperator):
         trace.add(self._levels)
 
 
+@tagged("MFCC")
 @dataclass(frozen=True)
 class MFCC(SpectrogramOperator):
     """The first `n_mfcc` coefficients of the type II DCT along the bins of a log-mel spectrogram.
@@ -200,6 +205,7 @@ class MFCC(SpectrogramOperator):
         trace.add(Project(weights.cosines(self.n_mfcc, bins, self.normalize, self.lifter), axis))
 
 
+@tagged("WhisperLogMel")
 @dataclass(frozen=True)
 class WhisperLogMel(WaveformOperator):
     """Whisper's input features, (nfilter, length // 160), from one channel at 16 kHz.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tfdata.audio.base import WaveformOperator, multiply, on_host
 from tfdata.core.errors import TFDataError, check_choice
+from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.kernels.audio import Border, Mix, Preemphasis
@@ -17,6 +18,7 @@ from tfdata.operators.parameters import Scalar, scalar
 from tfdata.operators.trace import Trace
 
 
+@tagged("PreemphasisFilter")
 @dataclass(frozen=True)
 class PreemphasisFilter(WaveformOperator, Augmentation):
     """y[t] = x[t] - coeff * x[t - 1] in each channel.
@@ -36,6 +38,7 @@ class PreemphasisFilter(WaveformOperator, Augmentation):
         trace.add(Preemphasis(coeff, border))
 
 
+@tagged("Gain")
 @dataclass(frozen=True)
 class Gain(WaveformOperator, Augmentation):
     """Multiplies the waveform by 10 ** (gain_db / 20). Nothing is clipped."""
@@ -47,6 +50,7 @@ class Gain(WaveformOperator, Augmentation):
         multiply(trace, 10 ** (gain_db / 20))
 
 
+@tagged("AddNoise")
 @dataclass(frozen=True)
 class AddNoise(WaveformOperator, Augmentation):
     """Adds noise whose power, over the whole clip, is `snr_db` below the clip's. Silence stays silent.

@@ -16,7 +16,7 @@ from tfdata.cli.inspect import inspect
 from tfdata.cli.preview import preview
 from tfdata.cli.terminal import tell
 from tfdata.cli.verify import verify
-from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -44,11 +44,15 @@ def run(arguments: Sequence[str]) -> int:
             sys.stdout.flush()
         except TFDataError as error:
             if isinstance(error.__cause__, BrokenPipeError):
-                return _reader_has_gone()
+                return 128 + signal.SIGPIPE
             tell(f"error: {error}")
             return 2 if isinstance(error, UsageError) else 1
         except BrokenPipeError:
-            return _reader_has_gone()
+            return 128 + signal.SIGPIPE
+        except (OSError, MemoryError) as error:
+            # Inputs and outputs report their own failures, so this is stdout's or the machine's.
+            tell(f"error: {getattr(error, 'strerror', None) or as_error(error)}")
+            return 1
         except (KeyboardInterrupt, typer.Abort):
             return 128 + signal.SIGINT
         except Exception as error:
@@ -59,13 +63,12 @@ def run(arguments: Sequence[str]) -> int:
     return int(status or 0)
 
 
-def _reader_has_gone() -> int:
-    # Python flushes stdout once more as it exits.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 128 + signal.SIGPIPE
-
-
 def main() -> NoReturn:
     # A scheduler's SIGTERM gets the same tidy exit as Ctrl-C.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # That has been dealt with, and Python would flush once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

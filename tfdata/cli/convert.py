@@ -18,8 +18,8 @@ from tfdata.core.policy import Skip, SkipLimitError
 from tfdata.engines.cluster import connected
 from tfdata.engines.report import Report
 from tfdata.formats.companions import beside
+from tfdata.formats.locations import display_name
 from tfdata.formats.rejects import Rejects
-from tfdata.formats.storage import display_name
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tfrecord.reader import TFRecordType
 

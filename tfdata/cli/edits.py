@@ -8,6 +8,7 @@ from tfdata.cli.sources import Input
 from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample
 from tfdata.core.fields import Field, as_fields
+from tfdata.core.identity import Setting, tagged
 from tfdata.pipeline import Pipeline
 from tfdata.selection import ByKey
 from tfdata.transform import ExampleSelections, Rename, SampleSelections
@@ -93,12 +94,17 @@ class Edits:
         return (pipeline.to_samples() if source.holds_examples else pipeline).transform(reencode)
 
 
+@tagged("Retype")
 class Retype:
     """Stores some features of an Example as other types, such as decimal text as int64."""
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
+        self._fields = fields
         self._decoders = {name: ExampleDecoder({name: field}) for name, field in fields.items()}
         self._encode = ExampleEncoder(fields)
+
+    def settings(self) -> dict[str, Setting]:
+        return {"fields": Setting(self._fields, since=2)}
 
     def transform_example(self, example: TFExample) -> TFExample:
         for name, decode in self._decoders.items():

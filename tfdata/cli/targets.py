@@ -15,10 +15,10 @@ from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.engines.report import Report
 from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
+from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing
 from tfdata.formats.output.naming import ShardNames
 from tfdata.formats.output.shard_set import Group, Member
-from tfdata.formats.storage import as_location, display_name
 from tfdata.pipeline import Pipeline
 
 Layout = Literal["imagenet", "detection", "tfds"]

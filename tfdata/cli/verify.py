@@ -1,9 +1,15 @@
 """tfdata verify"""
 
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import typer
 
 from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, tell
+from tfdata.core.errors import LossWarning, TFDataError
 from tfdata.core.policy import MAX_LISTED_ERRORS
 from tfdata.engines.report import Progress
 from tfdata.formats.verification import Verification
@@ -12,11 +18,11 @@ from tfdata.formats.verification import Verification
 @takes_source_flags
 def verify(sources: Sources, as_json: Json = False, *, flags: SourceFlags) -> None:
     """Read every record, check its checksums, and compare shards with their manifest and indexes."""
-    source = open_input(sources, flags).pipeline("raw")._source
     count, listed = 0, []
-    with progress_bar("verifying") as progress:
+    with progress_bar("verifying") as progress, _losses_collected() as losses:
+        source = open_input(sources, flags).pipeline("raw")._source
         verification = Verification(source, lambda done: progress and progress(Progress(done, None)))
-        for count, problem in enumerate(verification.problems(), start=1):
+        for count, problem in enumerate(_with_losses(verification.problems(), losses), start=1):
             if count <= MAX_LISTED_ERRORS:
                 listed.append(problem)
     files, records, compared = len(source.parts), verification.records, verification.with_manifest
@@ -32,3 +38,32 @@ def verify(sources: Sources, as_json: Json = False, *, flags: SourceFlags) -> No
     if count:
         tell(f"error: {count:,} {'problem' if count == 1 else 'problems'}, first {listed[0]}")
         raise typer.Exit(1)
+
+
+@contextmanager
+def _losses_collected() -> Iterator[list[LossWarning]]:
+    """Other warnings are shown as usual."""
+    losses: list[LossWarning] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", LossWarning)
+        show_warning = warnings.showwarning
+
+        def collect(message: Any, *details: Any, **more: Any) -> None:
+            losses.append(message) if isinstance(message, LossWarning) else show_warning(
+                message, *details, **more
+            )
+
+        warnings.showwarning = collect
+        yield losses
+
+
+def _with_losses(problems: Iterable[TFDataError], losses: list[LossWarning]) -> Iterator[TFDataError]:
+    """A loss is a problem too, unless its file has one already. Missing shards belong to no file."""
+    explained = set()
+    for problem in problems:
+        explained.add(problem.file)
+        yield problem
+    for loss in losses:
+        if loss.file not in explained and (loss.file is not None or not explained):
+            explained.add(loss.file)
+            yield TFDataError(loss.reason, file=loss.file)

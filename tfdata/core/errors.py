@@ -1,13 +1,15 @@
 """The error types. Each says where it happened, as far as that is known."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from tfdata.core.faults import is_machine_fault
 from tfdata.core.origin import Origin
 
 _LISTED_NAMES = 20
 _SHOWN_CHARACTERS = 60
+_CAUSES_FOLLOWED = 8
 
 
 class TFDataError(Exception):
@@ -79,7 +81,7 @@ class UsageError(TFDataError, ValueError):
 
 
 class StorageError(TFDataError):
-    """A file or store could not be read or written. `Skip` does not skip it."""
+    """A file or store could not be read or written, or the machine has failed. `Skip` does not skip it."""
 
     skippable = False
 
@@ -96,15 +98,45 @@ class TFDataWarning(UserWarning):
     """Something that is probably, but not surely, a mistake."""
 
 
+class LossWarning(TFDataWarning):
+    """Records have probably been lost, though the file can be read. `tfdata verify` fails on it."""
+
+    def __init__(self, message: str, file: str | None = None) -> None:
+        super().__init__(f"{file}: {message}" if file else message)
+        self.reason = message
+        self.file = file
+
+
 def as_error(error: Exception) -> TFDataError:
-    """`error` itself if it is ours, or else a `TFDataError` that has it as its cause."""
-    if isinstance(error, TFDataError):
+    """`error` itself if it is ours, or else a `TFDataError` that has it as its cause.
+
+    A fault of the machine, also one that has been wrapped as a record's, becomes a `StorageError`.
+    """
+    if isinstance(error, TFDataError) and not error.skippable:
         return error
-    # Running out of memory says nothing about the record, so it must not be skipped.
-    kind = StorageError if isinstance(error, MemoryError) else TFDataError
-    wrapped = kind(f"{type(error).__name__}: {error}")
-    wrapped.__cause__ = error
+    fault = next(filter(is_machine_fault, _foreign_causes(error)), None)
+    if fault is None and isinstance(error, TFDataError):
+        return error
+    cause = error if fault is None else fault
+    reason = f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    wrapped = (TFDataError if fault is None else StorageError)(reason)
+    wrapped.__cause__ = cause
     return wrapped
+
+
+def _foreign_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error` and what it was raised from, without our own errors."""
+    for _ in range(_CAUSES_FOLLOWED):
+        if error is None:
+            return
+        if not isinstance(error, TFDataError):
+            yield error
+        error = error.__cause__
+
+
+def forked_away(what: str) -> UsageError:
+    reason = f"this {what} was started before the process forked, and its threads stayed in the parent"
+    return UsageError(f"{reason}; start a new one here")
 
 
 def listed(names: Iterable[object]) -> str:

@@ -10,11 +10,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tfdata.core.errors import UsageError, check_choice, listed
+from tfdata.core.identity import tagged
 
 Kind: TypeAlias = Literal["bytes_list", "float_list", "int64_list"]
 Encoding: TypeAlias = Literal["raw", "npy", "json"]
 
 
+@tagged("FeatureType")
 class FeatureType(enum.Enum):
     """How an entry is stored in an Example. `TEXT` is a BytesList that holds UTF-8."""
 
@@ -43,6 +45,7 @@ class FeatureType(enum.Enum):
         return "float_list" if self.value.startswith("float32") else "bytes_list"
 
 
+@tagged("_Required")
 class _Required(enum.Enum):
     REQUIRED = "required"
 
@@ -53,6 +56,7 @@ class _Required(enum.Enum):
 REQUIRED = _Required.REQUIRED
 
 
+@tagged("Field")
 @dataclass(frozen=True)
 class Field:
     """A feature type with details.

@@ -1,22 +1,41 @@
-"""The one way to compile a hot loop. Importing this loads Numba, so only lazily imported modules may."""
+"""The one way to compile a hot loop. Importing this loads Numba, so only lazily imported modules may.
 
+Numba has no option for a cache's key, so this reaches into its private names, and `pyproject.toml` admits
+only the versions that are known to have them.
+"""
+
+import atexit
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
+
+from tfdata.core.errors import StorageError
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_LONGEST_COMPILATION_SECONDS = 30
 
 
 def compiled(**options: Any) -> Callable[[F], F]:
     """`numba.njit` that releases the GIL and caches its machine code. It does not check bounds."""
 
     def decorate(function: F) -> F:
-        try:
-            return cast(F, numba.njit(nogil=True, cache=True, **options)(function))
-        except RuntimeError:
-            # Numba found no writable folder for its cache, as in a read-only container.
-            return cast(F, numba.njit(nogil=True, **options)(function))
+        dispatcher = numba.njit(nogil=True, **options)(function)
+        if dispatcher is function:  # NUMBA_DISABLE_JIT is set.
+            return function
+        dispatcher._compile_for_args = partial(_compile, function.__name__, dispatcher._compile_for_args)
+        # Numba raises this if it finds no writable folder, as in a read-only container.
+        with suppress(RuntimeError):
+            dispatcher._cache = _Cache(function)
+        return cast(F, dispatcher)
 
     return decorate
 
@@ -24,3 +43,67 @@ def compiled(**options: Any) -> Callable[[F], F]:
 def subroutine(function: F) -> F:
     """For compiled code that allocates nothing. It is spared an atomic reference count for each array."""
     return compiled(_nrt=False, forceinline=True, error_model="numpy")(function)
+
+
+def _compile(name: str, compile_for: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The first record to need a kernel compiles it, and must not be blamed if that fails."""
+    try:
+        return compile_for(*arguments, **keywords)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise StorageError(f"cannot compile the kernel {name}: {type(error).__name__}: {cause}") from error
+
+
+@atexit.register
+def _let_the_compiler_finish() -> None:
+    """A worker that its run has left behind may be inside LLVM, which would crash as it is unloaded."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):  # That exit unloads nothing.
+        global_compiler_lock._lock.acquire(timeout=_LONGEST_COMPILATION_SECONDS)
+
+
+@cache
+def _digest_of_sources() -> str:
+    """Of the whole package: a kernel holds functions and constants of other modules, which Numba ignores."""
+    digest = blake2b(digest_size=16)
+    for path in sorted(Path(__file__).parents[1].rglob("[!.]*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Whatever goes wrong with the cache, the kernel is compiled without it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, _digest_of_sources())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            return None
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, code)
+
+
+class _CacheFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Each file of code says what it is for.
+
+    Numba writes the index first and reuses the files' names, so after a full disk or a race between
+    processes the index may point at other code.
+    """
+
+    def save(self, key: Any, code: Any) -> None:
+        super().save(key, (_digest_of_sources(), key, code))
+
+    def load(self, key: Any) -> Any:
+        stored = super().load(key)
+        return stored[2] if stored is not None and stored[:2] == (_digest_of_sources(), key) else None
+
+    def _load_index(self) -> Any:
+        try:
+            return super()._load_index()
+        except Exception:  # The next save replaces it.
+            return {}

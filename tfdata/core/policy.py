@@ -37,7 +37,14 @@ class SkipLimitError(TFDataError):
     def instead_of(cls, error: TFDataError, why: str) -> Self:
         """With the place and reason of `error`, and why skipping it will not do."""
         place = error.to_json()
-        return cls(f"{place.pop('reason')} ({why})", **place)
+        fatal = cls(f"{place.pop('reason')} ({why})", **place)
+        fatal.__cause__ = error
+        return fatal
+
+    @classmethod
+    def for_all(cls, first: TFDataError, count: int) -> Self:
+        """What spoils every record is a fault of the plan, the store or the whole input."""
+        return cls.instead_of(first, f"every record was skipped, {count:,} in all")
 
     @classmethod
     def over(cls, limit: int, error: TFDataError) -> Self:

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tfdata.core.errors import StorageError, UsageError
-from tfdata.stream.parallel import usable_cores
+from tfdata.stream.cores import usable_cores
 
 _CONNECT_SECONDS = 10
 _QUIET = {"logging_level": logging.ERROR}

@@ -6,12 +6,13 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.errors import StorageError
 from tfdata.core.policy import ErrorTally
 from tfdata.engines.report import Progress, Report, missing_features
 from tfdata.engines.units import Receipt, Units
 from tfdata.formats.output.shard import ShardTarget
 from tfdata.formats.output.shard_set import ShardSet
+from tfdata.formats.output.skip_list import read_skip_list
 from tfdata.formats.source import Source
 from tfdata.stream.stats import Stats
 from tfdata.stream.workers import Recipe
@@ -59,9 +60,10 @@ def convert(
 ) -> Report:
     """Run the units that are not among those `kept` from before, and publish all."""
     units = conversion.units
-    for receipt in kept.values():
-        for stored in receipt.errors:
-            errors.handle(TFDataError(**stored))
+    with_skips = [number for number, receipt in kept.items() if receipt.skipped]
+    for location in map(output.skip_lists().__getitem__, with_skips) if with_skips else ():
+        for skipped in read_skip_list(location):
+            errors.handle(skipped)
     done, total = 0, None
 
     def advance(count: int) -> None:
@@ -73,7 +75,8 @@ def convert(
 
     advance(sum(receipt.read for receipt in kept.values()))
     observer = Observer(errors, advance, output.confirm_lock)
-    targets = {number: output.target(number) for number in range(len(units)) if number not in kept}
+    size = units.usual_bytes()
+    targets = {number: output.target(number, size) for number in range(len(units)) if number not in kept}
     try:
         finished = {**kept, **(engine.run(conversion, targets, observer) if targets else {})}
         receipts = [finished[number] for number in range(len(units))]

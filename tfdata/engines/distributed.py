@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from tfdata.core.errors import TFDataError
@@ -12,10 +13,11 @@ from tfdata.core.policy import ErrorTally, Skip
 from tfdata.engines.cluster import connected
 from tfdata.engines.conversion import Conversion, Observer
 from tfdata.engines.local import LocalEngine
-from tfdata.engines.shipping import Beacon, Setting, Shipment, detached, put, received
+from tfdata.engines.shipping import Beacon, Environment, Shipment, detached, put, received
 from tfdata.engines.tasks import Tasks
 from tfdata.engines.units import Receipt, Units
 from tfdata.formats.output.shard import ShardTarget
+from tfdata.formats.output.skip_list import read_skip_list
 from tfdata.formats.source import Part, Source
 from tfdata.stream.fetching import waits_for_each_record
 from tfdata.stream.order import Order, Places, Ranges
@@ -64,10 +66,9 @@ class RayEngine:
                             observer.part_notes[file] = notes
                     # Skipped records are reported in the input's order, as they are locally.
                     while unreported and unreported[0] in outcomes:
-                        errors = outcomes[unreported.popleft()].errors
-                        for error in errors:
+                        first = unreported.popleft()
+                        for error in outcomes[first].take_errors(targets[first]):
                             observer.errors.handle(error)
-                        errors.clear()
         finally:
             beacon.remove()
         observer.retried = self._tasks.retried
@@ -76,13 +77,13 @@ class RayEngine:
 
 def scanned_by(tasks: Tasks, source: Source) -> Source:
     """`source`, with a Ray task for each file that has to be scanned."""
-    parts, setting = list(source.parts), Setting()
+    parts, environment = list(source.parts), Environment()
     scanned: set[int] = set()
 
     def scan_parts(files: Sequence[int]) -> None:
         wanted = sorted(set(files) - scanned)
         finished = tasks.each(
-            _scan, wanted, lambda file: (setting, [put(parts[file])]), lambda f: parts[f].name
+            _scan, wanted, lambda file: (environment, [put(parts[file])]), lambda f: parts[f].name
         )
         with closing(finished):
             for file, part in finished:
@@ -92,8 +93,8 @@ def scanned_by(tasks: Tasks, source: Source) -> Source:
     return replace(source, parts=parts, scan_parts=scan_parts)
 
 
-def _scan(setting: Setting, references: list[object]) -> Part:
-    setting.adopt()
+def _scan(environment: Environment, references: list[object]) -> Part:
+    environment.adopt()
     part: Part = received(references)[0]
     part.sizes()
     return part
@@ -120,8 +121,15 @@ def threads_for(order: Order) -> int:
 class _Outcome(NamedTuple):
     receipt: Receipt
     errors: list[TFDataError]
+    """The first ones, with their causes. The shard's list has them all."""
     stats: Stats
     part_notes: dict[int, Mapping[str, int]]
+
+    def take_errors(self, target: ShardTarget) -> Iterator[TFDataError]:
+        yield from self.errors
+        if self.receipt.skipped > len(self.errors):
+            yield from islice(read_skip_list(target.skip_list_location), len(self.errors), None)
+        self.errors.clear()
 
 
 def _write_unit(
@@ -136,11 +144,10 @@ def _write_unit(
     # A task may outlive its driver. The next conversion then removes the beacon.
     confirm = partial(beacon.check, target.location)
     confirm()
-    errors: list[TFDataError] = []
-    observer = Observer(ErrorTally(skip and Skip(skip.limit, on_skip=errors.append)), lambda _: None, confirm)
+    observer = Observer(ErrorTally(skip and Skip(skip.limit)), lambda _: None, confirm)
     conversion = Conversion(Units(order, None if length is None else [0, length]), recipe)
     receipts = LocalEngine(threads_for(order)).run(conversion, {0: target}, observer)
     # A shuffle's parts have all been scanned, so the driver has their notes.
     files = () if isinstance(order, Places) else order.files_used()
     notes = {file: order.source.parts[file].notes for file in files if order.source.parts[file].notes}
-    return _Outcome(receipts[0], errors, observer.stats, notes)
+    return _Outcome(receipts[0], observer.errors.errors, observer.stats, notes)

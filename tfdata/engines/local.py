@@ -13,6 +13,7 @@ from tfdata.core.origin import Origin
 from tfdata.engines.conversion import Conversion, Observer
 from tfdata.engines.units import Receipt
 from tfdata.formats.output.shard import ShardFile, ShardTarget
+from tfdata.formats.output.skip_list import SkipList
 from tfdata.formats.output.writer import repeated_key
 from tfdata.formats.source import Block, Source
 from tfdata.stream.chunks import Result, count_gone
@@ -40,7 +41,9 @@ class LocalEngine:
                 numbers, stop = [number for _, number in neighbours], threading.Event()
                 span = units.span(numbers[0], numbers[-1] + 1)
                 results = workers.results(span, Tally(observer.stats), stop=stop)
-                with closing(prefetch(results, PREFETCHED, stop) if ahead else results) as stream:
+                with closing(
+                    prefetch(results, PREFETCHED, stop, Result.input_bytes) if ahead else results
+                ) as stream:
                     writer = _UnitWriter(stream, source, observer)
                     for number in numbers:
                         is_last = number == numbers[-1]
@@ -59,7 +62,7 @@ class _UnitWriter:
 
     def write(self, target: ShardTarget, length: int | None, is_last: bool) -> Receipt:
         receipt = Receipt()
-        with closing(target.open()) as file:
+        with closing(target.open()) as file, closing(SkipList(target.skip_list_location)) as skipped:
             # The last unit reads to the end, where a file that has changed since the count is found out.
             while is_last or receipt.read != length:
                 if self._rest is None:
@@ -67,19 +70,24 @@ class _UnitWriter:
                         break
                     self._rest = result.outcomes, result.chunk.block
                     receipt.notes.update(result.notes)
+                    del result
                 (outcomes, places), self._rest = self._rest, None
                 if length is not None and not is_last and (room := length - receipt.read) < len(outcomes):
                     outcomes, self._rest = outcomes[:room], (outcomes[room:], places[room:])
-                self._put(file, outcomes, places, receipt)
+                self._put(file, skipped, outcomes, places, receipt)
+                del outcomes  # They may be large, and the next are being made meanwhile.
             if length not in (None, receipt.read):
                 reason = f"expected {length:,} records for this shard, and found {receipt.read:,}"
                 raise StorageError(f"{reason}; the input has changed since it was counted", file=target.name)
             self._observer.confirm()
-            receipt.shard, receipt.field_sets = file.finish(), file.field_sets
+            skipped.finish()
+            receipt.shard, receipt.field_sets, receipt.skipped = file.finish(), file.field_sets, skipped.count
         target.write_receipt(receipt.to_json())
         return receipt
 
-    def _put(self, file: ShardFile, outcomes: list[Any], places: Block, receipt: Receipt) -> None:
+    def _put(
+        self, file: ShardFile, skipped: SkipList, outcomes: list[Any], places: Block, receipt: Receipt
+    ) -> None:
         started, records = time.perf_counter(), outcomes
         if count_gone(outcomes) or (outcomes and outcomes[0][2] is not None):
             records = []
@@ -93,7 +101,7 @@ class _UnitWriter:
                     receipt.filtered += 1
                 elif isinstance(outcome, TFDataError):
                     self._observer.errors.handle(outcome)
-                    receipt.errors.append(outcome.to_json())
+                    skipped.add(outcome.to_json())
                 else:
                     records.append(outcome)
         file.write(records)

@@ -1,11 +1,13 @@
 """What a conversion says while it runs and when it ends."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tfdata.core.errors import TFDataError
+from tfdata.core.errors import TFDataError, TFDataWarning
+from tfdata.formats.locations import display_name
 from tfdata.stream.stats import Stats
 
 _SHOWN_ERRORS = 5
@@ -45,6 +47,13 @@ class Report:
     @property
     def written(self) -> int:
         return sum(self.records)
+
+    def warn_if_empty(self) -> None:
+        if not self.written:
+            counts = f"of {self.read:,}, {self.filtered:,} were filtered out and {self.skipped:,} skipped"
+            place = f"{display_name(self.paths[0])}: " if self.paths else ""
+            why = counts if self.read else "the source gave none"
+            warnings.warn(f"{place}no records were written; {why}", TFDataWarning, stacklevel=4)
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name != "stats"}

@@ -16,16 +16,16 @@ import ray
 
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.version import __version__
+from tfdata.formats.locations import display_name, filesystem_of, storage_errors
 from tfdata.formats.output.files import remove, write_file
 from tfdata.formats.source import Part, Source, place_sample
-from tfdata.formats.storage import display_name, filesystem_of, storage_errors
 from tfdata.stream.order import Order, Places
 from tfdata.stream.processes import pickled, unpickled
 
 _NOWHERE = Source("", (), place_sample)
 
 
-class Setting:
+class Environment:
     """What has to be the same in a worker as in the driver."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Shipment:
     def of(cls, source: Source, plan: Any) -> "Shipment":
         bare = pickled((replace(source, parts=(), scan_parts=None), plan))
         names, parts = [part.name for part in source.parts], [put(part) for part in source.parts]
-        return cls(put((Setting(), bare, names, parts)))
+        return cls(put((Environment(), bare, names, parts)))
 
     def open(self, order: Order) -> tuple[Order, Any]:
         """In a worker: a `detached` order over the source again, and the plan."""
@@ -95,9 +95,9 @@ def detached(order: Order) -> Order:
 
 class _Opened:
     def __init__(
-        self, identity: str, setting: Setting, bare: bytes, names: list[str], parts: list[Any]
+        self, identity: str, environment: Environment, bare: bytes, names: list[str], parts: list[Any]
     ) -> None:
-        setting.adopt()
+        environment.adopt()
         self.identity = identity
         self._source: Source
         self._source, self.plan = received(bare)

@@ -23,7 +23,7 @@ _CANCEL_SECONDS = 10.0
 class _Answer(NamedTuple):
     value: Any
     error: TFDataError | None
-    warnings: list[str]
+    warnings: list[TFDataWarning]
 
 
 def _answer(function: Callable[..., Any], *arguments: Any) -> _Answer:
@@ -36,7 +36,9 @@ def _answer(function: Callable[..., Any], *arguments: Any) -> _Answer:
             # Returned, it reaches the driver as itself. Raised, Ray would wrap it.
             failure = as_error(error)
             failure.add_note(traceback.format_exc())
-    return _Answer(value, failure, [str(each.message) for each in caught if each.category is TFDataWarning])
+    return _Answer(
+        value, failure, [each.message for each in caught if isinstance(each.message, TFDataWarning)]
+    )
 
 
 _task = ray.remote(num_cpus=1, max_retries=0)(_answer)
@@ -66,8 +68,8 @@ class Tasks:
                 for reference in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
                     number, answer = running.pop(reference), _collected(reference)
                     if answer.error is None:
-                        for message in answer.warnings:
-                            warnings.warn(message, TFDataWarning, stacklevel=2)
+                        for warning in answer.warnings:
+                            warnings.warn(warning, stacklevel=2)
                         yield number, answer.value
                         continue
                     failures[number] += 1

@@ -1,13 +1,12 @@
 """Units of work: each is a contiguous range of the input that becomes one shard."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from tfdata.formats.output.naming import check_shard_count, parse_size
 from tfdata.formats.sidecars import Shard
+from tfdata.formats.sizes import runs_within
 from tfdata.stream.order import CountedOrder, Order, Ranges
 
 
@@ -32,6 +31,10 @@ class Units:
     def length(self, number: int) -> int | None:
         return None if self.bounds is None else self.bounds[number + 1] - self.bounds[number]
 
+    def usual_bytes(self) -> int:
+        """About how much input each has."""
+        return sum(part.byte_size or 0 for part in self.order.source.parts) // len(self)
+
     def total(self) -> int | None:
         """The number of records, if it is known by now."""
         if self.bounds is not None:
@@ -51,13 +54,9 @@ def plan_units(order: Order, shards: int | None, shard_size: int | str | None) -
     if shard_size is None:
         return Units(order, None)
     limit, counted = parse_size(shard_size), order.counted()
-    totals = np.cumsum(np.append(0, counted.sizes()))
-    bounds = [0]
-    while bounds[-1] < len(counted):
-        fitting = int(np.searchsorted(totals, totals[bounds[-1]] + limit, side="right")) - 1
-        bounds.append(max(fitting, bounds[-1] + 1))
-        check_shard_count(len(bounds) - 1)
-    return Units(counted, bounds if len(bounds) > 1 else [0, 0])
+    stops = [stop for _, stop, _ in runs_within(limit, counted.sizes())]
+    check_shard_count(len(stops))
+    return Units(counted, [0, *stops])
 
 
 @dataclass
@@ -67,16 +66,23 @@ class Receipt:
     shard: Shard = field(default_factory=lambda: Shard("", 0, 0))
     read: int = 0
     filtered: int = 0
-    errors: list[dict[str, Any]] = field(default_factory=list)
+    skipped: int = 0
+    """The errors themselves are in the shard's `SkipList`."""
     field_sets: Counter[tuple[str, ...]] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
 
     def to_json(self) -> dict[str, Any]:
-        field_sets = [[list(names), count] for names, count in self.field_sets.items()]
-        return vars(self) | {"shard": asdict(self.shard), "field_sets": field_sets, "notes": dict(self.notes)}
+        return {
+            "shard": self.shard.to_json(),
+            "read": self.read,
+            "filtered": self.filtered,
+            "skipped": self.skipped,
+            "field_sets": [[list(names), count] for names, count in self.field_sets.items()],
+            "notes": dict(self.notes),
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Receipt":
         field_sets = Counter({tuple(names): count for names, count in stored["field_sets"]})
-        counts = stored["read"], stored["filtered"]
-        return cls(Shard(**stored["shard"]), *counts, stored["errors"], field_sets, Counter(stored["notes"]))
+        counts = stored["read"], stored["filtered"], stored["skipped"]
+        return cls(Shard.from_json(stored["shard"]), *counts, field_sets, Counter(stored["notes"]))

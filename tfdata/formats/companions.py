@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
+from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing, write_file
 from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import as_location, display_name, input_file
+from tfdata.formats.storage import input_file
 
 _ITEM = re.compile(rb'id: (-?\d+)\n  name: "(.*)"')
 _NEIGHBOURS_COMPARED = 16

@@ -11,6 +11,7 @@ from tfdata.core.readers import close_if_closable
 from tfdata.formats.mapping import mapped
 
 COPY_BYTES = 1 << 20
+_CHANGED = "the file has changed while it was being read"
 
 
 class Handle:
@@ -33,14 +34,28 @@ class Handle:
             yield chunk
             offset += len(chunk)
 
+    def expect_jumps(self) -> None:
+        """The reads to come are scattered, even where some happen to be near each other."""
+
+    def confirm(self) -> None:
+        """Raise if the bytes that have been read may come from two versions of the file.
+
+        Call it before giving out what was read. The end of a `with` block calls it too.
+        """
+
     def close(self) -> None:
         pass
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        try:
+            # What looks like damage is none if the file was being written.
+            if kind is None or (issubclass(kind, Exception) and not issubclass(kind, StorageError)):
+                self.confirm()
+        finally:
+            self.close()
 
 
 class DescriptorHandle(Handle):
@@ -53,7 +68,8 @@ class DescriptorHandle(Handle):
         self._name = name
         self._start = start
         self._close = weakref.finalize(self, os.close, descriptor)
-        self.length = os.fstat(descriptor).st_size - start if length is None else length
+        self._status = os.fstat(descriptor)
+        self.length = self._status.st_size - start if length is None else length
 
     def read_at(self, offset: int, size: int) -> bytes:
         size = min(size, self.length - offset)
@@ -64,7 +80,7 @@ class DescriptorHandle(Handle):
             while len(data) < size:  # One call gives at most 2 GiB.
                 more = os.pread(self._descriptor, size - len(data), self._start + offset + len(data))
                 if not more:
-                    raise StorageError("the file shrank while it was read", file=self._name, offset=offset)
+                    raise StorageError(_CHANGED, file=self._name, offset=offset)
                 data += more
         except OSError as error:
             raise StorageError(f"cannot read: {error.strerror}", file=self._name, offset=offset) from error
@@ -77,6 +93,30 @@ class DescriptorHandle(Handle):
 
     def close(self) -> None:
         self._close()
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Changes when a local file does. Conversions store it."""
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+class WatchedHandle(DescriptorHandle):
+    """A user's file, which may be overwritten in place. One that is moved or replaced stays as it was."""
+
+    @property
+    def stamp(self) -> str:
+        """As it was opened."""
+        return stamp_of(self._status)
+
+    def confirm(self) -> None:
+        if not self._close.alive:
+            return
+        try:
+            now = os.fstat(self._descriptor)
+        except OSError as error:
+            raise StorageError(f"cannot read: {error.strerror}", file=self._name) from error
+        if (now.st_size, now.st_mtime_ns) != (self._status.st_size, self._status.st_mtime_ns):
+            raise StorageError(_CHANGED, file=self._name)
 
 
 class BorrowedHandle(Handle):
@@ -137,6 +177,10 @@ class ForwardHandle(Handle):
             self.damage = error.reason
         self.length = position
         return None
+
+    def confirm(self) -> None:
+        if self._inner is not None:
+            self._inner.confirm()
 
     def close(self) -> None:
         close_if_closable(self._chunks)

@@ -12,11 +12,11 @@ from tfdata.core.errors import UsageError, as_error
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
 from tfdata.core.readers import adopt, last_pulled, with_origin
+from tfdata.formats.sizes import approximate_size
 from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
 
 _MAX_ITEMS = 256
 _MAX_WAIT_SECONDS = 0.01
-_SMALL_VALUE_BYTES = 8
 _SAMPLED_RECORDS = 64
 
 
@@ -121,18 +121,6 @@ class IterablePart(Part):
 
     def stamp(self) -> object:
         return _digest(self._items(0, None))
-
-
-def approximate_size(record: Any) -> int:
-    if isinstance(record, Mapping):
-        return sum(map(approximate_size, record.values()))
-    if isinstance(record, bytes | str):
-        return len(record)
-    if isinstance(record, list | tuple):
-        return len(record) * approximate_size(record[0]) if record else 0
-    if isinstance(record, TFExample):
-        return sum(map(len, record._serialized_pieces()))
-    return int(getattr(record, "nbytes", _SMALL_VALUE_BYTES))
 
 
 def _digest(records: Iterable[Any]) -> str:

@@ -14,7 +14,8 @@ from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
-from tfdata.formats.source import Ordinals, Part
+from tfdata.formats.sizes import approximate_size, runs_within
+from tfdata.formats.source import READ_BYTES, Ordinals, Part
 
 _ITEMS_AT_ONCE = 256
 
@@ -31,6 +32,10 @@ class Deferred:
         """The stored bytes, or 0 if there are none."""
         return 0
 
+    @property
+    def nbytes(self) -> int:
+        return self.size()
+
     def stamp(self) -> object:
         """Changes when the value does, as far as that is cheap to tell."""
         return None
@@ -42,6 +47,11 @@ class Listed(NamedTuple):
     entries: dict[str, Any]
     info: Mapping[str, EntryInfo]
     row: int | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """About how large the sample will be."""
+        return sum(map(approximate_size, self.entries.values()))
 
     def deferred(self) -> list[Deferred]:
         return [value for value in self.entries.values() if isinstance(value, Deferred)]
@@ -76,7 +86,13 @@ class ListedPart(Part):
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         stop = self.count() if stop is None else min(stop, self.count())
         for first in range(start, stop, _ITEMS_AT_ONCE):
-            yield self.fetch(np.arange(first, min(first + _ITEMS_AT_ONCE, stop)))
+            ordinals = np.arange(first, min(first + _ITEMS_AT_ONCE, stop))
+            for low, high, _ in runs_within(READ_BYTES, self.own_sizes(ordinals)):
+                yield self.fetch(ordinals[low:high])
+
+    def own_sizes(self, ordinals: Ordinals) -> Ordinals:
+        """The bytes of these items, without the files that they name."""
+        return np.zeros(len(ordinals), np.int64)
 
     def _deferred(self) -> Iterator[list[Deferred]]:
         for items in self.read():

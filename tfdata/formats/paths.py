@@ -4,32 +4,32 @@ import glob
 import os
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from itertools import product
 from typing import IO, TypeAlias
 
-from tfdata.core.errors import StorageError, UsageError, listed
-from tfdata.formats.storage import (
-    InputFile,
-    RemoteFile,
+from tfdata.core.errors import StorageError, TFDataError, UsageError
+from tfdata.formats.locations import (
     as_location,
-    borrowed_file,
     display_name,
     filesystem_of,
-    input_file,
+    folder_and_name,
     is_url,
+    is_web,
     storage_errors,
 )
+from tfdata.formats.sidecars import SIDECAR_FOLDER
+from tfdata.formats.storage import InputFile, RemoteFile, borrowed_file, input_file
+from tfdata.formats.whole_sets import check_whole_sets
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Path: TypeAlias = PathLike | IO[bytes] | InputFile
 Paths: TypeAlias = Path | Iterable[Path]
 
 MAX_FILES = 1_000_000
-SIDECAR_FOLDER = ".tfdata"
-SHARD_NAME = re.compile(r"(?P<name>.*)-(?P<index>\d+)-of-(?P<count>\d+)(?P<suffix>[^/]*)", re.S)
-_BRACES = re.compile(r"\{(?:(?P<first>\d+)\.\.(?P<last>\d+)|(?P<choices>[^{}]*,[^{}]*))\}")
+_BRACES = re.compile(r"\{(?:(?P<first>\d{1,255})\.\.(?P<last>\d{1,255})|(?P<choices>[^{},]*,[^{}]*))\}")
+_SHOWN_CHARACTERS = 1000
 
 
 def expand(paths: Paths) -> list[InputFile]:
@@ -55,74 +55,78 @@ def _expand_one(pattern: str) -> list[InputFile]:
         return [borrowed_file(sys.stdin.buffer)]
     if not is_url(pattern) and os.path.lexists(pattern):
         return [input_file(pattern)]
-    names = list(islice(_expand_braces(pattern), MAX_FILES + 1))
-    if len(names) > MAX_FILES:
-        raise UsageError(f"the pattern names over {MAX_FILES:,} files", file=display_name(pattern))
-    files = [file for name in names for file in (_matches(name) if _is_glob(name) else [input_file(name)])]
-    if len(names) > 1 or _is_glob(pattern):
-        check_whole_sets(pattern, [file.name for file in files])
+    try:
+        names = _expand_braces(pattern)
+        globs = list(filter(_is_glob, names))
+        files = [
+            file for name in names for file in (_matches(name) if _is_glob(name) else [input_file(name)])
+        ]
+    except TFDataError as error:
+        if len(error.file or "") > _SHOWN_CHARACTERS:
+            error.file = f"{str(error.file)[:_SHOWN_CHARACTERS]}..."
+        raise
+    if len(names) > 1 or globs:
+        wanted = {folder_and_name(name)[1] for name in globs}
+        check_whole_sets(pattern, files, lambda name: any(fnmatchcase(name, each) for each in wanted))
     return files
 
 
-def _expand_braces(pattern: str) -> Iterator[str]:
-    match = _BRACES.search(pattern)
-    if match is None:
-        yield pattern
-        return
-    if match["choices"] is not None:
-        options: Iterable[str] = match["choices"].split(",")
-    else:
-        first, last = int(match["first"]), int(match["last"])
-        padded = any(len(end) > 1 and end.startswith("0") for end in (match["first"], match["last"]))
-        width = max(len(match["first"]), len(match["last"])) if padded else 0
-        step = 1 if last >= first else -1
-        options = (str(number).zfill(width) for number in range(first, last + step, step))
-    for option in options:
-        for rest in _expand_braces(pattern[match.end() :]):
-            yield pattern[: match.start()] + option + rest
+def _expand_braces(pattern: str) -> list[str]:
+    groups: list[Sequence[str]] = []
+    count, end = 1, 0
+    for match in _BRACES.finditer(pattern):
+        choices = match["choices"] and match["choices"].split(",")
+        count *= len(choices) if choices else abs(int(match["last"]) - int(match["first"])) + 1
+        if count > MAX_FILES:
+            raise UsageError(f"the pattern names over {MAX_FILES:,} files", file=display_name(pattern))
+        groups += [pattern[end : match.start()]], choices or _numbers(match["first"], match["last"])
+        end = match.end()
+    return list(map("".join, product(*groups, [pattern[end:]])))
+
+
+def _numbers(first: str, last: str) -> list[str]:
+    is_padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
+    width, step = max(len(first), len(last)) * is_padded, 1 if int(last) >= int(first) else -1
+    return [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
 
 
 def _is_glob(name: str) -> bool:
     # A web server cannot be listed, and "?" starts a URL's query.
-    return not name.startswith(("http://", "https://")) and glob.has_magic(name)
+    return any(glob.has_magic(link) and not is_web(link) for link in name.split("::"))
 
 
 def _matches(pattern: str) -> list[InputFile]:
-    files: list[InputFile]
-    if is_url(pattern):
-        filesystem, path = filesystem_of(pattern)
-        with storage_errors("list", pattern):
-            filesystem.invalidate_cache()
-            found = filesystem.glob(path, detail=True)
-        files = [
-            RemoteFile(filesystem.unstrip_protocol(name), details)
-            for name, details in sorted(found.items())
-            if details["type"] == "file" and SIDECAR_FOLDER not in name.split("/")
-        ]
-    else:
-        names = sorted(glob.glob(pattern, recursive=True))
-        files = [input_file(name) for name in names if not os.path.isdir(name)]
+    with storage_errors("list", pattern):
+        files = _remote_matches(pattern) if is_url(pattern) else _local_matches(pattern)
     if not files:
         raise StorageError("no file matches this pattern", file=display_name(pattern))
     return files
 
 
-def check_whole_sets(pattern: str, names: Iterable[str]) -> None:
-    """Refuse `-of-N` shards with gaps or mixed N, which a crash or an old conversion leaves behind."""
-    sets: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-    for name in names:
-        if match := SHARD_NAME.fullmatch(name):
-            sets[match["name"], match["suffix"]].append((int(match["index"]), int(match["count"])))
-    for (name, _), shards in sets.items():
-        counts = sorted({count for _, count in shards})
-        indexes = {index for index, _ in shards}
-        first = 1 if max(indexes) == counts[0] else 0  # Some tools count shards from 1.
-        missing = list(islice((i for i in range(first, counts[0] + first) if i not in indexes), 100))
-        if len(counts) > 1:
-            problem = f"shards of {name} come from sets of different sizes ({listed(counts)})"
-        elif missing:
-            problem = f"of the {counts[0]} shards of {name}, these are missing: {listed(missing)}"
-        else:
-            continue
-        advice = "to read these files as they are, list them one by one"
-        raise StorageError(f"{problem}; {advice}", file=display_name(pattern))
+def _local_matches(pattern: str) -> list[InputFile]:
+    return [
+        input_file(name) for name in sorted(glob.glob(pattern, recursive=True)) if not os.path.isdir(name)
+    ]
+
+
+def _remote_matches(pattern: str) -> list[InputFile]:
+    """A match's URL is the pattern's, with all that a file system's paths lack: host, credentials, chain."""
+    filesystem, path = filesystem_of(pattern)
+    folders = path.strip("/").split("/")
+    depth = next((depth for depth, name in enumerate(folders) if glob.has_magic(name)), None)
+    if depth is None:  # The marks are in a password or a query.
+        return [input_file(pattern)]
+    before, after = _around("/".join(folders[depth:]), pattern)
+    filesystem.invalidate_cache()
+    return [
+        RemoteFile(before + name.strip("/").split("/", depth)[-1] + after, details)
+        for name, details in sorted(filesystem.glob(path, detail=True).items())
+        if details["type"] == "file" and SIDECAR_FOLDER not in name.split("/")
+    ]
+
+
+def _around(path_end: str, url: str) -> tuple[str, str]:
+    found = re.search(rf"(?<=/){re.escape(path_end)}/*(?=::|[?#]|\Z)", url)
+    if found is None:
+        raise UsageError("this file system takes no pattern here; list the files", file=display_name(url))
+    return url[: found.start()], url[found.end() :]

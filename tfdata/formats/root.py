@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 from tfdata.core.errors import shown
 from tfdata.formats.listed import Deferred
+from tfdata.formats.locations import as_location, is_url, is_web
 from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import InputFile, as_location, is_url
+from tfdata.formats.storage import InputFile
 from tfdata.formats.trees import open_tree
-from tfdata.formats.trees.folder import StoredFile, folder_at, is_web
-from tfdata.formats.trees.tree import Tree, TreePart, Unreadable
+from tfdata.formats.trees.folder import StoredFile, folder_at
+from tfdata.formats.trees.tree import Tree, TreePart, Unreadable, member_name
 
 # Some of fsspec's other protocols start programs or expand templates, which a data file must not cause.
 _STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "http", "https")
@@ -93,7 +94,8 @@ class ArchiveRoot(Root):
         self._prefixes = ["", f"{tops.pop()}/"] if len(tops) == 1 else [""]
 
     def file(self, path: str) -> Deferred:
-        for name in (prefix + spelling for spelling in _spellings(path) for prefix in self._prefixes):
+        inside = member_name(path) if path.startswith("../") else path
+        for name in (prefix + spelling for spelling in _spellings(inside) for prefix in self._prefixes):
             if (index := self._tree.find(name)) is not None:
                 return self._tree.content(index)
         return Unreadable(f"{path!r} is not in {self._tree.name}")

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfdata.core.sample import Sample
 
 
@@ -14,6 +17,11 @@ class SampleColumns(Sequence[Sample]):
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def sizes(self) -> NDArray[np.int64]:
+        """The values must be bytes or text."""
+        lengths = [np.fromiter(map(len, column), np.int64, len(column)) for column in self.columns.values()]
+        return sum(lengths[1:], lengths[0])
 
     @overload
     def __getitem__(self, slots: int) -> Sample: ...

@@ -82,6 +82,7 @@ class HandleFile(io.RawIOBase):
 
     def readinto(self, buffer: Any, /) -> int:
         data = self._handle.read_at(self._position, len(buffer))
+        self._handle.confirm()
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

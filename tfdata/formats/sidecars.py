@@ -1,17 +1,35 @@
 """The files in `.tfdata/<name>/` beside an output's shards: its manifest and its index files."""
 
 import json
+import os
 import posixpath
+import re
+import warnings
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
-from tfdata.core.errors import StorageError
-from tfdata.formats.paths import SHARD_NAME, SIDECAR_FOLDER
-from tfdata.formats.storage import InputFile, display_name, filesystem_of, input_file, storage_errors
+from tfdata.core.errors import LossWarning, StorageError, TFDataWarning
+from tfdata.formats.locations import (
+    display_name,
+    filesystem_of,
+    folder_and_name,
+    is_url,
+    is_web,
+    joined,
+    storage_errors,
+)
+from tfdata.formats.remote.retries import is_forbidden
+from tfdata.formats.storage import InputFile, input_file
 
 MANIFEST_VERSION = 1
 MANIFEST_NAME = "manifest.json"
+SIDECAR_FOLDER = ".tfdata"
+SHARD_NAME = re.compile(r"(?P<name>.*)-(?P<index>\d+)-of-(?P<count>\d+)(?P<suffix>[^/]*)", re.S)
+
+_UNLIKELY_OUTPUTS_TRIED = 32
+_LAST_INDEX_LINE = re.compile(rb"(\d+) +(\d+)\s*\Z")
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,13 @@ class Shard:
     checksum: int | None = None
     """The CRC32C of the records' stored payload checksums, in order. Tars have none."""
 
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "records": self.records, "bytes": self.bytes, "checksum": self.checksum}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Shard":
+        return cls(stored["name"], stored["records"], stored["bytes"], stored.get("checksum"))
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -29,49 +54,92 @@ class Manifest:
     compression: str | None
     shards: list[Shard]
 
-    def serialize(self) -> bytes:
-        total = sum(shard.records for shard in self.shards)
-        return json.dumps({"version": MANIFEST_VERSION, "records": total, **asdict(self)}, indent=1).encode()
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
 
-    def shard_named(self, name: str) -> Shard | None:
-        return next((shard for shard in self.shards if shard.name == name), None)
+    @cached_property
+    def by_name(self) -> dict[str, Shard]:
+        return {shard.name: shard for shard in self.shards}
+
+    def serialize(self) -> bytes:
+        document = {
+            "version": MANIFEST_VERSION,
+            "records": self.records,
+            "format": self.format,
+            "compression": self.compression,
+            "shards": [shard.to_json() for shard in self.shards],
+        }
+        return json.dumps(document, indent=1).encode()
 
 
 def sidecar_folder(folder: str, name: str) -> str:
-    return posixpath.join(folder, SIDECAR_FOLDER, name)
+    return joined(folder, SIDECAR_FOLDER, name)
 
 
 def index_location(sidecars: str, shard_name: str) -> str:
-    return posixpath.join(sidecars, f"{shard_name}.index")
+    return joined(sidecars, f"{shard_name}.index")
 
 
-def read_versioned(location: str, version: int) -> dict[str, Any] | None:
-    """One of our JSON files, or `None` if there is none."""
-    filesystem, path = filesystem_of(location)
-    with storage_errors("read", location):
+def outputs_in(folder: str) -> set[str]:
+    """The names of the outputs that have sidecars here. A reader that may not list them does without."""
+    location = joined(folder, SIDECAR_FOLDER)
+    with storage_errors("list", folder):
         try:
-            document = json.loads(filesystem.cat_file(path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        found = document["version"]
-    if found != version:
-        reason = f"written in format version {found!r}, but this tfdata reads {version}; upgrade tfdata"
+            if not is_url(location):
+                return set(os.listdir(location))
+            filesystem, path = filesystem_of(location)
+            filesystem.invalidate_cache(path)
+            return {posixpath.basename(name.rstrip("/")) for name in filesystem.ls(path, detail=False)}
+        except Exception as error:
+            if isinstance(
+                error, FileNotFoundError | NotADirectoryError | NotImplementedError
+            ) or is_forbidden(error):
+                return set()
+            raise
+
+
+def _read_if_there(location: str) -> bytes | None:
+    filesystem, path = filesystem_of(location)
+    try:
+        return bytes(filesystem.cat_file(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _versioned(data: bytes, newest: int, location: str) -> dict[str, Any]:
+    document = dict(json.loads(data))
+    if (found := document["version"]) not in range(1, newest + 1):
+        reason = f"written in format version {found!r}, but this tfdata reads {newest}; upgrade tfdata"
         raise StorageError(reason, file=display_name(location))
-    return dict(document)
+    return document
+
+
+def read_versioned(location: str, newest: int) -> dict[str, Any] | None:
+    """One of our JSON files, in any version up to `newest`, or `None` if there is none."""
+    with storage_errors("read", location):
+        data = _read_if_there(location)
+        return None if data is None else _versioned(data, newest, location)
 
 
 def read_manifest(sidecars: str) -> Manifest | None:
-    location = posixpath.join(sidecars, MANIFEST_NAME)
-    document = read_versioned(location, MANIFEST_VERSION)
-    if document is None:
-        return None
+    location = joined(sidecars, MANIFEST_NAME)
+    with storage_errors("read", location):
+        data = _read_if_there(location)
     with storage_errors("understand the manifest", location):
-        shards = [Shard(s["name"], s["records"], s["bytes"], s.get("checksum")) for s in document["shards"]]
-        for shard in shards:
-            # An overwrite removes what the manifest lists, so it may list nothing outside its folder.
-            if "/" in shard.name or shard.name in ("", ".", ".."):
-                raise ValueError(f"{shard.name!r} is no file name")
-        return Manifest(document["format"], document["compression"], shards)
+        return None if data is None else _parsed_manifest(data, location)
+
+
+@lru_cache(maxsize=4)
+def _parsed_manifest(data: bytes, location: str) -> Manifest:
+    """Remembered, since a loop may open a reader for each of its thousands of shards."""
+    document = _versioned(data, MANIFEST_VERSION, location)
+    shards = list(map(Shard.from_json, document["shards"]))
+    for shard in shards:
+        # An overwrite removes what the manifest lists, so it may list nothing outside its folder.
+        if "/" in shard.name or shard.name in ("", ".", ".."):
+            raise ValueError(f"{shard.name!r} is no file name")
+    return Manifest(document["format"], document["compression"], shards)
 
 
 class Sidecars:
@@ -79,53 +147,57 @@ class Sidecars:
 
     def __init__(self) -> None:
         self._manifests: dict[str, Manifest | None] = {}
-        self._shards: dict[tuple[str, str], tuple[str, Shard]] = {}
+        self._found: dict[str, tuple[str, Shard | None]] = {}
         self._outputs: dict[str, set[str]] = {}
-        self._searched: set[str] = set()
 
     def find(self, file: InputFile) -> tuple[str, Shard | None] | None:
         """The folder where the sidecars of `file` belong, and its entry in the manifest there."""
-        if file.location is None or file.location.startswith(("http://", "https://")):
+        if file.location is None or is_web(file.location):
             return None
-        folder, name = posixpath.split(file.location)
+        if file.location not in self._found:
+            self._found[file.location] = self._search(*folder_and_name(file.location))
+        return self._found[file.location]
+
+    def _search(self, folder: str, name: str) -> tuple[str, Shard | None]:
         match = SHARD_NAME.fullmatch(name)
-        likely = match["name"] if match else name
-        outputs = self._outputs_in(folder)
+        likely, outputs = match["name"] if match else name, self._outputs_in(folder)
         for output in (likely, name):
-            if output in outputs and (folder, name) not in self._shards:
-                self._load(folder, output)
-        if (folder, name) not in self._shards and folder not in self._searched:
-            # A name template may have hidden the output's name, so the other manifests are tried too.
-            for output in sorted(outputs):
-                with suppress(StorageError):  # It may have nothing to do with this file.
-                    self._load(folder, output)
-            self._searched.add(folder)
-        return self._shards.get((folder, name), (sidecar_folder(folder, likely), None))
+            if output in outputs and (shard := self._entry(folder, output, name)):
+                return sidecar_folder(folder, output), shard
+        # A name template usually holds the output's name, but it may have left it out.
+        others = sorted(
+            outputs if len(outputs) <= _UNLIKELY_OUTPUTS_TRIED else filter(name.__contains__, outputs)
+        )
+        for output in others:
+            with suppress(StorageError):  # It may have nothing to do with this file.
+                if shard := self._entry(folder, output, name):
+                    return sidecar_folder(folder, output), shard
+        return sidecar_folder(folder, likely), None
 
     def _outputs_in(self, folder: str) -> set[str]:
         if folder not in self._outputs:
-            filesystem, path = filesystem_of(posixpath.join(folder, SIDECAR_FOLDER))
-            with storage_errors("list", folder):
-                try:
-                    names = filesystem.ls(path, detail=False, refresh=True)
-                except (FileNotFoundError, PermissionError):  # Sidecars only save a scan.
-                    names = []
-            self._outputs[folder] = {posixpath.basename(name.rstrip("/")) for name in names}
+            self._outputs[folder] = outputs_in(folder)
         return self._outputs[folder]
 
-    def _load(self, folder: str, output: str) -> None:
+    def _entry(self, folder: str, output: str, name: str) -> Shard | None:
         sidecars = sidecar_folder(folder, output)
         if sidecars not in self._manifests:
-            manifest = read_manifest(sidecars)
-            for shard in manifest.shards if manifest else ():
-                self._shards[folder, shard.name] = sidecars, shard
-            self._manifests[sidecars] = manifest
+            try:
+                self._manifests[sidecars] = read_manifest(sidecars)
+            except StorageError as error:
+                if not is_forbidden(error.__cause__):
+                    raise
+                self._manifests[sidecars] = None
+        manifest = self._manifests[sidecars]
+        return None if manifest is None else manifest.by_name.get(name)
 
     def about(self, file: InputFile) -> "Sidecars":
         """What has been found of this one file, without the manifests that list all the others."""
-        narrow, place = Sidecars(), posixpath.split(file.location or "")
-        if place in self._shards:
-            narrow._shards[place], narrow._outputs[place[0]] = self._shards[place], self._outputs[place[0]]
+        narrow = Sidecars()
+        if file.location in self._found:
+            sidecars, _ = narrow._found[file.location] = self._found[file.location]
+            folder = folder_and_name(file.location)[0]
+            narrow._outputs[folder] = self._outputs[folder] & {folder_and_name(sidecars)[1]}
         return narrow
 
     def manifest_of(self, file: InputFile) -> Manifest | None:
@@ -140,10 +212,51 @@ class Sidecars:
         found = self.find(file)
         if found is None or file.location is None:
             return None
-        folder, name = posixpath.split(file.location)
-        if posixpath.basename(found[0]) not in self._outputs_in(folder):
+        folder, name = folder_and_name(file.location)
+        if folder_and_name(found[0])[1] not in self._outputs_in(folder):
             return None
         location = index_location(found[0], name)
         filesystem, path = filesystem_of(location)
         with storage_errors("read", location):
-            return input_file(location) if filesystem.exists(path) else None
+            try:
+                return input_file(location) if filesystem.exists(path) else None
+            except Exception as error:
+                if not is_forbidden(error):
+                    raise
+                return None
+
+    def check_size(self, file: InputFile, index: InputFile | None = None) -> None:
+        """Warn if `file` has another size than its manifest says, or else its index."""
+        try:
+            # What is remembered may be of an output that has been written anew since.
+            problem = self._size_problem(file, index) and Sidecars()._size_problem(file, index)
+        except StorageError as error:
+            if error.file != file.name:
+                doubt = f"shards are read without a check of their size: {error}"
+                warnings.warn(doubt, TFDataWarning, stacklevel=2)
+            return
+        if problem:
+            warnings.warn(LossWarning(problem, file.name), stacklevel=2)
+
+    def _size_problem(self, file: InputFile, index: InputFile | None) -> str | None:
+        _, shard = self.find(file) or ("", None)
+        if shard is not None:
+            wanted: int | None = shard.bytes
+            says = f"the manifest lists {shard.bytes:,} bytes in {shard.records:,} records"
+        elif index := index or self.index_of(file):
+            wanted = _indexed_bytes(index)
+            says = f"the index {index.name} lists {wanted or 0:,} bytes"
+        else:
+            return None
+        if wanted is None or file.size is None or file.size == wanted:
+            return None
+        verdict = "it has been cut short or replaced" if file.size < wanted else "it has been changed"
+        return f"{says}, but the file has {file.size:,} bytes: {verdict}"
+
+
+def _indexed_bytes(index: InputFile) -> int | None:
+    if index.one_shot:
+        return None
+    with index.open() as handle:
+        last = _LAST_INDEX_LINE.search(handle.read_at(max((handle.length or 0) - 64, 0), 64))
+    return None if last is None else int(last[1]) + int(last[2])

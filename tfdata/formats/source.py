@@ -15,13 +15,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.errors import StorageError, TFDataError, UsageError, as_error
+from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, SampleReader
 from tfdata.core.sample import Sample
-from tfdata.formats.storage import InputFile, LocalFile
+from tfdata.formats.storage import InputFile
 
 RecordType: TypeAlias = Literal["sample", "example", "sequence", "raw"]
 Ordinals: TypeAlias = NDArray[np.int64]
@@ -64,6 +64,10 @@ class Part:
         """The input bytes of each item. May scan the file, once."""
         raise NotImplementedError
 
+    def size_of(self, ordinal: int) -> int:
+        """About how many bytes fetching this item takes, or 0 if that is slight or unknown. May scan."""
+        return 0
+
     def count(self) -> int:
         return len(self.sizes())
 
@@ -85,11 +89,8 @@ class Part:
 
     def check_unchanged(self) -> None:
         """Call before scanning a file, and before each use of what the scan found."""
-        if isinstance(self.file, LocalFile):
-            stamp = self.file.stamp
-            if stamp != self.__dict__.setdefault("_first_stamp", stamp):
-                reason = "the file has changed since this pipeline first read it; make the pipeline anew"
-                raise StorageError(reason, file=self.name)
+        if self.file is not None:
+            self.file.pin()
 
     def identity(self, thorough: bool) -> object:
         """JSON that tells this part from others, wherever it is stored. Only if `thorough` may it read."""
@@ -163,11 +164,15 @@ class Source:
     def outcomes(self) -> Iterator[Any]:
         """Every record in order, with errors in place."""
         load = self.loader()
-        step = 1 if self.slow_to_load else _LOADED_AT_ONCE
         for file in range(len(self.parts)):
             for block in self.read(file):
-                for start in range(0, len(block), step):
-                    yield from load(block[start : start + step])
+                for few in self.few_at_a_time(block):
+                    yield from load(few)
+
+    def few_at_a_time(self, block: "Block") -> Iterator["Block"]:
+        """`block` in pieces that take little memory once they are loaded."""
+        step = 1 if self.slow_to_load else _LOADED_AT_ONCE
+        return (block[start : start + step] for start in range(0, len(block), step))
 
 
 @dataclass(frozen=True)

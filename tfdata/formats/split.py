@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from tfdata.core.example import TFExample, feature_values
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY
 from tfdata.formats.listed import Deferred, Listed, ListedPart
-from tfdata.formats.source import Ordinals, Part, Source
+from tfdata.formats.sizes import approximate_size, runs_within
+from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_][\w-]*", re.A)
 MAX_SPLITS = 255
@@ -61,13 +62,13 @@ def hash_fraction(key: bytes) -> float:
     return int.from_bytes(blake2b(key, digest_size=8).digest(), "little") / 2**64
 
 
-def _load(load: Any, item: tuple[int, Any], origin: Origin) -> Any:
+def _load(load: Any, item: "_Numbered", origin: Origin) -> Any:
     """A record keeps its place in the whole source, for its messages and its random draws."""
-    origin = origin._replace(record=item[0])
-    if isinstance(item[1], TFDataError):
-        return item[1].at(origin)
+    origin = origin._replace(record=item.ordinal)
+    if isinstance(item.item, TFDataError):
+        return item.item.at(origin)
     try:
-        return load(item[1], origin)
+        return load(item.item, origin)
     except TFDataError as error:
         return error.at(origin)
 
@@ -170,11 +171,16 @@ class _Share(Part):
     def sizes(self) -> Ordinals:
         return self._part.sizes()[self._ordinals]
 
+    def size_of(self, ordinal: int) -> int:
+        return self._part.size_of(int(self._ordinals[ordinal]))
+
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         wanted = self._ordinals[start:stop]
         if isinstance(self._part, ListedPart):
             for first in range(0, len(wanted), _FETCHED_AT_ONCE):
-                yield self._fetch(wanted[first : first + _FETCHED_AT_ONCE])
+                ordinals = wanted[first : first + _FETCHED_AT_ONCE]
+                for low, high, _ in runs_within(READ_BYTES, self._part.own_sizes(ordinals)):
+                    yield self._fetch(ordinals[low:high])
         elif len(wanted):
             first = int(wanted[0])
             for items in self._part.read(first, int(wanted[-1]) + 1):
@@ -196,5 +202,14 @@ class _Share(Part):
         return self._part.stamp()
 
 
-def _numbered(ordinal: int, item: Any) -> tuple[int, Any]:
-    return ordinal, bytes(item) if isinstance(item, memoryview) else item
+class _Numbered(NamedTuple):
+    ordinal: int
+    item: Any
+
+    @property
+    def nbytes(self) -> int:
+        return approximate_size(self.item)
+
+
+def _numbered(ordinal: int, item: Any) -> _Numbered:
+    return _Numbered(ordinal, bytes(item) if isinstance(item, memoryview) else item)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tfdata.core.errors import StorageError
 from tfdata.formats.handles import DescriptorHandle, Handle
+from tfdata.formats.locations import check_platform
 
 _SHELF_BYTES = 4 << 30
 
@@ -36,6 +37,7 @@ class Spool:
         return self._copy is not None
 
     def open(self, name: str, opener: Callable[[], Handle]) -> Handle:
+        check_platform()
         with self._lock:
             try:
                 shelf, start, length = self._copy = self._copy or _shelved(opener())

@@ -1,69 +1,27 @@
 """The one way to open an input: a local path, an fsspec URL, standard input or an open binary file."""
 
+import gzip
 import io
 import os
-import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from hashlib import blake2b
 from typing import IO, Any
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError
-from tfdata.formats.handles import COPY_BYTES, BorrowedHandle, DescriptorHandle, ForwardHandle, Handle
+from tfdata.formats.compression import decompressed
+from tfdata.formats.handles import COPY_BYTES, BorrowedHandle, ForwardHandle, Handle, WatchedHandle, stamp_of
+from tfdata.formats.locations import check_platform, display_name, filesystem_of, is_url, storage_errors
 from tfdata.formats.remote.handles import RangedHandle, UnrangedHandle, streamed
-from tfdata.formats.remote.objects import Details, RemoteObject, remote_object
-from tfdata.formats.remote.retries import cause_of, details_of
+from tfdata.formats.remote.objects import Details, RemoteObject, Served
+from tfdata.formats.remote.retries import details_of
+from tfdata.formats.remote.stores import remote_object
+from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.spool import Spool
 
-_URL = re.compile(r"[A-Za-z][\w+.-]*(://|::)")
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _SAMPLED_BYTES = 4096
-OBJECT_STORES = ("s3", "s3a", "gs", "gcs")
-
-
-def is_url(location: str) -> bool:
-    return "://" in location and _URL.match(location) is not None
-
-
-def as_location(path: str | os.PathLike[str]) -> str:
-    """A path or URL as text, with `~` expanded and `file://` taken off."""
-    location = os.fspath(path).removeprefix("file://")
-    return location if is_url(location) else os.path.expanduser(location)
-
-
-def display_name(location: str) -> str:
-    """`location` without the password or signature that a URL may hold."""
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", location) if is_url(location) else location
-
-
-def filesystem_of(location: str) -> tuple[Any, str]:
-    """The fsspec file system of `location`, and the path within it."""
-    import fsspec
-
-    if not is_url(location):
-        return fsspec.filesystem("file"), os.path.abspath(location)
-    # Other processes write to a bucket too, so a remembered listing would soon be wrong.
-    options = {"use_listings_cache": False} if location.partition(":")[0] in OBJECT_STORES else {}
-    try:
-        filesystem, path = fsspec.core.url_to_fs(location, **options)
-    except (ImportError, ValueError) as error:
-        extra = _EXTRAS.get(location.partition(":")[0])
-        reason = f"install tfdata's {extra!r} extra to use this URL" if extra else str(error)
-        raise UsageError(reason, file=display_name(location)) from error
-    return filesystem, path
-
-
-@contextmanager
-def storage_errors(action: str, location: str) -> Iterator[None]:
-    """Report whatever a file system raises as a `StorageError`."""
-    try:
-        yield
-    except TFDataError:
-        raise
-    except Exception as error:  # Each store's client has exceptions of its own.
-        raise StorageError(f"cannot {action}: {cause_of(error)}", file=display_name(location)) from error
 
 
 class InputFile:
@@ -74,6 +32,8 @@ class InputFile:
     name: str
     is_local = True
     one_shot = False
+    listed_records: tuple[int, str] | None = None
+    """How many records it should hold, and the name of the file that says so."""
 
     @property
     def size(self) -> int | None:
@@ -83,6 +43,13 @@ class InputFile:
     def stamp(self) -> str:
         """Changes when the file does."""
         return self.content_sample()
+
+    def pin(self) -> None:
+        """From the first call on, this call and every opening raise if the file has changed."""
+
+    def pinned(self) -> "InputFile":
+        """This file as it is now, for reading it more than once. It is not pinned itself."""
+        return self
 
     def open(self) -> Handle:
         raise NotImplementedError
@@ -105,6 +72,7 @@ class LocalFile(InputFile):
     def __init__(self, path: str) -> None:
         self.name = path
         self.location = os.path.abspath(path)
+        self._pinned_stamp: str | None = None
 
     def _status(self) -> os.stat_result:
         with storage_errors("read", self.name):
@@ -116,12 +84,29 @@ class LocalFile(InputFile):
 
     @property
     def stamp(self) -> str:
-        status = self._status()
-        return f"{status.st_size}:{status.st_mtime_ns}"
+        return stamp_of(self._status())
+
+    def pin(self) -> None:
+        stamp = self.stamp
+        self._pinned_stamp = self._pinned_stamp or stamp
+        self._expect(stamp)
+
+    def pinned(self) -> InputFile:
+        twin = copy(self)
+        twin.pin()
+        return twin
+
+    def _expect(self, stamp: str) -> None:
+        if self._pinned_stamp not in (None, stamp):
+            reason = "the file has changed since this pipeline first read it; make the pipeline anew"
+            raise StorageError(reason, file=self.name)
 
     def open(self) -> Handle:
+        check_platform()
         with storage_errors("read", self.name):
-            return DescriptorHandle(os.open(self.location, os.O_RDONLY), self.name)
+            handle = WatchedHandle(os.open(self.location, os.O_RDONLY), self.name)
+        self._expect(handle.stamp)
+        return handle
 
 
 class RemoteFile(InputFile):
@@ -135,10 +120,11 @@ class RemoteFile(InputFile):
         self.location = url
         self._head = bytearray()
         self._known = None if details is None else Details.from_info(details)
+        self._served = Served()
         self._copy = Spool()
 
     def _object(self) -> RemoteObject:
-        return remote_object(*filesystem_of(self.location), self.name)
+        return remote_object(*filesystem_of(self.location), self.name, self._served)
 
     @property
     def _details(self) -> Details:
@@ -161,6 +147,17 @@ class RemoteFile(InputFile):
         open_copy = partial(self._copy.open, self.name, partial(streamed, remote, known))
         return UnrangedHandle(remote, known, open_copy)
 
+    def read_bytes(self) -> bytes:
+        """A file that its store keeps compressed comes as it was uploaded, as other clients give it."""
+        data = super().read_bytes()
+        if not self._served.is_gzipped or self.name.lower().endswith("gz"):
+            return data
+        with decompressed(ForwardHandle(iter([data])), "gzip") as handle:
+            size = sum(map(len, handle.chunks()))
+        if handle.damage or size > MAX_RECORD_BYTES:
+            raise TFDataError(f"{self.name!r}: {handle.damage or too_large(size)}")
+        return gzip.decompress(data)
+
 
 class BorrowedFile(InputFile):
     """A seekable file that the caller opened. It is read from where it stood when it was given."""
@@ -181,7 +178,8 @@ class BorrowedFile(InputFile):
         if self._file.closed:
             raise UsageError("the file was closed before it was read", file=self.name)
         if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
-            return DescriptorHandle(os.dup(self._file.fileno()), self.name, self._start, self._size)
+            check_platform()
+            return WatchedHandle(os.dup(self._file.fileno()), self.name, self._start, self._size)
         if os.getpid() != self._process and not isinstance(self._file, io.BytesIO):
             # Forked processes share the position of whatever file lies under this object.
             raise UsageError(
@@ -232,6 +230,7 @@ class SpooledFile(InputFile):
     def __init__(self, original: InputFile) -> None:
         self.name = original.name
         self.location = original.location
+        self.listed_records = original.listed_records
         self._original = original
         self._spool = Spool()
 

@@ -12,9 +12,10 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.classes import read_names
+from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing
 from tfdata.formats.paths import MAX_FILES, PathLike
-from tfdata.formats.storage import InputFile, as_location, display_name, input_file
+from tfdata.formats.storage import InputFile, input_file
 
 INFO_NAME, FEATURES_NAME = "dataset_info.json", "features.json"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -63,15 +64,23 @@ class TfdsFolder:
                 raise TFDataError(
                     f"the shards are {format!r}, not TFRecord", file=display_name(self.location)
                 )
-            splits = {each["name"]: list(_shard_names(info["name"], each)) for each in info["splits"]}
+            splits = {
+                each["name"]: dict(
+                    zip(_shard_names(info["name"], each), map(int, each.get("shardLengths", ())))
+                )
+                for each in info["splits"]
+            }
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise self._malformed(INFO_NAME, error) from error
         if split is not None and split not in splits:
             raise UsageError(
                 f"there is no split {split!r}, only {listed(splits)}", file=display_name(self.location)
             )
-        names = [name for each in splits if split in (None, each) for name in splits[each]]
-        return [input_file(posixpath.join(self.location, name)) for name in names]
+        counts = {name: n for each in splits if split in (None, each) for name, n in splits[each].items()}
+        files = [input_file(posixpath.join(self.location, name)) for name in counts]
+        for file, count in zip(files, counts.values()):
+            file.listed_records = count, INFO_NAME
+        return files
 
     def fields(self) -> dict[str, Field]:
         try:

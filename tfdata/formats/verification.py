@@ -8,12 +8,14 @@ import numpy as np
 from crc32c import crc32c
 
 from tfdata.core.errors import TFDataError
+from tfdata.formats.locations import folder_and_name
 from tfdata.formats.output.files import listing
 from tfdata.formats.sidecars import Shard, Sidecars
 from tfdata.formats.source import Ordinals, Source
 from tfdata.formats.storage import InputFile
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES
 from tfdata.formats.tfrecord.index import format_index, stale_index
+from tfdata.formats.whole_sets import unfinished_sets
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Verification:
     _sets_seen: set[str] = field(default_factory=set)
 
     def problems(self) -> Iterator[TFDataError]:
+        files = [part.file for part in self.source.parts if part.file is not None]
+        yield from map(TFDataError, unfinished_sets(files))
         for number, part in enumerate(self.source.parts):
             try:
                 found, sizes = yield from self._read(number)
@@ -40,7 +44,8 @@ class Verification:
         is_framed = self.source.record_type != "sample"
         count, checksum, sizes = 0, 0, [np.empty(0, np.int64)]
         for block in self.source.read(number):
-            yield from (outcome for outcome in load(block) if isinstance(outcome, TFDataError))
+            for few in self.source.few_at_a_time(block):
+                yield from [outcome for outcome in load(few) if isinstance(outcome, TFDataError)]
             whole = [item for item in block.items or () if not isinstance(item, TFDataError)]
             if is_framed:
                 checksum = crc32c(b"".join([record[-FOOTER_BYTES:] for record in whole]), checksum)
@@ -79,7 +84,7 @@ class Verification:
     def _absent_siblings(self, file: InputFile) -> Iterator[TFDataError]:
         manifest = self._sidecars.manifest_of(file)
         assert manifest is not None and file.location is not None
-        present = listing(posixpath.dirname(file.location))
+        present = listing(folder_and_name(file.location)[0])
         for shard in manifest.shards:
             if shard.name not in present:
                 name = posixpath.join(posixpath.dirname(file.name), shard.name)

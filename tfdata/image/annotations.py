@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_choice, check_count, shown
+from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
@@ -77,6 +78,7 @@ class _Coordinates(Annotation):
         return moved
 
 
+@tagged("Boxes")
 @dataclass(frozen=True)
 class Boxes(_Coordinates):
     """Declares bounding boxes, which become a float32 (n, 4) array and follow the image from here on.
@@ -206,6 +208,7 @@ class Boxes(_Coordinates):
                 )
 
 
+@tagged("Keypoints")
 @dataclass(frozen=True)
 class Keypoints(_Coordinates):
     """Declares points, which become a float32 array and follow the image from here on.
@@ -277,6 +280,7 @@ class Keypoints(_Coordinates):
         sample[name] = points
 
 
+@tagged("Masks")
 @dataclass(frozen=True)
 class Masks(Annotation):
     """Declares a mask, which follows the image from here on. Its values are never mixed.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.image.base import ImageAugmentation, guess_layout
@@ -31,6 +32,7 @@ class ColourAugmentation(ImageAugmentation):
         return trace
 
 
+@tagged("Brightness")
 @dataclass(frozen=True)
 class Brightness(ColourAugmentation):
     """alpha * p + beta. With neither given, `alpha` is from 0.1 to 1.95 and `beta` from 0 to 25."""
@@ -42,6 +44,7 @@ class Brightness(ColourAugmentation):
         _scale_and_shift(trace, *self.draw(trace.sample, random))
 
 
+@tagged("Contrast")
 @dataclass(frozen=True)
 class Contrast(ColourAugmentation):
     """(p - center) * factor + center.
@@ -57,6 +60,7 @@ class Contrast(ColourAugmentation):
         _scale_and_shift(trace, factor, center * (1 - factor))
 
 
+@tagged("Exposure")
 @dataclass(frozen=True)
 class Exposure(ColourAugmentation):
     """p * 2 ** factor: `factor` counts photographic stops."""
@@ -68,6 +72,7 @@ class Exposure(ColourAugmentation):
         _scale_and_shift(trace, 2.0**factor, 0.0)
 
 
+@tagged("Gamma")
 @dataclass(frozen=True)
 class Gamma(ColourAugmentation):
     """255 * (p / 255) ** gamma. Above 1 it darkens."""
@@ -78,6 +83,7 @@ class Gamma(ColourAugmentation):
         trace.add(PixelMap("gamma", tuple(self.draw(trace.sample, random))))
 
 
+@tagged("ColorTemp")
 @dataclass(frozen=True)
 class ColorTemp(ColourAugmentation):
     """Adds `adjustment` to red and takes it from blue, so that above 0 is warmer."""
@@ -91,6 +97,7 @@ class ColorTemp(ColourAugmentation):
         _scale_and_shift(trace, 1.0, *in_channel_order(trace, (adjustment, 0, -adjustment)))
 
 
+@tagged("Hue")
 @dataclass(frozen=True)
 class Hue(ColourAugmentation):
     """Turns the hue by `hue` degrees: 120 makes red green."""
@@ -104,6 +111,7 @@ class Hue(ColourAugmentation):
         _twist(trace, 1.0, 0.0, hue, 1.0)
 
 
+@tagged("Saturation")
 @dataclass(frozen=True)
 class Saturation(ColourAugmentation):
     """Multiplies the saturation of HSV by `factor`. At 0 each pixel is as grey as its brightest channel."""
@@ -116,6 +124,7 @@ class Saturation(ColourAugmentation):
         _twist(trace, 1.0, 0.0, 0.0, *self.draw(trace.sample, random))
 
 
+@tagged("ColorTwist")
 @dataclass(frozen=True)
 class ColorTwist(ColourAugmentation):
     """`Hue` and `Saturation`, then `Brightness`, in one pass with no rounding between them.
@@ -165,6 +174,7 @@ class _Pair(ColourAugmentation):
         return other
 
 
+@tagged("Blend")
 @dataclass(frozen=True)
 class Blend(_Pair):
     """ratio * p + (1 - ratio) * q, where q is the image in the entry `other`, of the same shape and dtype."""
@@ -175,6 +185,7 @@ class Blend(_Pair):
         trace.add(Combine("blend", self.second_image(trace), *self.draw(trace.sample, random)))
 
 
+@tagged("Phase")
 @dataclass(frozen=True)
 class Phase(_Pair):
     """The angle atan2(p, q), with a right angle as white. q is the image in the entry `other`."""

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from tfdata.core.errors import UsageError, check_choice
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
 from tfdata.image.base import ImageOperator, Size, check_size
@@ -14,6 +15,7 @@ from tfdata.operators.parameters import Entry, Flag, Scalar, flag
 from tfdata.operators.trace import Trace
 
 
+@tagged("CropResize")
 @dataclass(frozen=True)
 class CropResize(ImageOperator):
     """`RandomCrop`, then `Resize` to `size`."""
@@ -42,6 +44,7 @@ class CropResize(ImageOperator):
         moves.resize(trace, *self._size, self.interpolation)
 
 
+@tagged("ResizeCropMirror")
 @dataclass(frozen=True)
 class ResizeCropMirror(ImageOperator):
     """Crops first, then resizes to `size`, then mirrors left to right with probability `mirror`.
@@ -83,6 +86,7 @@ class ResizeCropMirror(ImageOperator):
         moves.flip(trace, self.draw(trace.sample, random)[0], False)
 
 
+@tagged("CropMirrorNormalize")
 @dataclass(frozen=True)
 class CropMirrorNormalize(ImageOperator):
     """`CropFixed` if there is a `size`, a left-right flip with probability `mirror`, then `Normalize`."""
@@ -118,6 +122,7 @@ class CropMirrorNormalize(ImageOperator):
         self._normalize.lower(trace, random)
 
 
+@tagged("ResizeMirrorNormalize")
 @dataclass(frozen=True)
 class ResizeMirrorNormalize(Resize):
     """`Resize`, then a left-right flip with probability `mirror`, then `Normalize`."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image.base import UNIT_RANGE, ImageOperator, check_dtype
 from tfdata.kernels.arrays import Combine, Standardize, Store
@@ -23,6 +24,7 @@ _LAYOUTS = (None, "HWC", "CHW", "NHWC", "NCHW", "FHWC", "FCHW", "NFHWC", "NFCHW"
 _PROBES, _FAR_PAST_WHITE = 32, 4.0
 
 
+@tagged("Normalize")
 @dataclass(frozen=True)
 class Normalize(ImageOperator):
     """(value - mean) / std, as `dtype`, in `layout` ("HWC" or "CHW"; by default as it is).
@@ -84,6 +86,7 @@ def _normalizing(
     return store, (_numbers(std * gain), _numbers(mean * gain + bias))
 
 
+@tagged("Convert")
 @dataclass(frozen=True)
 class Convert(ImageOperator):
     """The same picture in another `dtype` or `layout` ("HWC" or "CHW").

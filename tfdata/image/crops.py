@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
 from tfdata.image.annotations import Boxes
@@ -28,6 +29,7 @@ DRIFT = (0.01, 0.99)
 _SSD_ROUNDS = 1000
 
 
+@tagged("Flip")
 @dataclass(frozen=True)
 class Flip(ImageAugmentation):
     """Mirrors left to right with probability `horizontal`, and top to bottom with probability `vertical`.
@@ -50,6 +52,7 @@ class Flip(ImageAugmentation):
         moves.flip(trace, *self.draw(trace.sample, random))
 
 
+@tagged("CropRoi")
 @dataclass(frozen=True)
 class CropRoi(ImageOperator):
     """The part of the region `roi` that lies in the image. It is four whole numbers, or an `Entry` of them.
@@ -81,6 +84,7 @@ class CropRoi(ImageOperator):
         moves.crop_overlap(trace, *self._window(*roi))
 
 
+@tagged("Crop")
 @dataclass(frozen=True)
 class Crop(ImageAugmentation):
     """Keeps a fraction of the height and of the width. With neither given, each is from 0.55 to 0.95.
@@ -102,6 +106,7 @@ class Crop(ImageAugmentation):
         _crop_by_drift(trace, rounded_down(tall * height) or 1, rounded_down(wide * width) or 1, x, y)
 
 
+@tagged("CropFixed")
 @dataclass(frozen=True)
 class CropFixed(ImageOperator):
     """A window of `size`, placed by `x_fraction` and `y_fraction` of the free space, or at pixel `x`, `y`.
@@ -149,6 +154,7 @@ class CropFixed(ImageOperator):
             moves.crop(trace, top, left, height, width, fill_values(self._fill, trace))
 
 
+@tagged("CenterCrop")
 @dataclass(frozen=True)
 class CenterCrop(ImageOperator):
     """The middle `size` of the image. A smaller one is an error, unless `fill` gives a level to pad with."""
@@ -168,6 +174,7 @@ class CenterCrop(ImageOperator):
         self._crop.lower(trace, random)
 
 
+@tagged("RandomCrop")
 @dataclass(frozen=True)
 class RandomCrop(ImageAugmentation):
     """A window with `area_fraction` of the area and a width / height of `aspect`, placed as in `Crop`.
@@ -207,6 +214,7 @@ class RandomCrop(ImageAugmentation):
         _crop_by_drift(trace, height or 1, width or 1, 0.5, 0.5)
 
 
+@tagged("RandomResizedCrop")
 @dataclass(frozen=True)
 class RandomResizedCrop(ImageOperator):
     """A random window, resized to `size`: the usual augmentation for classification.
@@ -242,6 +250,7 @@ class RandomResizedCrop(ImageOperator):
         moves.resize(trace, *self._size, self.interpolation)
 
 
+@tagged("SsdRandomCrop")
 @dataclass(frozen=True)
 class SsdRandomCrop(ImageAugmentation):
     """The crop of the SSD detector, for an image with `Boxes`.

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.image import moves
@@ -44,6 +45,7 @@ class _ImageDecoder(Decoder):
         return trace
 
 
+@tagged("Decode")
 @dataclass(frozen=True)
 class Decode(_ImageDecoder):
     """Decodes JPEG, PNG, WebP, BMP, TIFF, GIF or PPM, told apart by content. Alpha is dropped.
@@ -154,6 +156,7 @@ class Decode(_ImageDecoder):
         return max(1, nearest(height * scale)), max(1, nearest(width * scale))
 
 
+@tagged("DecodeRandomCrop")
 @dataclass(frozen=True, kw_only=True)
 class DecodeRandomCrop(Decode):
     """Decodes a random window, which is not resized.
@@ -197,6 +200,7 @@ class DecodeRandomCrop(Decode):
         )
 
 
+@tagged("DecodeSlice")
 @dataclass(frozen=True, kw_only=True)
 class DecodeSlice(DecodeRandomCrop):
     """`DecodeRandomCrop` with a wider `aspect` and more `attempts`."""
@@ -205,6 +209,7 @@ class DecodeSlice(DecodeRandomCrop):
     attempts: int = 100
 
 
+@tagged("DecodeRaw")
 @dataclass(frozen=True)
 class DecodeRaw(_ImageDecoder):
     """Takes the bytes as little-endian pixels of `size` and `channels`, stored in `layout`.

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image.base import ImageAugmentation
 from tfdata.image.colour import ColourAugmentation, in_channel_order
@@ -22,6 +23,7 @@ _FLAKE = bytes(
 _RAIN_COLOUR = (196, 226, 255)
 
 
+@tagged("Vignette")
 @dataclass(frozen=True)
 class Vignette(ColourAugmentation):
     """Darkens towards the corners. The ends of the longer axis keep exp(-intensity / 4) of their level."""
@@ -32,6 +34,7 @@ class Vignette(ColourAugmentation):
         trace.add(PixelMap("vignette", tuple(self.draw(trace.sample, random))))
 
 
+@tagged("Blur")
 @dataclass(frozen=True)
 class Blur(ImageAugmentation):
     """The mean of the `kernel_size` × `kernel_size` pixels around each, with the edges repeated.
@@ -59,6 +62,7 @@ class Blur(ImageAugmentation):
             trace.add(BoxBlur(int(size) | 1))
 
 
+@tagged("Jitter")
 @dataclass(frozen=True)
 class Jitter(ImageAugmentation):
     """Each pixel becomes a random one of the `kernel_size` × `kernel_size` around it."""
@@ -73,6 +77,7 @@ class Jitter(ImageAugmentation):
         trace.add(Warp("jitter", size, trace.shape[-3], trace.shape[-2], False, key=random.bits()))
 
 
+@tagged("Pixelate")
 @dataclass(frozen=True)
 class Pixelate(ImageAugmentation):
     """Shrinks each side by `percentage`, linearly, and grows it back in blocks."""
@@ -88,6 +93,7 @@ class Pixelate(ImageAugmentation):
             trace.add(Resample(rows, columns, filter))  # type: ignore[arg-type]
 
 
+@tagged("SnpNoise")
 @dataclass(frozen=True)
 class SnpNoise(ColourAugmentation):
     """Salt and pepper: a share `noise_prob` of the pixels is replaced, and `salt_prob` of those by salt.
@@ -112,6 +118,7 @@ class SnpNoise(ColourAugmentation):
         trace.add(PixelMap("salt_pepper", (*limits, *levels), random.bits()))
 
 
+@tagged("Fog")
 @dataclass(frozen=True)
 class Fog(ColourAugmentation):
     """Brightens, and lays a pale haze over dark pixels.
@@ -129,6 +136,7 @@ class Fog(ColourAugmentation):
             _reverse_channels_if_bgr(trace)
 
 
+@tagged("Snow")
 @dataclass(frozen=True)
 class Snow(ColourAugmentation):
     """Adds white flakes of 5 × 5 pixels: `amount` of them for every 100 of height × width × channels."""
@@ -143,6 +151,7 @@ class Snow(ColourAugmentation):
         trace.add(Scatter(count, random.bits(), 5, 5, _FLAKE, (1.0,) * trace.shape[-1]))
 
 
+@tagged("Rain")
 @dataclass(frozen=True)
 class Rain(ColourAugmentation):
     """Adds pale blue streaks of `height` × `width` pixels: `amount` of them for every 250 values.

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError, UsageError, as_error, check_choice, check_count
 from tfdata.core.fields import FeatureType, Field
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import KEY, EntryInfo, Sample
 from tfdata.image import moves
@@ -32,6 +33,7 @@ _CONVERSIONS = {dtype: Convert(dtype) for dtype in (UINT8, UINT16)}
 _JPEG_DECODERS = {False: Decode("BGR", exif=False), True: Decode("GRAY", exif=False)}
 
 
+@tagged("Encode")
 @dataclass(frozen=True)
 class Encode(ImageOperator):
     """Encodes an image as "jpeg", "png" or "webp" bytes, and a sequence as a list of them.
@@ -79,6 +81,7 @@ class Encode(ImageOperator):
         trace.sample.set_info(trace.name, EntryInfo(stored))
 
 
+@tagged("Reencode")
 @dataclass(frozen=True)
 class Reencode:
     """Makes every encoded image in a sample smaller. Each keeps its entry, format and EXIF orientation.

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
 from tfdata.image.base import ImageOperator, Size, check_size
@@ -27,6 +28,7 @@ _COORDINATE_MODES = (
 _NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 
 
+@tagged("Resize")
 @dataclass(frozen=True)
 class Resize(ImageOperator):
     """Resizes to `size`, to a `height` and `width` of which one may be left out, or by one side.
@@ -105,6 +107,7 @@ def _ratio(pair: tuple[float, float]) -> float:
     return pair[0] / pair[1]
 
 
+@tagged("ResizeOnnx")
 @dataclass(frozen=True)
 class ResizeOnnx(ImageOperator):
     """The Resize of ONNX, with its attributes, to a `size` or by a `scale`. It does not antialias.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tfdata.core.errors import UsageError, check_choice, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
 from tfdata.image.base import ImageAugmentation, Size, check_size, fill_values
@@ -58,6 +59,7 @@ class _Affine(_Warp):
         self.warp(trace, "affine", parameters, self.interpolation == "linear", size)
 
 
+@tagged("WarpAffine")
 @dataclass(frozen=True)
 class WarpAffine(_Affine):
     """An affine warp. `matrix` is (a, b, c, d, e, f) or its two rows, and maps the result to the source.
@@ -98,6 +100,7 @@ class WarpAffine(_Affine):
             self.warp_about_centres(trace, [number.value(trace.sample, random) for number in self._numbers])
 
 
+@tagged("Rotate")
 @dataclass(frozen=True)
 class Rotate(_Affine):
     """Turns the picture anticlockwise about its middle by `angle` degrees: by default, from 0 to 180.
@@ -119,6 +122,7 @@ class Rotate(_Affine):
         self.warp_about_centres(trace, (cos, -sin, 0, sin, cos, 0))
 
 
+@tagged("FishEye")
 @dataclass(frozen=True)
 class FishEye(_Warp):
     """Bulges the picture into an ellipse, with `fill` around it. Masks follow; boxes and keypoints cannot."""
@@ -127,6 +131,7 @@ class FishEye(_Warp):
         self.warp(trace, "fish_eye", (), False, trace.shape[-3:-1])
 
 
+@tagged("LensCorrection")
 @dataclass(frozen=True)
 class LensCorrection(_Warp):
     """Straightens barrel distortion by `strength`. A `zoom` above 1 makes the picture smaller.

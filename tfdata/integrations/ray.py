@@ -19,15 +19,15 @@ from tfdata.core.sample import KEY, Sample
 from tfdata.engines.conversion import Observer, report_on
 from tfdata.engines.distributed import scan_shared_parts, scanned_by, threads_for
 from tfdata.engines.report import Report
-from tfdata.engines.shipping import Beacon, Setting, Shipment, detached, put, received
+from tfdata.engines.shipping import Beacon, Environment, Shipment, detached, put, received
 from tfdata.engines.tasks import Tasks
 from tfdata.engines.units import Receipt, plan_units
 from tfdata.formats.compression import Compression
-from tfdata.formats.iterable import approximate_size
 from tfdata.formats.output.naming import DEFAULT_TEMPLATE
 from tfdata.formats.output.shard import ShardFormat
 from tfdata.formats.output.shard_set import ShardSet
 from tfdata.formats.paths import PathLike
+from tfdata.formats.sizes import approximate_size
 from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.pipeline import Pipeline
 from tfdata.pipeline.epoch import lay_out
@@ -79,7 +79,9 @@ class PipelineDatasource(Datasource):  # type: ignore[misc]
         if source.one_shot:
             reads = [partial(received, [block]) for block in self._blocks_read_here]
         elif why_unplanned(source, segments) or segments[0].batch or any(s.even for s in segments[0].shards):
-            reads = [partial(_read_whole, Setting(), pickled(self._pipeline), self._options, self._on_error)]
+            reads = [
+                partial(_read_whole, Environment(), pickled(self._pipeline), self._options, self._on_error)
+            ]
         else:
             order, shipment = self._shipped
             units = plan_units(order, max(min(parallelism, len(order)), 1), None)
@@ -122,9 +124,9 @@ def _read_span(shipment: Shipment, order: Order, on_error: Skip | None) -> Itera
 
 
 def _read_whole(
-    setting: Setting, pipeline: bytes, options: RunOptions, on_error: Skip | None
+    environment: Environment, pipeline: bytes, options: RunOptions, on_error: Skip | None
 ) -> Iterator[Any]:
-    setting.adopt()
+    environment.adopt()
     yield from _blocks_of(received(pipeline), options, on_error)
 
 
@@ -215,10 +217,10 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
         self._output.check()
         self._output.begin(count=None)
         self._first_target = self._output.target(0)
-        self._setting, self._beacon = Setting(), Beacon(self._first_target.work)
+        self._environment, self._beacon = Environment(), Beacon(self._first_target.work)
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Receipt]:
-        self._setting.adopt()
+        self._environment.adopt()
         target = self._first_target.staged_as(ctx.task_idx)
         self._beacon.check(target.location)
         with closing(target.open()) as file:
@@ -241,10 +243,13 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
         numbers = sorted(number for number in written if written[number].read) or [min(written)]
         receipts = [written[number] for number in numbers]
         errors = ErrorTally(None)
-        paths = self._output.publish([receipt.shard for receipt in receipts], errors, numbers=numbers)
+        try:
+            paths = self._output.publish([receipt.shard for receipt in receipts], errors, numbers=numbers)
+        finally:
+            self._close()
         report = report_on(paths, receipts, Observer(errors, lambda _: None))
         self.report = replace(report, seconds=time.perf_counter() - self._started)
-        self._close()
+        self.report.warn_if_empty()
 
     def on_write_failed(self, error: Exception) -> None:
         self._close()

@@ -16,8 +16,8 @@ from tfdata.pipeline.access import Positions, length_of
 from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.stages import Pipe
 from tfdata.stream.batching import Batch
+from tfdata.stream.cores import usable_cores
 from tfdata.stream.ordering import Shard, Slice, Take
-from tfdata.stream.parallel import usable_cores
 from tfdata.stream.processes import pickled, unpickled
 
 __all__ = ["IterableDataset", "MapDataset"]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.fields import FeatureType, Field
+from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import Sample, make_sample
 from tfdata.core.values import as_bytes, as_float32_array, as_int64_array
@@ -42,6 +43,7 @@ _INFO = info_of(_TYPES | {_MASK: _STRINGS})
 _AS_IN_COCO = Boxes(format="xywh")
 
 
+@tagged("Detection")
 @dataclass(frozen=True)
 class Detection:
     """Turns a sample as `CocoReader` gives it into the Object Detection features, whose types are `TYPES`.

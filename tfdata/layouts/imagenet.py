@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from tfdata.core.errors import TFDataError, UsageError, check_count, shown
 from tfdata.core.fields import FeatureType, Field
+from tfdata.core.identity import tagged
 from tfdata.core.sample import Sample, make_sample
 from tfdata.core.values import as_numbers
 from tfdata.formats.classes import Names, class_name, read_classes
@@ -32,6 +33,7 @@ _TYPES = {
 _INFO = info_of(_TYPES)
 
 
+@tagged("ImageNet")
 @dataclass(frozen=True)
 class ImageNet:
     """Turns a sample of `image` bytes and a `label` into the ImageNet features, whose types are `TYPES`.

@@ -8,6 +8,7 @@ from tfdata import audio, image
 from tfdata.audio.files.signatures import looks_like_audio
 from tfdata.core.errors import as_error
 from tfdata.core.example import TFExample
+from tfdata.core.identity import tagged
 from tfdata.core.sample import KEY, Sample
 from tfdata.formats.media import MEDIA_BY_EXTENSION, Media, media_of
 from tfdata.kernels.headers import image_format
@@ -17,6 +18,7 @@ _BY_NAME: dict[str, Media] = {"image": "image", "image/encoded": "image", "image
 _BY_NAME |= {"audio": "audio", "audio/bytes": "audio"}
 
 
+@tagged("CheckMedia")
 @dataclass(frozen=True)
 class CheckMedia:
     """Decodes every image and audio entry in full, and fails on one that is broken. Changes nothing.

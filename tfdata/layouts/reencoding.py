@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError
+from tfdata.core.identity import Setting, tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import KEY, Sample
 from tfdata.image import Reencode
@@ -23,6 +24,7 @@ _COORDINATES = re.compile(r"box|keypoint|landmark|polygon|[xy]_?m(in|ax)|(json|x
 _LARGEST_FRACTION = 1.5
 
 
+@tagged("ReencodeRecord")
 @dataclass(frozen=True)
 class ReencodeRecord:
     """Applies `reencode`, and makes the entries that COCO and the layouts write fit the new image.
@@ -31,6 +33,9 @@ class ReencodeRecord:
     """
 
     reencode: Reencode
+
+    def settings(self) -> dict[str, Setting]:
+        return {"reencode": Setting(self.reencode)}
 
     def transform_sample(self, sample: Sample) -> Sample:
         name = next(

@@ -5,21 +5,23 @@ import posixpath
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError, listed
 from tfdata.core.fields import Field, Types, as_fields
-from tfdata.core.policy import Skip
+from tfdata.core.policy import Skip, SkipLimitError
 from tfdata.formats.companions import class_list, label_map
 from tfdata.formats.folder import LABEL
+from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing, remove, write_file
 from tfdata.formats.paths import PathLike
 from tfdata.formats.split import SPLIT_NAME
-from tfdata.formats.storage import as_location, display_name, input_file
+from tfdata.formats.storage import input_file
 from tfdata.formats.tfds import FEATURES_NAME, INFO_NAME, TEMPLATE, VERSION, read_json
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
 from tfdata.layouts.plans import Plan, Report
-from tfdata.layouts.tfds_features import Features, find_features
+from tfdata.layouts.tfds_features import Features, find_features, slimmed
 
 SAMPLED_RECORDS = 128
 _FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
@@ -88,8 +90,11 @@ def features_of(splits: Mapping[str, Plan[Any]], types: Types | None) -> Feature
     for plan in splits.values():
         plan._source.require_rereadable("the tfds layout")
         # Writing will meet the bad records, under the caller's policy.
-        with plan.take(SAMPLED_RECORDS).run(epoch=0, workers=0, on_error=Skip()) as first:
-            samples += first
+        with (
+            plan.take(SAMPLED_RECORDS).run(epoch=0, workers=0, on_error=Skip()) as first,
+            suppress(SkipLimitError),
+        ):
+            samples += map(slimmed, first)
         known |= plan._source.fields
     return find_features(samples, as_fields(types), known)
 

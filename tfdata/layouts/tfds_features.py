@@ -10,6 +10,7 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.example import TFExample
 from tfdata.core.fields import REQUIRED, FeatureType, Field
+from tfdata.core.identity import Setting, tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample, make_sample
 from tfdata.formats.folder import LABEL
@@ -23,8 +24,10 @@ from tfdata.transform.encoding import inferred_field
 _PACKAGE = "tensorflow_datasets.core.features"
 _BYTES = Field(FeatureType.BYTES)
 _PNG_DEPTH, _PNG_COLOUR = 24, 25
+_HEADER_BYTES = 1 << 20
 
 
+@tagged("Features")
 @dataclass(frozen=True)
 class Features:
     """As a transformation, gives each entry its type, and refuses one that has none."""
@@ -32,6 +35,9 @@ class Features:
     fields: Mapping[str, Field]
     images: Mapping[str, tuple[int, str]]
     """The entries that TFDS is to decode, with their channels (-1 for as stored) and dtype."""
+
+    def settings(self) -> dict[str, Setting]:
+        return {"fields": Setting(self.fields), "images": Setting(self.images)}
 
     @cached_property
     def _info(self) -> dict[str, EntryInfo]:
@@ -102,6 +108,19 @@ def _decodable(data: Any) -> bytes:
         return data
     note("images re-encoded as PNG")
     return bytes(Encode("png")(Decode()(data), layout="HWC"))
+
+
+def slimmed(sample: Any) -> Any:
+    """All that `find_features` needs of a sample: a large file is told by its header."""
+    if not isinstance(sample, Sample):
+        return sample
+    return sample.with_entries({name: _slim(value) for name, value in sample.items()})
+
+
+def _slim(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.nbytes > _HEADER_BYTES:
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    return value[:_HEADER_BYTES] if isinstance(value, bytes) else value
 
 
 def find_features(

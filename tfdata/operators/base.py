@@ -15,6 +15,7 @@ from tfdata.core.sample import EntryInfo, Sample, make_sample
 from tfdata.kernels.cpu import evaluate
 from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
 from tfdata.operators.trace import Trace, as_array, encoded_bytes, evaluate_traces
+from tfdata.transform.steps import stage_name_of
 
 
 class _NoDraws(Random):
@@ -129,7 +130,7 @@ class Operator:
     def _random_for(self, sample: Mapping[str, Any], seed: int) -> Random:
         if not self._draws:
             return NO_DRAWS
-        key = stage_key(seed, 0, getattr(self, "stage_name", type(self).__name__))
+        key = stage_key(seed, 0, stage_name_of(self))
         return Random.for_record(key, getattr(sample, "origin", Origin()))
 
     @cached_property

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 
 
@@ -44,6 +45,7 @@ class Distribution:
         raise NotImplementedError
 
 
+@tagged("Uniform")
 @dataclass(frozen=True)
 class Uniform(Distribution):
     """Evenly from `low` up to `high`. For a parameter that is a whole number, both ends are included."""
@@ -65,6 +67,7 @@ class Uniform(Distribution):
         return self.low, self.high
 
 
+@tagged("LogUniform")
 @dataclass(frozen=True)
 class LogUniform(Distribution):
     """From `low` up to `high`, evenly in the logarithm, so that halving is as likely as doubling."""
@@ -83,6 +86,7 @@ class LogUniform(Distribution):
         return self.low, self.high
 
 
+@tagged("Normal")
 @dataclass(frozen=True)
 class Normal(Distribution):
     """A bell curve. A draw beyond what the parameter allows is moved to that limit."""
@@ -101,6 +105,7 @@ class Normal(Distribution):
         return (self.mean,)
 
 
+@tagged("Choice")
 @dataclass(frozen=True)
 class Choice(Distribution):
     """One of `values`, each as likely as another."""
@@ -117,6 +122,7 @@ class Choice(Distribution):
         return tuple(self.values)
 
 
+@tagged("Entry")
 @dataclass(frozen=True)
 class Entry:
     """The value of the sample's entry `name`."""

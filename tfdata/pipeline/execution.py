@@ -11,7 +11,7 @@ from typing import Any
 
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.origin import Origin
-from tfdata.core.policy import ErrorTally
+from tfdata.core.policy import ErrorTally, SkipLimitError
 from tfdata.core.random import stage_key
 from tfdata.core.readers import OutcomeReader
 from tfdata.core.sample import make_sample
@@ -68,6 +68,7 @@ class Execution:
         self.source = source = replace(source, mapped=feeds_a_gpu(segments[0], options.device))
         self.tally = Tally()
         self.filtered = 0
+        self._read = 0
         self._segments = segments
         self._options = options
         self._errors = errors
@@ -91,6 +92,19 @@ class Execution:
         """Records or batches, with errors in their places."""
         with self._open:
             yield from self._segment_outcomes(len(self._segments) - 1, self._epoch.order, self._errors)
+
+    def refuse_if_all_skipped(self) -> None:
+        """Call at the end, if `outcomes` gave no record."""
+        skipped = self._errors.count - self._start.skipped
+        if not self._start.rows and not self._start.padded and skipped >= self._read > 0:
+            raise SkipLimitError.for_all(self._errors.errors[0], skipped)
+
+    def _counted(self, results: Generator[Result, None, None]) -> Generator[Result, None, None]:
+        with closing(results):
+            for result in results:
+                self._read += len(result.chunk.block)
+                yield result
+                del result
 
     def close(self) -> None:
         self._open.close()
@@ -117,6 +131,7 @@ class Execution:
         results = self._workers[number].results(
             order, self.tally, cursor.position, batch_size=in_place, consumed=cursor.pool_consumed, stop=stop
         )
+        results = self._counted(results) if number == 0 and errors is self._errors else results
         steps = self._epoch.steps if number == self._epoch.padded_segment else None
         ahead = self._options.workers and not any(part.thread_bound for part in order.source.parts)
         if segment.batch is None:
@@ -124,7 +139,9 @@ class Execution:
             records = RecordStream(cursor, segment.row_limit, steps, padding)
             self._consumed = records.cursor
             try:
-                yield from records.run(prefetch(results, PREFETCHED, stop) if ahead else results)
+                yield from records.run(
+                    prefetch(results, PREFETCHED, stop, Result.input_bytes) if ahead else results
+                )
             finally:
                 self.filtered += records.filtered
             return

@@ -19,19 +19,21 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.identity import is_tagged, settings_of, tag_of
+
 _MAX_DEPTH = 24
 _SHOWN_IN_FULL = (Number, date, time, timedelta, slice, bytearray, attrgetter, itemgetter)
 _CALLED_WITHOUT_NAME = {"__call__", "__getitem__", "__contains__", "__iter__", "__len__"}
 
 
-def fingerprint(value: Any, with_code: bool = False) -> str:
-    """Functions and classes count by name; `with_code`, also by their code and the values that they use.
+def fingerprint(value: Any, with_code: bool = False, version: int = 1) -> str:
+    """Our own classes count by their tags, and by the settings that this `version` of the format knows.
 
-    A dataclass field at its default is left out, so a new option does not invalidate saved states.
+    Users' functions and classes count by name; `with_code`, also by their code and the values that they use.
     """
     names: set[str] = set()
     while True:
-        describer = _Describer(with_code, names)
+        describer = _Describer(with_code, version, names)
         text = json.dumps(describer.describe(value), separators=(",", ":"))
         # An object may have been met before the function that reads one of its attributes.
         if describer.names_met <= names:
@@ -43,8 +45,9 @@ def fingerprint(value: Any, with_code: bool = False) -> str:
 class _Describer:
     """Of an object, only the attributes in `names` count: a script's arguments also hold its `--resume`."""
 
-    def __init__(self, with_code: bool, names: set[str]) -> None:
+    def __init__(self, with_code: bool, version: int, names: set[str]) -> None:
         self._with_code = with_code
+        self._version = version
         self._names = names
         self._path: list[int] = []
         self._entered: dict[int, Any] = {}
@@ -68,6 +71,8 @@ class _Describer:
         describe = self.describe
         if isinstance(value, np.generic):
             return describe(value.item())
+        if isinstance(value, enum.Enum) and is_tagged(type(value)):
+            return f"{tag_of(type(value))}.{value.name}"
         if isinstance(value, enum.Enum | np.dtype | PurePath | range):
             return str(value)
         if isinstance(value, np.ndarray):
@@ -88,7 +93,8 @@ class _Describer:
             return describe([value.co_code, value.co_consts, value.co_names])
         if isinstance(value, FunctionType):
             return [value.__name__, self._code_of(value)] if self._with_code else value.__name__
-        label = getattr(value, "__name__", None) or [type(value).__name__, self._contents(value)]
+        name = tag_of(value) if isinstance(value, type) else getattr(value, "__name__", None)
+        label = name or [tag_of(type(value)), self._contents(value)]
         held = describe(self._held_by(value)) if self._with_code else None
         return [label, held] if held else label
 
@@ -148,13 +154,11 @@ class _Describer:
 
     def _contents(self, value: Any) -> Any:
         contents: dict[str, Any] = {}
-        if dataclasses.is_dataclass(value):
-            for field in dataclasses.fields(value):
-                found = self.describe(getattr(value, field.name, None))
-                if field.compare and (
-                    field.default is dataclasses.MISSING or found != self.describe(field.default)
-                ):
-                    contents[field.name] = found
+        for name, (held, default, since) in settings_of(value).items():
+            if since <= self._version:
+                found = self.describe(held)
+                if default is dataclasses.MISSING or found != self.describe(default):
+                    contents[name] = found
         if self._with_code and not _is_ours(type(value)):
             methods = ("transform_sample", "transform_example", "__call__")
             code = [getattr(type(value), name, None) for name in methods]

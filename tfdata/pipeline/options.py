@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tfdata.core.errors import UsageError, check_count
-from tfdata.stream.parallel import usable_cores
+from tfdata.stream.cores import usable_cores
 
 _MOST_GPU_WORKERS = 16
 """By default. Each holds a batch in GPU memory."""

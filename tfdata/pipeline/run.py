@@ -1,14 +1,30 @@
 """One run of a pipeline, as its user sees it."""
 
+import os
 from collections import Counter
 from typing import Any
 
+from tfdata.core.errors import forked_away
 from tfdata.core.policy import ErrorTally
 from tfdata.core.readers import OutcomeReader
 from tfdata.pipeline.execution import Execution
 from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.state import Resumption, States
 from tfdata.stream.stats import Stats
+
+
+class _Process:
+    """Tells one process from its forks, more cheaply than its id."""
+
+    current = object()
+
+    @classmethod
+    def renew(cls) -> None:
+        cls.current = object()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Process.renew)
 
 
 class Run(OutcomeReader[Any]):
@@ -21,19 +37,35 @@ class Run(OutcomeReader[Any]):
         self._states = states
         self._options = options
         self._failure: BaseException | None = None
+        self._started_in: object = None
+        self._gave_nothing = True
 
     def __next__(self) -> Any:
         try:
-            return super().__next__()
+            if self._started_in is not _Process.current:
+                self._start()
+            record = super().__next__()
         except StopIteration:
-            # A loop that catches the error and reads on must not take the stop for the end of the data.
-            if self._failure is not None:
-                raise self._failure from self._failure.__cause__
+            self._check_the_end()
             raise
         except BaseException as error:
             self._failure = error
             self.close()
             raise
+        self._gave_nothing = False
+        return record
+
+    def _start(self) -> None:
+        if self._started_in is not None and self._options.workers:
+            raise forked_away("run")
+        self._started_in = _Process.current
+
+    def _check_the_end(self) -> None:
+        # A loop that catches the error and reads on must not take the stop for the end of the data.
+        if self._failure is not None:
+            raise self._failure from self._failure.__cause__
+        if self._gave_nothing:
+            self._execution.refuse_if_all_skipped()
 
     def state(self) -> dict[str, Any]:
         """Where this run stands, as JSON. It counts what has been consumed, not what has been prefetched."""

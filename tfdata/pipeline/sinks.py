@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.policy import ErrorTally, Skip
@@ -13,6 +13,7 @@ from tfdata.engines.conversion import Conversion, Engine, convert
 from tfdata.engines.local import LocalEngine
 from tfdata.engines.report import Progress, Report, missing_features
 from tfdata.engines.units import Receipt, plan_units
+from tfdata.formats.journal import JOURNAL_VERSION, Signature
 from tfdata.formats.output.shard import ShardFormat
 from tfdata.formats.output.shard_set import ShardSet
 from tfdata.formats.output.writer import Output, RecordWriter, template_for
@@ -87,6 +88,7 @@ def write(
     if declared and isinstance(stages[-1], ToExamples):
         absent = {name: report.written for name in declared if report.written and name not in report.features}
         report = replace(report, missing=dict(sorted((report.missing | absent).items())))
+    report.warn_if_empty()
     return replace(report, seconds=time.perf_counter() - started)
 
 
@@ -115,13 +117,15 @@ def _write_units(
     template = template_for(sink.shards, sink.shard_size, sink.name_template)
     with ShardSet(sink.output, sink.format, template, sink.overwrite) as output:  # type: ignore[arg-type]
         output.check(_inputs(source), sink.resume)
-        signature = _signature(source, stages, sink, options, template)
-        resumes = sink.resume and signature is not None and output.can_resume(signature)
+        signature_in = _signatures(source, stages, sink, options, template)
+        signature = signature_in(JOURNAL_VERSION) if signature_in else None
+        resumes = sink.resume and signature_in is not None and output.can_resume(signature_in)
         with sink.engine.started(source) as source:
             order = lay_out(source, segments, options.seed, options.epoch).order
             units = plan_units(order, sink.shards, sink.shard_size)
             if resumes:
-                kept = {number: Receipt.from_json(each) for number, each in output.resume(len(units)).items()}
+                receipts = output.resume(len(units), signature)
+                kept = {number: Receipt.from_json(each) for number, each in receipts.items()}
             else:
                 kept = {}
                 output.begin(len(units), signature)
@@ -130,19 +134,18 @@ def _write_units(
             return replace(report, notes=dict(source.notes() + Counter(report.notes)))
 
 
-def _signature(
+def _signatures(
     source: Source, stages: Sequence[PlanStage], sink: Sink, options: RunOptions, template: str | None
-) -> dict[str, str] | None:
-    """What a resumed conversion must find unchanged."""
+) -> Callable[[int], Signature] | None:
+    """What a resumed conversion must find unchanged, for each version of the journal."""
     if template is None and not sink.resume and any(part.thread_bound for part in source.parts):
         return None  # One file has little to resume, and stamping a user's records means reading them all.
     format = sink.format
-    layout = [format.records.name, vars(format.records), format.compression, format.index]
+    layout = [format.records.name, format.records.options(), format.compression, format.index]
     draws = [options.seed, options.epoch, options.device.partition(":")[0]]
-    return {
-        "inputs": fingerprint([source.description, ask_each(lambda part: part.stamp(), source.parts)]),
-        "options": fingerprint([stages, layout, draws, sink.shards, sink.shard_size, template], True),
-    }
+    inputs = fingerprint([source.description, ask_each(lambda part: part.stamp(), source.parts)])
+    settings = [stages, layout, draws, sink.shards, sink.shard_size, template]
+    return cache(lambda version: {"inputs": inputs, "options": fingerprint(settings, True, version)})
 
 
 def _write_stream(
@@ -175,6 +178,8 @@ def _write_stream(
                     errors.handle(error)
                 elif progress is not None and writer.count % _RECORDS_PER_PROGRESS == 0:
                     progress(Progress(writer.count + errors.count, None))
+        if not writer.count and not writer.replaces_records():
+            execution.refuse_if_all_skipped()
     features, missing = missing_features(writer.field_sets)
     return Report(
         paths=writer.paths,

@@ -5,31 +5,48 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tfdata.core.fields import Field
+from tfdata.core.identity import Setting, tagged
 from tfdata.stream.batching import Batch
 from tfdata.stream.ordering import Ordering
 from tfdata.transform.steps import Stage
 
 
+@tagged("Transform")
 @dataclass(frozen=True)
 class Transform:
     transformation: Any
 
+    def settings(self) -> dict[str, Setting]:
+        return {"transformation": Setting(self.transformation)}
 
+
+@tagged("Filter")
 @dataclass(frozen=True)
 class Filter:
     predicate: Callable[[Any], object] | None
     """`None` leaves out the empty records."""
 
+    def settings(self) -> dict[str, Setting]:
+        return {"predicate": Setting(self.predicate)}
 
+
+@tagged("ToExamples")
 @dataclass(frozen=True)
 class ToExamples:
     fields: Mapping[str, Field]
     infer: bool = False
 
+    def settings(self) -> dict[str, Setting]:
+        return {"fields": Setting(self.fields), "infer": Setting(self.infer, False)}
 
+
+@tagged("ToSamples")
 @dataclass(frozen=True)
 class ToSamples:
     fields: Mapping[str, Field] | None
+
+    def settings(self) -> dict[str, Setting]:
+        return {"fields": Setting(self.fields)}
 
 
 @dataclass(frozen=True)
@@ -40,9 +57,13 @@ class ToSamplesByBlock(ToSamples):
     checksums: bool
 
 
+@tagged("Pipe")
 @dataclass(frozen=True)
 class Pipe:
     function: Callable[[Any], Iterable[Any]]
+
+    def settings(self) -> dict[str, Setting]:
+        return {"function": Setting(self.function)}
 
 
 PlanStage: TypeAlias = Transform | Filter | ToExamples | ToSamples | Pipe | Ordering | Batch

@@ -1,7 +1,8 @@
 """The saved state of a run: small, versioned JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from copy import copy, deepcopy
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -47,10 +48,8 @@ class States:
         return {"plan": fingerprint(self._stages), "files": fingerprint(self._source.identity())}
 
     def save(self, at: Resumption) -> dict[str, Any]:
-        cursor = asdict(at.cursor)
-        # As text, since many JSON readers round large numbers.
-        cursor |= {"position": list(cursor["position"]), "pool_consumed": f"{at.cursor.pool_consumed:x}"}
-        state = {"version": STATE_VERSION, **self._identity, "seed": at.seed, "epoch": at.epoch, **cursor}
+        place = {"seed": at.seed, "epoch": at.epoch, **_stored(at.cursor)}
+        state = {"version": STATE_VERSION, **self._identity, **place}
         return state | {"check": fingerprint(state)}
 
     def restore(self, state: Mapping[str, Any], seed: int | None, epoch: int | None) -> Resumption:
@@ -58,9 +57,10 @@ class States:
             raise UsageError("state must be a dict that state() returned; if it is JSON text, parse it first")
         if state["version"] != STATE_VERSION:
             raise UsageError(f"this state has version {state['version']!r}; upgrade tfdata to restore it")
-        if state.get("check") != fingerprint(
-            {name: value for name, value in state.items() if name != "check"}
-        ):
+        given = {name: value for name, value in state.items() if name != "check"}
+        check, state = state.get("check"), _DEFAULTS | given
+        # A field is missing if the state is older than it, or if a store has dropped the empty ones.
+        if check not in (fingerprint(given), fingerprint(state)):
             raise UsageError("this state is damaged: it is not as state() returned it")
         if state["files"] != self._identity["files"]:
             raise UsageError("this state was saved from other files, or the files have changed")
@@ -68,9 +68,37 @@ class States:
             raise UsageError(
                 "this state was saved from another plan: the stages, the rank or an option differ"
             )
-        for name, given in (("seed", seed), ("epoch", epoch)):
-            if given not in (None, state[name]):
-                raise UsageError(f"this state was saved with {name}={state[name]}, not {given}")
-        cursor = {field.name: state[field.name] for field in fields(Cursor)}
-        cursor |= {"position": tuple(state["position"]), "pool_consumed": int(state["pool_consumed"], 16)}
-        return Resumption(state["seed"], state["epoch"], Cursor(**cursor))
+        for name, wanted in (("seed", seed), ("epoch", epoch)):
+            if wanted not in (None, state[name]):
+                raise UsageError(f"this state was saved with {name}={state[name]}, not {wanted}")
+        return Resumption(state["seed"], state["epoch"], _cursor_in(state))
+
+
+def _stored(cursor: Cursor) -> dict[str, Any]:
+    return {
+        "position": deepcopy(list(cursor.position)),
+        "rows": cursor.rows,
+        "batches": cursor.batches,
+        "skipped": cursor.skipped,
+        "padded": cursor.padded,
+        "last": copy(cursor.last),
+        # As text, since many JSON readers round large numbers.
+        "pool_consumed": f"{cursor.pool_consumed:x}",
+        "pool_rows": cursor.pool_rows,
+    }
+
+
+def _cursor_in(state: Mapping[str, Any]) -> Cursor:
+    return Cursor(
+        position=tuple(state["position"]),
+        rows=state["rows"],
+        batches=state["batches"],
+        skipped=state["skipped"],
+        padded=state["padded"],
+        last=state["last"],
+        pool_consumed=int(state["pool_consumed"], 16),
+        pool_rows=state["pool_rows"],
+    )
+
+
+_DEFAULTS = {"seed": 0, "epoch": 0, **_stored(Cursor())}

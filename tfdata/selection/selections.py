@@ -9,6 +9,7 @@ import numpy as np
 
 from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample, feature_values
+from tfdata.core.identity import tagged
 from tfdata.core.sample import Sample
 
 
@@ -42,6 +43,7 @@ class _ByName(ABC):
         return [name for name in example if self._matches(name)]
 
 
+@tagged("ByKey")
 @dataclass(frozen=True)
 class ByKey(_ByName):
     key: str
@@ -50,6 +52,7 @@ class ByKey(_ByName):
         return name == self.key
 
 
+@tagged("ByPrefix")
 @dataclass(frozen=True)
 class ByPrefix(_ByName):
     prefix: str
@@ -58,6 +61,7 @@ class ByPrefix(_ByName):
         return name.startswith(self.prefix)
 
 
+@tagged("BySuffix")
 @dataclass(frozen=True)
 class BySuffix(_ByName):
     suffix: str
@@ -66,6 +70,7 @@ class BySuffix(_ByName):
         return name.endswith(self.suffix)
 
 
+@tagged("BySubstring")
 @dataclass(frozen=True)
 class BySubstring(_ByName):
     substring: str
@@ -74,6 +79,7 @@ class BySubstring(_ByName):
         return self.substring in name
 
 
+@tagged("ByKeyValue")
 @dataclass(frozen=True)
 class ByKeyValue:
     """Selects `key` where it holds `value`. Text equals its UTF-8, and one value equals a list of it."""
@@ -93,6 +99,7 @@ class ByKeyValue:
         return [self.key] if feature_values(feature) == wanted else []
 
 
+@tagged("BySampleF")
 @dataclass(frozen=True)
 class BySampleF:
     """Selects the keys that `function(sample)` returns."""
@@ -103,6 +110,7 @@ class BySampleF:
         return _keys(self.function(sample))
 
 
+@tagged("ByExampleF")
 @dataclass(frozen=True)
 class ByExampleF:
     """Selects the keys that `function(example)` returns."""

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
+from tfdata.core.identity import Setting, tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.stream.chunks import Result
@@ -19,6 +20,7 @@ from tfdata.stream.stats import Stats
 from tfdata.transform.steps import failure
 
 
+@tagged("Batch")
 @dataclass(frozen=True)
 class Batch:
     size: int
@@ -38,6 +40,19 @@ class Batch:
         object.__setattr__(self, "pad", (self.pad,) if isinstance(self.pad, str) else tuple(self.pad))
         if self.shard_size is not None:
             check_count("shard_size", self.shard_size)
+
+    def settings(self) -> dict[str, Setting]:
+        return {
+            "size": Setting(self.size),
+            "last_batch": Setting(self.last_batch, "partial"),
+            "pad_last_batch": Setting(self.pad_last_batch, True),
+            "stick_to_shard": Setting(self.stick_to_shard, True),
+            "shard_size": Setting(self.shard_size, None),
+            "pad": Setting(self.pad, ()),
+            "pad_value": Setting(self.pad_value, 0),
+            "bucket_by": Setting(self.bucket_by, None),
+            "bucket_batches": Setting(self.bucket_batches, 32),
+        }
 
 
 class PaddingSource(Protocol):

@@ -34,11 +34,14 @@ class Channel(Reader[T]):
         if record is None:
             raise UsageError("None cannot be written: it is how read() reports the end")
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or len(self._records) < self._capacity)
+            self._changed.wait_for(lambda: self._closed or self._has_room())
             if self._closed:
                 raise ChannelClosedError("the channel is closed")
             self._records.append(record)
             self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        return len(self._records) < self._capacity
 
     def write_all(self, records: Iterable[T]) -> None:
         for record in records:

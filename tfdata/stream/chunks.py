@@ -14,9 +14,10 @@ from tfdata.core.errors import TFDataError
 from tfdata.core.notes import collecting_notes
 from tfdata.formats.source import Block, Loader, Ordinals
 from tfdata.stream.columns import Columns
-from tfdata.stream.order import Blocks, Position
+from tfdata.stream.order import Position
 from tfdata.stream.rows import BatchBuffers, BufferPool, ChunkRows
 from tfdata.stream.stats import Stats
+from tfdata.stream.weighing import Weighed
 from tfdata.transform.steps import ChunkContext, Step
 
 _CHUNK_SECONDS = 0.01
@@ -31,6 +32,8 @@ class Chunk:
     rows: ChunkRows | None = None
     wanted: Ordinals | None = None
     """The slots to work on, if some were consumed before a resume."""
+    bytes: int = 0
+    """Of its input. Only that of a chunk of one record is exact; for others it is an upper bound."""
 
     def position_after(self, slot: int) -> Position:
         first, (checkpoint, skip) = next(mark for mark in reversed(self.marks) if mark[0] <= slot)
@@ -47,6 +50,9 @@ class Result:
     """A list with one outcome per slot, or `Columns`."""
     stats: Stats = field(default_factory=Stats)
     notes: Counter[str] = field(default_factory=Counter)
+
+    def input_bytes(self) -> int:
+        return self.chunk.bytes
 
     def runs(self) -> Iterator[tuple[Any, Sequence[int]]]:
         """Each run of records with their slots, and each error with its slot, in order."""
@@ -159,31 +165,35 @@ class Chunker:
             self.size = max(1, min(self._most, affordable, 8 * max(count, self.size)))
 
     def chunks(
-        self, blocks: Blocks, pool: BufferPool, stop: threading.Event, consumed: int = 0
+        self,
+        blocks: Generator[Weighed, None, None],
+        pool: BufferPool,
+        stop: threading.Event,
+        consumed: int = 0,
     ) -> Generator[Chunk, None, None]:
         """`consumed` has a bit set for each slot that must not be worked on again."""
         batch_size, slot = self._batch_size, 0
         buffers = None
         with closing(blocks):
-            for block, marks in self._pieces(blocks):
+            for chunk in self._pieces(blocks):
                 if stop.is_set():
                     return
-                chunk = Chunk(block, marks)
+                count = len(chunk.block)
                 if batch_size is not None:
                     row = slot % batch_size
                     buffers = buffers if row and buffers else BatchBuffers(batch_size, pool)
-                    chunk.rows = ChunkRows(buffers, row, row + len(block))
+                    chunk.rows = ChunkRows(buffers, row, row + count)
                 if consumed:
-                    chunk.wanted = np.array([i for i in range(len(block)) if not consumed >> i & 1], np.int64)
-                    consumed >>= len(block)
-                slot += len(block)
+                    chunk.wanted = np.array([i for i in range(count) if not consumed >> i & 1], np.int64)
+                    consumed >>= count
+                slot += count
                 yield chunk
 
-    def _pieces(self, blocks: Blocks) -> Iterator[tuple[Block, list[tuple[int, Position]]]]:
+    def _pieces(self, blocks: Iterator[Weighed]) -> Iterator[Chunk]:
         held: list[Block] = []
         marks: list[tuple[int, Position]] = []
         slot = count = 0
-        for block, (checkpoint, skip) in blocks:
+        for block, (checkpoint, skip), size in blocks:
             first = 0
             while first < len(block):
                 room = self._batch_size - slot % self._batch_size if self._batch_size else self.size
@@ -192,7 +202,7 @@ class Chunker:
                 taken = len(held[-1])
                 first, slot, count = first + taken, slot + taken, count + taken
                 if not (self._fixed and self._batch_size) or taken == room:
-                    yield Block.join(held), marks
+                    yield Chunk(Block.join(held), marks, bytes=size)
                     held, marks, count = [], [], 0
         if held:
-            yield Block.join(held), marks
+            yield Chunk(Block.join(held), marks)

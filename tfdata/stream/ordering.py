@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from tfdata.core.errors import UsageError, check_choice, check_count
+from tfdata.core.identity import Setting, tagged
 from tfdata.core.random import Random, stage_key
 from tfdata.formats.source import Source
 from tfdata.stream.order import First, Interleaved, Order, Ranges, Strided, Windows
@@ -14,6 +15,7 @@ BALANCE_TOLERANCE = 0.05
 _TURNS_PER_WINDOW = 4
 
 
+@tagged("Shard")
 @dataclass(frozen=True)
 class Shard:
     rank: int
@@ -28,7 +30,16 @@ class Shard:
         if self.rank >= self.world_size:
             raise UsageError(f"rank must be below world_size, but {self.rank} >= {self.world_size}")
 
+    def settings(self) -> dict[str, Setting]:
+        return {
+            "rank": Setting(self.rank),
+            "world_size": Setting(self.world_size),
+            "even": Setting(self.even, False),
+            "by": Setting(self.by, "auto"),
+        }
 
+
+@tagged("Shuffle")
 @dataclass(frozen=True)
 class Shuffle:
     buffer_size: int | None = None
@@ -39,7 +50,11 @@ class Shuffle:
         if self.buffer_size is not None:
             check_count("buffer_size", self.buffer_size)
 
+    def settings(self) -> dict[str, Setting]:
+        return {"buffer_size": Setting(self.buffer_size, None), "interleave": Setting(self.interleave, 16)}
 
+
+@tagged("Take")
 @dataclass(frozen=True)
 class Take:
     count: int
@@ -49,7 +64,11 @@ class Take:
     def __post_init__(self) -> None:
         check_count("count", self.count, minimum=0)
 
+    def settings(self) -> dict[str, Setting]:
+        return {"count": Setting(self.count), "padded": Setting(self.padded, False)}
 
+
+@tagged("Slice")
 @dataclass(frozen=True)
 class Slice:
     """Part `index` of a rank's records, for one of `count` loader processes, cut between batches."""
@@ -57,6 +76,13 @@ class Slice:
     index: int
     count: int
     batch_size: int = 1
+
+    def settings(self) -> dict[str, Setting]:
+        return {
+            "index": Setting(self.index),
+            "count": Setting(self.count),
+            "batch_size": Setting(self.batch_size, 1),
+        }
 
 
 Ordering: TypeAlias = Shard | Shuffle | Take | Slice

@@ -1,11 +1,16 @@
 """Threads that keep the order, hold a bounded amount of work, and stop when their consumer does."""
 
+import atexit
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 from tfdata.core.readers import close_if_closable
 from tfdata.stream.channel import Channel
@@ -13,63 +18,169 @@ from tfdata.stream.channel import Channel
 T = TypeVar("T")
 R = TypeVar("R")
 
+ORDINARY_BYTES = 8 << 20
+"""Items up to this size are limited only in number, which grows with the workers."""
+EXCESS_BYTES = 64 << 20
+"""What the items under way may hold beyond that between them, unless one alone holds more."""
+
 _THREAD_NAME = "tfdata"
-_JOIN_SECONDS = 2.0
+_GRACE_SECONDS = 1.5
+"""Work that takes longer after its consumer has left, such as a function that hangs, is left behind."""
+_POLL_SECONDS = 0.1
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as limits:
-            quota, period = map(int, limits.read().split())
-    except (OSError, ValueError):
-        return cores
-    return max(1, min(cores, -(-quota // period)))
+def _unweighed(item: object) -> int:
+    return 0
 
 
 def ordered_map(
-    function: Callable[[T], R], items: Iterator[T], workers: int, ahead: int
+    function: Callable[[T], R],
+    items: Iterator[T],
+    workers: int,
+    ahead: int,
+    bytes_of: Callable[[T], int] = _unweighed,
+    stop: threading.Event | None = None,
 ) -> Generator[R, None, None]:
-    """`map` on `workers` threads, with at most `ahead` items under way. With no workers, on this thread."""
-    pool = ThreadPoolExecutor(workers, _THREAD_NAME) if workers else None
-    pending: deque[Future[R]] = deque()
+    """`map` on `workers` threads, with at most `ahead` items under way. With no workers, on this thread.
+
+    Once `stop` is set, it ends without waiting for a result.
+    """
+    pool = _Pool(function, workers) if workers else None
+    pending: deque[tuple[Future[R], int]] = deque()
+
+    def first_result() -> R:
+        future = pending.popleft()[0]
+        while stop is not None and not _is_done(future, _POLL_SECONDS):
+            if stop.is_set():
+                raise _Stopped
+        return future.result()
+
     try:
         if pool is None:
             yield from map(function, items)
             return
         while True:
             try:
-                pending.append(pool.submit(function, next(items)))
+                item = next(items)
             except StopIteration:
                 break
             except Exception as error:
                 # What came before the failure is still delivered before it.
-                pending.append(Future())
-                pending[-1].set_exception(error)
+                pending.append((Future(), 0))
+                pending[-1][0].set_exception(error)
                 break
-            if len(pending) >= ahead or pending[0].done():
-                yield pending.popleft().result()
+            excess = max(bytes_of(item) - ORDINARY_BYTES, 0)
+            while excess and pending and excess + sum(held for _, held in pending) > EXCESS_BYTES:
+                yield first_result()
+            pending.append((pool.submit(item), excess))
+            del item
+            if len(pending) >= ahead or pending[0][0].done():
+                yield first_result()
         while pending:
-            yield pending.popleft().result()
+            yield first_result()
+    except _Stopped:
+        return
     finally:
         if pool is not None:
-            pool.shutdown(wait=not _on_our_thread(pool), cancel_futures=True)
+            pool.close()
         close_if_closable(items)
 
 
-def _on_our_thread(pool: ThreadPoolExecutor) -> bool:
-    # The garbage collector may close an abandoned run from any thread, and none can wait for itself.
-    return threading.current_thread() in pool._threads
+class _Stopped(Exception):
+    pass
 
 
-def prefetch(items: Iterator[T], depth: int, stop: threading.Event) -> Generator[T, None, None]:
+def _is_done(future: "Future[Any]", seconds: float) -> bool:
+    try:
+        future.exception(seconds)
+    except TimeoutError:
+        return False
+    return True
+
+
+class _Pool(Generic[T, R]):
+    """Unlike those of a `ThreadPoolExecutor`, its threads cannot keep the program from ending."""
+
+    def __init__(self, function: Callable[[T], R], size: int) -> None:
+        self._function = function
+        self._size = size
+        self._jobs: SimpleQueue[tuple[Future[R], T] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_closed = False
+        _pools.add(self)
+
+    def submit(self, item: T) -> "Future[R]":
+        future: Future[R] = Future()
+        if self._is_closed:  # The program is ending.
+            return future
+        self._jobs.put((future, item))
+        if len(self._threads) < self._size:
+            name = f"{_THREAD_NAME}_{len(self._threads)}"
+            thread = threading.Thread(target=self._work, name=name, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def _work(self) -> None:
+        while self._do(self._jobs.get()):
+            pass
+
+    def _do(self, job: "tuple[Future[R], T] | None") -> bool:
+        """A function of its own, so that an idle thread holds neither an item nor a result."""
+        if job is None:
+            return False
+        try:
+            job[0].set_result(self._function(job[1]))
+        except BaseException as error:
+            job[0].set_exception(error)
+        return True
+
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        with suppress(Empty):
+            while True:
+                self._jobs.get_nowait()
+        for _ in range(self._size):
+            self._jobs.put(None)
+        # The garbage collector may close an abandoned run from any thread, and none can wait for itself.
+        if threading.current_thread() not in self._threads:
+            deadline = time.monotonic() + _GRACE_SECONDS
+            for thread in self._threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+
+
+_pools: WeakSet[_Pool[Any, Any]] = WeakSet()
+
+
+@atexit.register
+def _close_pools() -> None:
+    """A thread that is inside a native library while the interpreter is torn down may crash it."""
+    for pool in list(_pools):
+        pool.close()
+
+
+class _Backlog(Channel[T]):
+    """Full as soon as it holds one item that is larger than ordinary."""
+
+    def __init__(self, capacity: int, bytes_of: Callable[[T], int]) -> None:
+        super().__init__(capacity)
+        self._bytes_of = bytes_of
+
+    def _has_room(self) -> bool:
+        return super()._has_room() and all(self._bytes_of(item) <= ORDINARY_BYTES for item in self._records)
+
+
+def prefetch(
+    items: Iterator[T], depth: int, stop: threading.Event, bytes_of: Callable[[T], int] = _unweighed
+) -> Generator[T, None, None]:
     """`items`, pulled up to `depth` ahead on another thread. Sets `stop` when the consumer leaves early."""
-    channel: Channel[T] = Channel(depth)
+    channel, process = _Backlog(depth, bytes_of), os.getpid()
 
     def produce() -> None:
         try:
-            channel.write_all(items)
+            deque(map(channel.write, items), maxlen=0)  # A loop's variable would keep each item alive.
         except BaseException as error:
             channel.fail(error)
         finally:
@@ -78,14 +189,18 @@ def prefetch(items: Iterator[T], depth: int, stop: threading.Event) -> Generator
 
     thread = threading.Thread(target=produce, name=f"{_THREAD_NAME}-prefetch", daemon=True)
     thread.start()
+    has_ended = False
     try:
         while (item := channel.read()) is not None:
             yield item
-    except BaseException:
-        stop.set()
-        raise
+            del item
+        has_ended = True
     finally:
-        channel.close()
-        if thread is not threading.current_thread():
-            # A thread deep in a slow read ends by itself when that returns.
-            thread.join(_JOIN_SECONDS)
+        # In the child of a fork there is no thread to stop, and its locks may be held for ever.
+        if os.getpid() == process:
+            if not has_ended:
+                stop.set()
+            channel.close()
+            if thread is not threading.current_thread():
+                # A thread deep in a slow read ends by itself when that returns.
+                thread.join(_GRACE_SECONDS + 5 * _POLL_SECONDS)

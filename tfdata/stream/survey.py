@@ -7,7 +7,8 @@ from tfdata.formats import compression
 from tfdata.formats.remote.handles import AHEAD_BYTES
 from tfdata.formats.source import Part, Source
 from tfdata.formats.storage import peek
-from tfdata.stream.parallel import ordered_map, usable_cores
+from tfdata.stream.cores import usable_cores
+from tfdata.stream.parallel import ordered_map
 
 R = TypeVar("R")
 

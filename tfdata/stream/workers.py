@@ -7,20 +7,24 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 
-from tfdata.formats.source import Loader, Source
+import numpy as np
+
+from tfdata.core.sample import KEY
+from tfdata.formats.source import Block, Loader, Source
 from tfdata.stream.chunks import Chunk, Chunker, ColumnParser, Result, Worker
 from tfdata.stream.fetching import fetched_ahead, waits_for_each_record
 from tfdata.stream.order import START, Blocks, Order, Places, Position
 from tfdata.stream.parallel import ordered_map, prefetch
-from tfdata.stream.processes import ProcessPool
+from tfdata.stream.processes import ProcessPool, WorkerDiedError
 from tfdata.stream.rows import BufferPool
 from tfdata.stream.stats import Stats
+from tfdata.stream.weighing import unweighed, weighed
 from tfdata.transform.steps import Step
 
 PREFETCHED = 2
 """How many finished batches or chunks wait for the consumer."""
-_CHUNK_BYTES = 4 << 20
 _MOST_ROWS = 1 << 14
 _MOST_RECORDS = 512
 """More objects at once would outgrow the cache, and wake the garbage collector."""
@@ -78,23 +82,29 @@ class Workers:
         if self._in_processes or self._recipe.column_parser is not None:
             batch_size = None
         limit = _MOST_RECORDS if all(step.is_light for step in self._steps) else _MOST_UNFORESEEABLE
-        most = _most_records(order, _MOST_ROWS if self._recipe.column_parser else limit)
+        source, stop = order.source, stop or threading.Event()
+        most = _MOST_FILES if source.slow_to_load else _MOST_ROWS if self._recipe.column_parser else limit
         chunker = Chunker(batch_size if whole and batch_size else most, batch_size, whole)
         threads = 0 if self._is_light(order) else self._count
         ahead = threads + 1 + threads // _SPARE_BATCHES_PER if whole else 2 * threads + 1
         buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
         fetches = self._count and waits_for_each_record(order)
         blocks = _timed(fetched_ahead(order, position) if fetches else order.blocks(position), tally.stats)
-        chunks = chunker.chunks(blocks, buffers, stop or threading.Event(), consumed)
-        if whole and threads and order.source.mapped:
+        weighers = threads if source.slow_to_load or (isinstance(order, Places) and not fetches) else 0
+        # A chunk that is a whole batch has the size that the user chose.
+        sized = unweighed(blocks) if whole else weighed(source, blocks, lambda: chunker.size, weighers, stop)
+        chunks = chunker.chunks(sized, buffers, stop, consumed)
+        if whole and threads and source.mapped:
             # At a GPU's pace, one thread cannot both read and collate.
             chunks = prefetch(chunks, PREFETCHED, threading.Event())
-        with closing(ordered_map(self._function(order.source), chunks, threads, ahead)) as results:
+        results = ordered_map(self._function(source), chunks, threads, ahead, attrgetter("bytes"), stop)
+        with closing(results):
             for result in results:
                 chunker.observe(result)
                 tally.stats.merge(result.stats)
                 tally.notes.update(result.notes)
                 yield result
+                del result  # It may be large, and the next is being made meanwhile.
 
     def _is_light(self, order: Order) -> bool:
         if self._in_processes or self._recipe.column_parser is not None or order.source.slow_to_load:
@@ -128,18 +138,27 @@ class Workers:
 
 
 def _in_process(pool: ProcessPool, source: Source, chunk: Chunk) -> Result:
-    result: Result = pool(replace(chunk, block=source.fetch(chunk.block)))
+    block = source.fetch(chunk.block)
+    try:
+        result: Result = pool(replace(chunk, block=block))
+    except WorkerDiedError as error:
+        raise WorkerDiedError(f"{error.reason}; it held {_named(source, block)}") from error.__cause__
     return result
 
 
-def _most_records(order: Order, limit: int) -> int:
-    source = order.source
-    if source.slow_to_load:
-        return _MOST_FILES
-    if not isinstance(order, Places) or not len(order):
-        return limit  # Blocks that come with their items are small already.
-    part = source.parts[order.files[0]]
-    return max(1, min(limit, _CHUNK_BYTES * part.count() // (part.byte_size or 1)))
+def _named(source: Source, block: Block) -> str:
+    """Every record of a block, as "records 3 to 9, 12 of a.tar", with the keys that are known unloaded."""
+    by_file = []
+    for file in np.unique(block.files).tolist():
+        records = np.unique(block.records[block.files == file])
+        runs = np.split(records, np.flatnonzero(np.diff(records) > 1) + 1)
+        numbers = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+        by_file.append(
+            f"{'record' if len(records) == 1 else 'records'} {numbers} of {source.parts[file].name}"
+        )
+    entries = (getattr(item, "entries", item) for item in block.items or ())
+    keys = [repr(each[KEY]) for each in entries if isinstance(each, dict) and KEY in each]
+    return "; ".join(by_file) + (f" (keys {', '.join(keys)})" if keys else "")
 
 
 def _timed(blocks: Blocks, stats: Stats) -> Blocks:

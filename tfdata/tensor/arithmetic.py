@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.kernels.arrays import Combine, Standardize, Store
 from tfdata.kernels.program import FLOAT32, Shape
@@ -16,6 +17,7 @@ from tfdata.operators.trace import Trace
 from tfdata.tensor.base import Axes, TensorOperator, check_axes, find_axes
 
 
+@tagged("TensorMulScalar")
 @dataclass(frozen=True)
 class TensorMulScalar(TensorOperator):
     """Every element times `factor`."""
@@ -28,6 +30,7 @@ class TensorMulScalar(TensorOperator):
         trace.normalization = None
 
 
+@tagged("TensorAddTensor")
 @dataclass(frozen=True)
 class TensorAddTensor(TensorOperator):
     """Adds the entry `other`: one number, or an array that broadcasts to this one's shape."""
@@ -49,6 +52,7 @@ class TensorAddTensor(TensorOperator):
         trace.normalization = None
 
 
+@tagged("Normalize")
 @dataclass(frozen=True)
 class Normalize(TensorOperator):
     """scale * (value - mean) / std + shift.

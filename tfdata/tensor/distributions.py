@@ -6,6 +6,7 @@ import numpy as np
 
 from tfdata.core.errors import UsageError
 from tfdata.core.fields import FeatureType, Field
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import EntryInfo, Sample
 from tfdata.operators.base import Operator
@@ -30,6 +31,7 @@ class _Draw(Operator):
         sample.set_info(self._target, _ONE_FLOAT)
 
 
+@tagged("UniformDistribution")
 @dataclass(frozen=True)
 class UniformDistribution(_Draw):
     """Writes one float32 from [low, high) to the entry `out`, or else `key`."""
@@ -48,6 +50,7 @@ class UniformDistribution(_Draw):
         return min(np.float32(random.uniform(self.low, self.high)), last)
 
 
+@tagged("NormalDistribution")
 @dataclass(frozen=True)
 class NormalDistribution(_Draw):
     """Writes one float32 from a bell curve to the entry `out`, or else `key`."""

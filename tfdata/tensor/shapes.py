@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import EntryInfo, Sample
 from tfdata.kernels import arrays
@@ -24,6 +25,7 @@ from tfdata.tensor.base import (
 )
 
 
+@tagged("Copy")
 @dataclass(frozen=True)
 class Copy(TensorOperator):
     """An independent copy of the entry, which need not be an array. Name it with `out`."""
@@ -41,6 +43,7 @@ class Copy(TensorOperator):
         trace.add(arrays.View.window((0,) * len(trace.shape), trace.shape))
 
 
+@tagged("Nop")
 @dataclass(frozen=True)
 class Nop(Operator):
     """Changes nothing. With `out`, the same value gets a second name."""
@@ -57,6 +60,7 @@ class Nop(Operator):
             sample.describe(self._target, annotation=None)
 
 
+@tagged("Transpose")
 @dataclass(frozen=True)
 class Transpose(TensorOperator):
     """Puts the axes in the order `axes`, such as (2, 0, 1) or "CHW". By default it reverses them."""
@@ -82,6 +86,7 @@ class Transpose(TensorOperator):
             trace.ragged_axis = axes.index(trace.ragged_axis % count)
 
 
+@tagged("Reshape")
 @dataclass(frozen=True)
 class Reshape(TensorOperator):
     """The same elements, in row-major order, in `shape`. One length may be -1, for whatever is left.
@@ -122,6 +127,7 @@ class Reshape(TensorOperator):
         trace.ragged_axis = given.index(-1) if trace.ragged_axis is not None and -1 in given else None
 
 
+@tagged("SequenceRearrange")
 @dataclass(frozen=True)
 class SequenceRearrange(TensorOperator):
     """Frame i of the result is frame `new_order[i]`. Frames may repeat or be left out.

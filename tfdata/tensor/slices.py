@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.kernels.arrays import View
@@ -21,6 +22,7 @@ MAX_PADDED_ELEMENTS = 2**31
 """A padded window past this is taken for a damaged entry."""
 
 
+@tagged("Slice")
 @dataclass(frozen=True)
 class Slice(TensorOperator):
     """The window that starts at index `anchor` and has the lengths `shape`.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, shown
+from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.kernels.arrays import View
@@ -23,6 +24,7 @@ class _VoxelOperator(TensorOperator):
         return "N" + _guess_layout(value.shape[1:]) if getattr(value, "ndim", 0) == 5 else None
 
 
+@tagged("SliceVoxel")
 @dataclass(frozen=True)
 class SliceVoxel(_VoxelOperator):
     """The part of the region `roi` that lies in a volume, whose layout is "DHWC", "CDHW" or "DHW".
@@ -41,6 +43,7 @@ class SliceVoxel(_VoxelOperator):
         _crop(trace, self.roi, self.format)
 
 
+@tagged("FlipVoxel")
 @dataclass(frozen=True)
 class FlipVoxel(_VoxelOperator, Augmentation):
     """Reverses a volume's width, height and depth, with the probabilities `horizontal`, `vertical`, `depth`.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.example import TFExample, as_example
+from tfdata.core.identity import tag_of
 from tfdata.core.random import Random, stage_key
 from tfdata.core.sample import Sample
 
@@ -49,12 +50,16 @@ class Stage(NamedTuple):
         return stage_key(seed, epoch, self.name, self.nth)
 
 
+def stage_name_of(transformation: Any) -> str:
+    return getattr(transformation, "stage_name", tag_of(type(transformation)))
+
+
 def name_stages(transformations: Iterable[Any], earlier: Counter[str]) -> list[Stage]:
     """Stages for `transformations`. `earlier` counts the names already in the chain, and is updated."""
     stages = []
     for transformation in transformations:
         check_transformation(transformation)
-        name = getattr(transformation, "stage_name", type(transformation).__name__)
+        name = stage_name_of(transformation)
         stages.append(Stage(transformation, name, earlier[name]))
         earlier[name] += 1
     return stages

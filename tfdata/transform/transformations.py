@@ -6,6 +6,7 @@ from typing import Any
 
 from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample
+from tfdata.core.identity import tag_of, tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.selection.selections import SampleSelection, TFExampleSelection
@@ -13,6 +14,7 @@ from tfdata.transform.axes import described_arrays, follow_axes
 from tfdata.transform.steps import Stage, inherit
 
 
+@tagged("ID")
 @dataclass(frozen=True)
 class ID:
     """Changes nothing."""
@@ -26,6 +28,7 @@ class ID:
         return example
 
 
+@tagged("Rename")
 @dataclass(frozen=True)
 class Rename:
     """Gives the name `dest` to the last of the `src` entries that is present.
@@ -87,7 +90,7 @@ class _Function:
     @property
     def stage_name(self) -> str:
         # Counted apart, so that adding a plain function leaves the draws of a random one as they were.
-        return type(self).__name__ + ("(random)" if self.random else "")
+        return tag_of(type(self)) + ("(random)" if self.random else "")
 
     def transform_random(self, record: Any, random: Random) -> Any:
         return self._call(record, random)
@@ -102,6 +105,7 @@ class _Function:
         return self.transform_random(record, Random.for_record(key, record.origin))
 
 
+@tagged("SampleF")
 class SampleF(_Function):
     """Wraps `function(sample)`, which returns the sample or a new dict.
 
@@ -120,6 +124,7 @@ class SampleF(_Function):
         return result
 
 
+@tagged("ExampleF")
 class ExampleF(_Function):
     """As `SampleF`, for a function of `TFExample`s."""
 
@@ -128,6 +133,7 @@ class ExampleF(_Function):
         return result
 
 
+@tagged("SampleSelections")
 @dataclass(frozen=True, init=False)
 class SampleSelections:
     """Keeps the entries that any of the selections picks. `__key__` stays only if it is picked."""
@@ -144,6 +150,7 @@ class SampleSelections:
         return sample.with_entries({name: value for name, value in sample.items() if name in kept})
 
 
+@tagged("ExampleSelections")
 @dataclass(frozen=True, init=False)
 class ExampleSelections:
     """Keeps the features that any of the selections picks, and all feature lists of a sequence."""

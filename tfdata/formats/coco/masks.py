@@ -11,6 +11,7 @@ from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.formats.listed import Deferred
 
 MAX_MASK_PIXELS = 2**28
+_LONGEST_NUMBER_BITS = 60
 _FARTHEST_POINT = 4
 """In image sides. pycocotools walks along each edge, however long."""
 
@@ -62,15 +63,32 @@ class Masks(Deferred):
         return mask.decode(mask.merge(mask.frPyObjects(areas, self.height, self.width)))
 
     def _runs(self, encoded: Any) -> Any:
-        from pycocotools import mask
-
+        """pycocotools trusts the runs, and reads and writes past its buffers if they are wrong."""
         if encoded["size"] != [self.height, self.width]:
             raise ValueError(f"their size is {encoded['size']}, but the image's {[self.height, self.width]}")
-        if isinstance(encoded["counts"], list):
-            if min(encoded["counts"]) < 0 or sum(encoded["counts"]) != self.height * self.width:
-                raise ValueError("the runs do not add up to the image")
-            encoded = mask.frPyObjects(encoded, self.height, self.width)
-        pixels = mask.decode(encoded)
-        if pixels.sum(dtype=np.int64) != mask.area(encoded):
+        counts = encoded["counts"]
+        runs = _unpacked(counts) if isinstance(counts, str) else counts
+        if any(run < 0 or run != int(run) for run in runs) or sum(runs) != self.height * self.width:
             raise ValueError("the runs do not add up to the image")
-        return pixels
+        values = (np.arange(len(runs)) % 2).astype(np.uint8)
+        return np.repeat(values, np.array(runs, np.int64)).reshape(self.width, self.height).T
+
+
+def _unpacked(text: str) -> list[int]:
+    """Each character holds 5 bits of a signed number, the lowest first, and a sixth if more follow.
+
+    From the fourth on, a number is the difference from the run two before it.
+    """
+    runs: list[int] = []
+    number = shift = 0
+    for character in text:
+        if not 0 <= (bits := ord(character) - ord("0")) < 64 or shift > _LONGEST_NUMBER_BITS:
+            raise ValueError("the text of the runs is damaged")
+        number, shift = number | (bits & 31) << shift, shift + 5
+        if not bits & 32:
+            number -= bool(bits & 16) << shift
+            runs.append(number + runs[-2] if len(runs) > 2 else number)
+            number = shift = 0
+    if shift:
+        raise ValueError("the text of the runs is cut short")
+    return runs

@@ -36,6 +36,7 @@ class ParquetTable(Table):
         with self._opened() as parquet:
             groups = [parquet.metadata.row_group(number) for number in range(parquet.metadata.num_row_groups)]
             self._group_rows = np.array([group.num_rows for group in groups], np.int64)
+            self._group_stops = np.cumsum(self._group_rows)
             self._group_bytes = np.array([group.total_byte_size for group in groups], np.int64)
             self._schema = parquet.schema_arrow
         if repeated := [name for name, count in Counter(self._schema.names).items() if count > 1]:
@@ -63,6 +64,10 @@ class ParquetTable(Table):
 
     def sizes(self) -> Ordinals:
         return np.repeat(self._group_bytes // np.maximum(self._group_rows, 1), self._group_rows)
+
+    def sizes_at(self, ordinals: Ordinals | int) -> Any:
+        groups = self._group_stops.searchsorted(ordinals, side="right")
+        return self._group_bytes[groups] // self._group_rows[groups]
 
     def _rows_in(self, size: int) -> int:
         largest = (self._group_bytes // np.maximum(self._group_rows, 1)).max(initial=1)

@@ -12,6 +12,7 @@ from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.core.values import as_text
 from tfdata.formats.listed import Listed, ListedPart, info_of, load_listed
+from tfdata.formats.locations import display_name
 from tfdata.formats.manifest import parquet
 from tfdata.formats.manifest.cells import converter, plain_column
 from tfdata.formats.manifest.delimited import DelimitedTable
@@ -23,7 +24,7 @@ from tfdata.formats.paths import PathLike, Paths, expand
 from tfdata.formats.root import Root, as_path, root_of
 from tfdata.formats.seekable import seekable
 from tfdata.formats.source import Ordinals, Source, SourceReader
-from tfdata.formats.storage import InputFile, display_name, peek
+from tfdata.formats.storage import InputFile, peek
 
 ManifestFormat: TypeAlias = Literal["csv", "tsv", "jsonl", "parquet", "list"]
 
@@ -235,6 +236,12 @@ class ManifestPart(ListedPart):
         if self._sizes is None:
             self._sizes = self._table.sizes() + (self.file_sizes() if self._loaded else 0)
         return self._sizes
+
+    def own_sizes(self, ordinals: Ordinals) -> Ordinals:
+        return np.asarray(self._table.sizes_at(ordinals), np.int64)
+
+    def size_of(self, ordinal: int) -> int:
+        return int(self._table.sizes_at(ordinal))
 
     def stamp(self) -> object:
         return [self.file.stamp, self._loaded and (self._root.stamp() or self.file_stamps())]

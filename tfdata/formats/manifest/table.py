@@ -36,6 +36,10 @@ class Table:
     def sizes(self) -> Ordinals:
         raise NotImplementedError
 
+    def sizes_at(self, ordinals: Ordinals | int) -> Any:
+        """`sizes()[ordinals]`, without making them all."""
+        raise NotImplementedError
+
     def count(self) -> int:
         raise NotImplementedError
 
@@ -138,6 +142,9 @@ class TextTable(Table):
 
     def sizes(self) -> Ordinals:
         return np.asarray(self._sizes, np.int64)
+
+    def sizes_at(self, ordinals: Ordinals | int) -> Any:
+        return self._sizes[ordinals] if isinstance(ordinals, int) else np.asarray(self._sizes)[ordinals]
 
     def rows(self, ordinals: Ordinals) -> Iterable[tuple[int, Cells | TFDataError]]:
         starts = np.asarray(self._offsets)[ordinals]

@@ -10,16 +10,21 @@ from contextlib import suppress
 from typing import IO, Self, TypeVar
 
 from tfdata.core.errors import UsageError
+from tfdata.formats.locations import (
+    OBJECT_STORES,
+    check_platform,
+    display_name,
+    filesystem_of,
+    is_url,
+    storage_errors,
+)
 from tfdata.formats.output.uploads import ObjectUpload, S3Upload, Upload, rename
 from tfdata.formats.remote.objects import protocol_of
-from tfdata.formats.storage import OBJECT_STORES, display_name, filesystem_of, is_url, storage_errors
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 PART_BYTES = 8 << 20
-_PARTS_PER_DOUBLING = 1000
-"""S3 takes 10,000 parts at most, so those of a very large file have to grow."""
 _MAX_WRITEV_PIECES = 1024
 _REQUESTS_AT_ONCE = 16
 
@@ -47,11 +52,13 @@ class PendingFile:
             self.discard()
 
 
-def pending_file(location: str, scratch: str | None = None) -> PendingFile:
+def pending_file(location: str, scratch: str | None = None, expected_bytes: int = 0) -> PendingFile:
     """A file for `location`. Until it is committed it has a hidden name, in `scratch` or beside it."""
     folder = posixpath.dirname(location) if scratch is None else scratch
     temporary = posixpath.join(folder, f".{uuid.uuid4().hex}.tmp")
-    return _PendingUpload(location, temporary) if is_url(location) else _PendingLocalFile(location, temporary)
+    if is_url(location):
+        return _PendingUpload(location, temporary, expected_bytes)
+    return _PendingLocalFile(location, temporary)
 
 
 def write_file(location: str, data: bytes, scratch: str | None = None) -> None:
@@ -63,6 +70,7 @@ class _PendingLocalFile(PendingFile):
     def __init__(self, location: str, temporary: str) -> None:
         self._location = location
         self._temporary = temporary
+        check_platform()
         with storage_errors("write", location):
             os.makedirs(os.path.dirname(temporary) or ".", exist_ok=True)
             self._file = open(temporary, "xb", buffering=0)  # noqa: SIM115
@@ -92,10 +100,11 @@ class _PendingLocalFile(PendingFile):
 
 
 class _PendingUpload(PendingFile):
-    """Parts are sent while the next is made. All but the last are of one size, as some stores demand."""
+    """Parts are sent while the next is made."""
 
-    def __init__(self, location: str, temporary: str) -> None:
+    def __init__(self, location: str, temporary: str, expected_bytes: int) -> None:
         self._location = location
+        self._expected_bytes = expected_bytes
         filesystem, path = filesystem_of(location)
         kind = ObjectUpload if location.partition(":")[0] in OBJECT_STORES else Upload
         kind = S3Upload if protocol_of(filesystem) == "s3" else kind
@@ -118,7 +127,7 @@ class _PendingUpload(PendingFile):
                 self._held_bytes += len(rest)
 
     def _part_bytes(self) -> int:
-        return PART_BYTES << self._parts // _PARTS_PER_DOUBLING
+        return self._upload.part_bytes(self._parts + 1, PART_BYTES, self._expected_bytes)
 
     def _send_held(self) -> None:
         if not self._parts:
@@ -201,6 +210,7 @@ def listing(folder: str) -> dict[str, int | None]:
 
 def check_writable(location: str) -> None:
     if not is_url(location):
+        check_platform()
         return
     filesystem, path = filesystem_of(location)
     if protocol_of(filesystem) == "http":

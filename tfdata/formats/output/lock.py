@@ -1,6 +1,5 @@
 """Keeps two conversions out of one output."""
 
-import fcntl
 import json
 import os
 import posixpath
@@ -14,8 +13,8 @@ from contextlib import suppress
 from typing import IO
 
 from tfdata.core.errors import StorageError, TFDataWarning
+from tfdata.formats.locations import display_name, filesystem_of, is_url, storage_errors
 from tfdata.formats.output.files import listing, remove, write_file
-from tfdata.formats.storage import display_name, filesystem_of, is_url, storage_errors
 
 RENEWAL_SECONDS = 5.0
 EXPIRY_SECONDS = 60.0
@@ -55,13 +54,9 @@ class _FileLock(OutputLock):
                     file = _created(location)
                 except FileNotFoundError:  # A conversion that has just ended removed the empty folder.
                     file = _created(location)
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not _locked(file):
                 file.close()
-                raise _in_use(output) from None
-            except OSError:  # This file system has no locks.
-                pass
+                raise _in_use(output)
             # The last holder may have removed the file between our open and our lock.
             if os.fstat(file.fileno()).st_nlink:
                 self._file = file
@@ -74,6 +69,15 @@ class _FileLock(OutputLock):
                 os.remove(self._location)
             self._file.close()
             self._file = None
+
+
+def _locked(file: IO[bytes]) -> bool:
+    from filelock import lock_descriptor
+
+    try:
+        return lock_descriptor(file.fileno(), blocking=False)
+    except OSError:  # This file system has no locks.
+        return True
 
 
 def _created(location: str) -> IO[bytes]:

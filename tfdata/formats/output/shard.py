@@ -13,14 +13,14 @@ from crc32c import crc32c
 
 from tfdata.core.errors import UsageError, check_choice
 from tfdata.formats.compression import Compression, Compressor
+from tfdata.formats.journal import RECEIPT_VERSION
 from tfdata.formats.output.files import PendingFile, pending_file, write_file
+from tfdata.formats.output.skip_list import SKIP_LIST_ENDING
 from tfdata.formats.sidecars import Shard
 from tfdata.formats.tfrecord.index import format_index
 
 Encoded: TypeAlias = tuple[bytes | list[bytes], tuple[str, ...], str | None]
 """A record ready to write: its bytes, in pieces if it is large; its fields; a key that must not recur."""
-
-RECEIPT_VERSION = 1
 
 
 class RecordFormat(Protocol):
@@ -30,6 +30,9 @@ class RecordFormat(Protocol):
     """Whether the last four bytes of each record are its checksum."""
 
     def encode(self, record: Any) -> Encoded: ...
+
+    def options(self) -> dict[str, Any]:
+        """What affects the bytes, by the names that a conversion's signature has for it."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ class ShardTarget:
     work: str
     """The folder for temporary files, index files and receipts."""
     number: int
+    expected_bytes: int = 0
+    """A guess, by which an upload chooses the size of its parts."""
+
+    @property
+    def skip_list_location(self) -> str:
+        return posixpath.join(self.work, f"{self.number}{SKIP_LIST_ENDING}")
 
     @property
     def index_location(self) -> str:
@@ -68,7 +77,8 @@ class ShardTarget:
         return replace(self, location=posixpath.join(self.work, f"{number}.shard"), number=number)
 
     def open(self) -> "ShardFile":
-        return ShardFile(self.format, pending_file(self.location, self.work), self.name, self.index_location)
+        file = pending_file(self.location, self.work, self.expected_bytes)
+        return ShardFile(self.format, file, self.name, self.index_location)
 
     def write_receipt(self, receipt: dict[str, Any]) -> None:
         write_file(self.receipt_location, json.dumps({"version": RECEIPT_VERSION, **receipt}).encode())

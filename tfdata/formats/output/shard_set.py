@@ -5,16 +5,26 @@ of shards is still unknown. Then shards are *staged* in `.tfdata/<name>/work/` u
 The manifest comes last. `conversion.json` records what is being written, so that it can be resumed.
 """
 
-import json
 import os
 import posixpath
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tfdata.core.errors import StorageError, UsageError, listed
+from tfdata.core.errors import StorageError, TFDataError, UsageError, listed
 from tfdata.core.policy import ErrorTally, SkipLimitError
+from tfdata.formats.journal import (
+    JOURNAL_NAME,
+    JOURNAL_VERSION,
+    RECEIPT_VERSION,
+    WORK_FOLDER,
+    Journal,
+    Signature,
+    State,
+    read_journal,
+)
+from tfdata.formats.locations import as_location, display_name, is_url
 from tfdata.formats.output.files import (
     abort_uploads,
     check_writable,
@@ -27,20 +37,17 @@ from tfdata.formats.output.files import (
 )
 from tfdata.formats.output.lock import lock_output
 from tfdata.formats.output.naming import ShardNames
-from tfdata.formats.output.shard import RECEIPT_VERSION, ShardFormat, ShardTarget
+from tfdata.formats.output.shard import ShardFormat, ShardTarget
+from tfdata.formats.output.skip_list import SKIP_LIST_ENDING, SkipList
 from tfdata.formats.paths import PathLike
 from tfdata.formats.sidecars import (
     MANIFEST_NAME,
     Manifest,
     Shard,
-    index_location,
     read_manifest,
     read_versioned,
     sidecar_folder,
 )
-from tfdata.formats.storage import as_location, display_name, is_url
-
-JOURNAL_VERSION = 1
 
 
 class ShardSet:
@@ -61,13 +68,15 @@ class ShardSet:
         self._shown_folder = folder
         self._folder = folder if is_url(location) else os.path.abspath(folder)
         self._format = format
+        self._template = template
         self._names = ShardNames(name, template)
         self._overwrite = overwrite
         self.sidecars = sidecar_folder(self._folder, name)
-        self._work = posixpath.join(self.sidecars, "work")
-        self._journal_location = posixpath.join(self.sidecars, "conversion.json")
-        self._journal: dict[str, Any] = {}
-        self._finished_journal: dict[str, Any] | None = None
+        self._work = posixpath.join(self.sidecars, WORK_FOLDER)
+        self._journal_location = posixpath.join(self.sidecars, JOURNAL_NAME)
+        self._journal = Journal("done")
+        """Until `begin` or `resume`, it says that there is nothing to clean up."""
+        self._finished_journal: Journal | None = None
         """The earlier output's, which comes back if this conversion leaves nothing."""
         self._group = output.group if isinstance(output, Member) else None
         self._shards: list[tuple[int, Shard]] = []
@@ -85,84 +94,121 @@ class ShardSet:
                 raise UsageError(
                     "this input is also the output; write elsewhere", file=display_name(location)
                 )
-        journal = read_versioned(self._journal_location, JOURNAL_VERSION)
+        journal = read_journal(self.sidecars)
         if self._overwrite or not earlier or (resume and journal):
             return
         advice = "pass overwrite=True (--overwrite) to replace it"
-        if journal and journal["signature"] and journal["state"] != "done":
+        if journal and journal.signature and journal.state != "done":
             advice = (
                 f"it is unfinished: pass resume=True (--resume) to go on, or {advice.removeprefix('pass ')}"
             )
         raise StorageError(f"the output exists ({listed(sorted(earlier)[:3])}); {advice}", file=self.name)
 
-    def can_resume(self, signature: dict[str, str]) -> bool:
-        """Whether there is a conversion to go on with. Raises if it was another one."""
-        journal = read_versioned(self._journal_location, JOURNAL_VERSION)
+    def can_resume(self, signature_in: Callable[[int], Signature]) -> bool:
+        """Whether there is a conversion to go on with. Raises if it was another one.
+
+        `signature_in` gives this conversion's signature as a version of the journal would have it.
+        """
+        journal = read_journal(self.sidecars)
         if journal is None:
             return False
-        changed = [what for what in signature if (journal["signature"] or {}).get(what) != signature[what]]
+        signature = signature_in(journal.version)
+        changed = [what for what in signature if (journal.signature or {}).get(what) != signature[what]]
         if not changed:
             return True
-        if self._overwrite and (journal["state"] == "done" or not journal["signature"]):
+        if self._overwrite and (journal.state == "done" or not journal.signature):
             return False
         cause = f"the {' and '.join(changed)} changed"
-        if not journal["signature"]:
+        if not journal.signature:
             if not self._earlier_shards():
                 return False
             cause = "this output was written without a record of its inputs"
         advice = "to start again, pass overwrite=True (--overwrite) without resuming"
         raise UsageError(f"cannot resume: {cause}; {advice}", file=self.name)
 
-    def begin(self, count: int | None, signature: dict[str, str] | None = None) -> None:
-        """Start afresh. `signature` digests each thing that a resumed conversion must find unchanged."""
+    def begin(self, count: int | None, signature: Signature | None = None) -> None:
+        """Start afresh."""
         # An interrupted overwrite may have removed the manifest that listed the old shards.
-        self._journal = read_versioned(self._journal_location, JOURNAL_VERSION) or {}
+        found = read_journal(self.sidecars)
+        self._journal = found or self._journal
         earlier = sorted(self._earlier_shards())
-        if self._journal.get("state") == "done":
-            self._finished_journal = self._journal
-        if self._journal:
-            # It must not outlive the work that it describes.
-            self._journal = {"signature": None, "earlier": earlier}
-            self._set_state("clearing")
+        is_whole = not (earlier and self._journal.shows_part_of_a_set)
+        self._journal = Journal(
+            "clearing", template=self._template, earlier=earlier, earlier_is_whole=is_whole
+        )
+        if found is not None:
+            self._finished_journal = found if found.state == "done" else None
+            self._set_state("clearing")  # It must not outlive the work that it describes.
+            if not earlier:
+                remove(posixpath.join(self.sidecars, MANIFEST_NAME))  # Its shards have been deleted.
         self._clear_work()
         staged = bool(earlier) or count is None or (self._group is not None and self._group.replaces)
-        self._journal = {"count": count, "signature": signature, "staged": staged, "earlier": earlier}
+        self._journal = replace(self._journal, count=count, signature=signature, staged=staged)
         self._set_state("writing")
 
-    def resume(self, count: int) -> dict[int, dict[str, Any]]:
+    def resume(self, count: int, signature: Signature | None) -> dict[int, dict[str, Any]]:
         """Go on with what `can_resume` has found. Returns the receipts of its finished shards."""
-        journal = read_versioned(self._journal_location, JOURNAL_VERSION)
-        if journal is None or journal["count"] != count:
+        journal = read_journal(self.sidecars)
+        if journal is None or journal.count != count:
             raise StorageError("cannot resume: the inputs now make another number of shards", file=self.name)
-        self._journal, work = journal, listing(self._work)
+        self._journal = replace(
+            journal, version=JOURNAL_VERSION, signature=signature, template=self._template
+        )
+        work = listing(self._work)
         self._remove(self._work, [name for name in work if name.endswith(".tmp")])
         sizes = self._stored_sizes(range(count), [self.target(number).name for number in range(count)])
 
         def receipt_of(number: int) -> dict[str, Any] | None:
             if f"{number}.json" in work:
-                return read_versioned(self.target(number).receipt_location, RECEIPT_VERSION)
-            return None if journal["state"] == "writing" else dict(journal["receipts"][number])
+                receipt = read_versioned(self.target(number).receipt_location, RECEIPT_VERSION)
+            else:
+                receipt = None if journal.state == "writing" else journal.receipts[number]
+            if receipt is None or sizes[number] != receipt["shard"]["bytes"]:
+                return None
+            return receipt if "skipped" in receipt else self._from_version_1(number, receipt)
 
+        receipts = for_each(receipt_of, range(count), self._work)
+        lists = self.skip_lists()
         return {
             number: receipt
-            for number, receipt in enumerate(for_each(receipt_of, range(count), self._work))
-            if receipt is not None and sizes[number] == receipt["shard"]["bytes"]
+            for number, receipt in enumerate(receipts)
+            if receipt is not None and (not receipt["skipped"] or number in lists)
         }
+
+    def _from_version_1(self, number: int, receipt: dict[str, Any]) -> dict[str, Any]:
+        """That version's receipts hold their errors."""
+        with closing(SkipList(self.target(number).skip_list_location)) as skipped:
+            for error in receipt["errors"]:
+                skipped.add(error)
+            skipped.finish()
+        return receipt | {"skipped": skipped.count}
+
+    def skip_lists(self) -> dict[int, str]:
+        """Where each shard of this conversion that has a list of skipped records has it now."""
+        work, final = listing(self._work), {} if self._journal.state == "writing" else listing(self.sidecars)
+        lists = {}
+        for target in map(self.target, range(self._journal.count or 0)):
+            if f"{target.number}{SKIP_LIST_ENDING}" in work:
+                lists[target.number] = target.skip_list_location
+            elif target.name + SKIP_LIST_ENDING in final:
+                lists[target.number] = posixpath.join(self.sidecars, target.name + SKIP_LIST_ENDING)
+        return lists
 
     def _stored_sizes(self, numbers: Sequence[int], names: Sequence[str]) -> list[int | None]:
         """The size of each shard that this conversion has completed, staged or under its final name."""
         work = listing(self._work)
-        finals_are_ours = not self._journal["staged"] or self._journal["state"] != "writing"
+        finals_are_ours = not self._journal.staged or self._journal.state != "writing"
         finals = listing(self._folder) if finals_are_ours else {}
         return [work.get(f"{number}.shard", finals.get(name)) for number, name in zip(numbers, names)]
 
     def confirm_lock(self) -> None:
         self._lock.confirm()
 
-    def target(self, number: int) -> ShardTarget:
-        name = self._names.shard(number, self._journal["count"] or 0)
-        target = ShardTarget(self._format, name, posixpath.join(self._folder, name), self._work, number)
-        return target.staged_as(number) if self._journal["staged"] else target
+    def target(self, number: int, expected_bytes: int = 0) -> ShardTarget:
+        name = self._names.shard(number, self._journal.count or 0)
+        location = posixpath.join(self._folder, name)
+        target = ShardTarget(self._format, name, location, self._work, number, expected_bytes)
+        return target.staged_as(number) if self._journal.staged else target
 
     def publish(
         self,
@@ -191,7 +237,7 @@ class ShardSet:
 
     def _withdraw_earlier(self, wholly: bool) -> None:
         """From here on there is no way back. Unless `wholly`, the old shards go as the new ones come."""
-        self._journal["receipts"] = self._receipts
+        self._journal = replace(self._journal, receipts=self._receipts)
         self._set_state("publishing")
         remove(posixpath.join(self.sidecars, MANIFEST_NAME))
         if wholly:
@@ -202,10 +248,12 @@ class ShardSet:
     def _give_names(self) -> None:
         shards = [shard for _, shard in self._shards]
         names = [shard.name for shard in shards]
-        wanted_indexes = {f"{name}.index" for name in names} if self._format.index else set()
-        others = listing(self.sidecars).keys() - wanted_indexes
-        self._remove(self.sidecars, [name for name in others if name.endswith(".index")])
-        self._unstage([(number, shard.name) for number, shard in self._shards])
+        endings = {name: [".index"] * self._format.index for name in names}
+        for name, receipt in zip(names, self._receipts):
+            endings[name] += [SKIP_LIST_ENDING] * bool(receipt["skipped"])
+        others = listing(self.sidecars).keys() - {name + each for name in names for each in endings[name]}
+        self._remove(self.sidecars, [name for name in others if name.endswith((".index", SKIP_LIST_ENDING))])
+        self._unstage([(number, shard.name) for number, shard in self._shards], endings)
         self._remove(self._folder, self._earlier_shards() - set(names))
         flush_folder(self._folder)
         manifest = Manifest(self._format.records.name, self._format.compression, shards)
@@ -215,13 +263,15 @@ class ShardSet:
         work = self._work.removeprefix(self._folder).lstrip("/") + "/"
         abort_uploads(self._folder, lambda name: self._names.belongs(name) or name.startswith(work))
 
-    def _unstage(self, shards: list[tuple[int, str]]) -> None:
+    def _unstage(self, shards: list[tuple[int, str]], endings: dict[str, list[str]]) -> None:
+        """`endings` are those of each shard's sidecars."""
         work = listing(self._work)
 
         def unstage(shard: tuple[int, str]) -> None:
             number, name = shard
-            if f"{number}.index" in work:
-                move(posixpath.join(self._work, f"{number}.index"), index_location(self.sidecars, name))
+            for ending in endings[name]:
+                if (staged := f"{number}{ending}") in work:
+                    move(posixpath.join(self._work, staged), posixpath.join(self.sidecars, name + ending))
             if f"{number}.shard" in work:
                 move(posixpath.join(self._work, f"{number}.shard"), posixpath.join(self._folder, name))
 
@@ -235,14 +285,14 @@ class ShardSet:
     def _earlier_shards(self) -> set[str]:
         manifest = read_manifest(self.sidecars)
         known = {shard.name for shard in manifest.shards} if manifest else set()
-        known.update(self._journal.get("earlier", ()) if self._journal.get("state") != "done" else ())
+        known.update(self._journal.earlier if self._journal.state != "done" else ())
         files = (name for name, size in listing(self._folder).items() if size is not None)
         return {name for name in files if name in known or self._names.belongs(name)}
 
-    def _set_state(self, state: str) -> None:
+    def _set_state(self, state: State) -> None:
         self._lock.confirm()
-        journal = self._journal | {"version": JOURNAL_VERSION, "state": state}
-        write_file(self._journal_location, json.dumps(journal).encode(), self._work)
+        journal = replace(self._journal, state=state)
+        write_file(self._journal_location, journal.serialize(), self._work)
         self._journal = journal
 
     def _clear_work(self) -> None:
@@ -253,23 +303,36 @@ class ShardSet:
 
     def has_finished_shards(self) -> bool:
         """Whether resuming would keep anything."""
-        if not self._journal.get("signature"):
+        if not self._journal.signature:
             return False
-        if self._journal.get("state") != "writing":
+        if self._journal.state != "writing":
             return True
-        if self._journal["staged"]:
+        if self._journal.staged:
             return any(name.endswith(".shard") for name in listing(self._work))
         return bool(self._earlier_shards())
 
+    def replaces_records(self) -> bool:
+        """Whether any earlier shard holds records. One that no manifest vouches for is taken to."""
+        manifest, sizes = read_manifest(self.sidecars), listing(self._folder)
+        empty = {
+            (shard.name, shard.bytes) for shard in (manifest.shards if manifest else ()) if not shard.records
+        }
+        return any(sizes.get(name) and (name, sizes[name]) not in empty for name in self._journal.earlier)
+
     def _undo(self) -> None:
         self._lock.confirm()
+        if not self._journal.staged:
+            self._remove(self._folder, [shard.name for _, shard in self._shards])
         self._clear_work()
-        if self._finished_journal is None:
-            remove(self._journal_location)
-            self._journal = {}
-        else:
+        if self._finished_journal is not None:
             self._journal = self._finished_journal
             self._set_state("done")
+        elif self._journal.earlier_is_whole:
+            remove(self._journal_location)
+            self._journal = Journal("done")
+        else:  # Readers must still be told that the shards which are there are no whole set.
+            self._journal = replace(self._journal, signature=None)
+            self._set_state("clearing")
 
     def close(self) -> None:
         """Release the lock. A conversion that finished no shard leaves nothing behind."""
@@ -277,7 +340,7 @@ class ShardSet:
             return
         try:
             with suppress(StorageError):
-                if self._journal.get("state") == "writing" and not self.has_finished_shards():
+                if self._journal.state == "writing" and not self.has_finished_shards():
                     self._undo()
         finally:
             self._lock.release()
@@ -296,18 +359,32 @@ class ShardSet:
 
 def publish_together(outputs: Sequence[ShardSet]) -> None:
     """Every earlier output is withdrawn before any new one appears, so that no crash can mix the two."""
-    replacing = [each for each in outputs if each._journal["earlier"] and each._journal["state"] == "writing"]
-    errors = [error for each in outputs for error in each._errors.errors]
-    if replacing and errors and not any(shard.records for each in outputs for _, shard in each._shards):
-        for output in outputs:
-            if output._journal["staged"] and output._journal["state"] == "writing":
+    if not any(shard.records for each in outputs for _, shard in each._shards):
+        unpublished = [each for each in outputs if each._journal.state == "writing"]
+        if (refusal := _refusal_of_nothing(unpublished)) is not None:
+            for output in unpublished:
                 output._undo()
-        why = "no record is left after skipping, so the earlier output is kept"
-        raise SkipLimitError.instead_of(errors[0], why) from errors[0]
+            raise refusal
     for output in outputs:
         output._withdraw_earlier(wholly=len(outputs) > 1)
     for output in outputs:
         output._give_names()
+
+
+def _refusal_of_nothing(outputs: Sequence[ShardSet]) -> TFDataError | None:
+    """Why outputs with no record at all must not be published, if they must not."""
+    errors = [error for each in outputs for error in each._errors.errors]
+    replacing = next((each for each in outputs if each.replaces_records()), None)
+    if replacing is not None and errors:
+        why = "no record is left after skipping, so the earlier output is kept"
+        return SkipLimitError.instead_of(errors[0], why)
+    if replacing is not None:
+        reason = "there are no records to write, so the earlier output is kept; to empty it, delete it first"
+        return StorageError(reason, file=replacing.name)
+    receipts = [receipt for each in outputs for receipt in each._receipts]
+    if errors and receipts and all(receipt["skipped"] == receipt["read"] for receipt in receipts):
+        return SkipLimitError.for_all(errors[0], sum(receipt["read"] for receipt in receipts))
+    return None
 
 
 class Group:

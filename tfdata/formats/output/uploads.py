@@ -1,8 +1,14 @@
 """How each kind of store is given a file in parts, so that it appears only when it is complete."""
 
+import errno
 import posixpath
 from glob import has_magic
 from typing import Any
+
+_MOST_PARTS = 10_000
+_LARGEST_PART = 5 << 30
+_EVEN_PARTS = 8_000
+_PARTS_PER_DOUBLING = 200
 
 
 class Upload:
@@ -15,6 +21,10 @@ class Upload:
         self._path = path
         self._temporary = temporary
         self._file: Any = None
+
+    def part_bytes(self, number: int, usual: int, expected_total: int) -> int:
+        """The size of a part, unless it is the last. They count from 1."""
+        return usual
 
     def put_whole(self, data: bytes) -> None:
         """Instead of all the other steps, for a file of less than one part."""
@@ -73,6 +83,15 @@ class S3Upload(ObjectUpload):
     parts_at_once = 4
     _request: dict[str, Any] | None = None
 
+    def part_bytes(self, number: int, usual: int, expected_total: int) -> int:
+        """Even, as Cloudflare R2 demands, with room for twice what is expected.
+
+        S3 takes 10,000 parts, so those of a file that outgrows that room have to grow too.
+        """
+        even = max(-(-2 * expected_total // (_EVEN_PARTS * usual)), 1) * usual
+        doublings = max(-(-(number - _EVEN_PARTS) // _PARTS_PER_DOUBLING), 0)
+        return min(even << doublings, _LARGEST_PART)
+
     def begin(self) -> None:
         bucket, key, _ = self._filesystem.split_path(self._path)
         request = {"Bucket": bucket, "Key": key, **self._filesystem.req_kw}
@@ -84,6 +103,8 @@ class S3Upload(ObjectUpload):
         return self._filesystem.call_s3(method, **(self._request or {}), **arguments)
 
     def send(self, number: int, data: bytes) -> None:
+        if number > _MOST_PARTS:
+            raise OSError(errno.EFBIG, f"the file needs over {_MOST_PARTS:,} parts; write it as shards")
         answer = self._call("upload_part", PartNumber=number, Body=data)
         proofs = {name: answer[name] for name in ("ETag", "ChecksumSHA256") if name in answer}
         self._parts[number] = {"PartNumber": number, **proofs}

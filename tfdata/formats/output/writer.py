@@ -9,13 +9,13 @@ from typing import IO, Any, Self, TypeAlias
 
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError
 from tfdata.core.policy import ErrorTally, Skip
+from tfdata.formats.locations import storage_errors
 from tfdata.formats.output.files import BorrowedOutput
 from tfdata.formats.output.naming import DEFAULT_TEMPLATE, check_shard_count, parse_size
 from tfdata.formats.output.shard import Encoded, ShardFile, ShardFormat, encoded_size
 from tfdata.formats.output.shard_set import ShardSet
 from tfdata.formats.paths import PathLike
 from tfdata.formats.sidecars import Shard
-from tfdata.formats.storage import storage_errors
 from tfdata.transform.steps import failure
 
 Output: TypeAlias = PathLike | IO[bytes]
@@ -120,6 +120,9 @@ class RecordWriter:
         if self._buffered_bytes >= _BUFFER_BYTES:
             self._flush()
         return None
+
+    def replaces_records(self) -> bool:
+        return self._set is not None and self._set.replaces_records()
 
     def _flush(self) -> None:
         assert self._file is not None

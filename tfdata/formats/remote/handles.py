@@ -1,11 +1,13 @@
 """Handles on remote objects."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from tfdata.core.errors import forked_away
 from tfdata.formats.handles import ForwardHandle, Handle
 from tfdata.formats.remote.objects import Details, RemoteObject
 from tfdata.formats.remote.retries import download
@@ -44,6 +46,11 @@ class RangedHandle(Handle):
         self._reads = self._consumed = self._reached = 0
         self._abandoned = threading.Event()
         self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._most_ahead = AHEAD_BYTES
+
+    def expect_jumps(self) -> None:
+        self._most_ahead = 0
 
     def read_at(self, offset: int, size: int) -> bytes:
         stop = min(offset + size, self.length)
@@ -53,6 +60,8 @@ class RangedHandle(Handle):
             if not self._head:
                 self._head[:] = self._filled(bytearray(min(HEAD_BYTES, self.length)), 0, threading.Event())
             return bytes(self._head[offset:stop])
+        if self._process != os.getpid():
+            raise forked_away("reader").at(file=self._remote.name)
         with self._lock:
             blocks = self._covering(offset, stop)
         pieces = [memoryview(data.result())[max(offset - at, 0) : stop - at] for at, _, data in blocks]
@@ -65,7 +74,7 @@ class RangedHandle(Handle):
             self._abandoned, self._reads, self._consumed, self._reached = threading.Event(), 0, 0, offset
         self._reads += 1
         # Two reads may be neighbours by chance.
-        ahead = min(2 * self._consumed, AHEAD_BYTES) if self._reads > 2 else 0
+        ahead = min(2 * self._consumed, self._most_ahead) if self._reads > 2 else 0
         # What was hopped over counts too, but no more than would double the total.
         self._consumed += min(max(stop - self._reached, 0), 2 * (stop - offset) + self._consumed)
         self._reached = max(self._reached, stop)

@@ -1,8 +1,10 @@
 """Going on after a request has failed."""
 
+import errno
 import random
 import re
 import threading
+import time
 from collections.abc import Generator
 from contextlib import closing
 
@@ -12,11 +14,37 @@ from tfdata.formats.remote.objects import Details, RemoteObject
 MAX_ATTEMPTS = 8
 FIRST_PAUSE_SECONDS = 0.25
 """The first retry is immediate. Then the pauses double, so a store may be away for about half a minute."""
+LONGEST_PAUSE_SECONDS = 60.0
+"""Of those that a server asks for with `Retry-After`."""
 _FIRST_CONTACT_ATTEMPTS = 4
 """Fewer, because the likeliest cause is a mistyped address."""
 _PROGRESS_BYTES = 64 << 10
 """Once this much has arrived, the failures before it are forgiven."""
-_FINAL = (FileNotFoundError, IsADirectoryError, PermissionError, NotImplementedError, TypeError, ValueError)
+_FINAL = (FileNotFoundError, IsADirectoryError, NotImplementedError, TypeError, ValueError)
+
+
+class Busy(OSError):
+    """The server asks to be left alone for a while."""
+
+    def __init__(self, reason: str, retry_after: str | None) -> None:
+        super().__init__(errno.EBUSY, reason)
+        self.seconds = _seconds_in(retry_after or "")
+
+
+def _seconds_in(retry_after: str) -> float:
+    """The header holds a number of seconds, or a date."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    if re.fullmatch(r"\d+(\.\d+)?", retry_after, re.A):
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return 0.0 if date is None else mktime_tz(date) - time.time()
+
+
+def is_forbidden(error: BaseException | None) -> bool:
+    """gcsfs raises a plain `OSError` for a 403, and an error of its own for a 401."""
+    is_403 = isinstance(error, OSError) and str(error).startswith("Forbidden")
+    return isinstance(error, PermissionError) or is_403 or getattr(error, "code", None) == 401
 
 
 def cause_of(error: Exception) -> str:
@@ -38,10 +66,11 @@ class _Attempts:
         if isinstance(error, TFDataError):
             raise error.at(offset=offset)
         self.failures += 1
-        if not isinstance(error, _FINAL) and self.failures < self._limit:
+        if not isinstance(error, _FINAL) and not is_forbidden(error) and self.failures < self._limit:
             # Uneven pauses keep a cluster's workers from all coming back at once.
             pause = FIRST_PAUSE_SECONDS * (2 ** (self.failures - 1) - 1) * random.uniform(0.75, 1.25)
-            if not self._abandoned.wait(pause):
+            asked = min(error.seconds, LONGEST_PAUSE_SECONDS) if isinstance(error, Busy) else 0
+            if not self._abandoned.wait(max(pause, asked)):
                 return
         tries = f" after {self.failures} attempts" if self.failures > 1 else ""
         raise StorageError(

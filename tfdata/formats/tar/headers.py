@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from zlib import adler32
 
-from tfdata.core.errors import TFDataError, TFDataWarning
+from tfdata.core.errors import LossWarning, TFDataError, TFDataWarning
 from tfdata.formats.handles import DescriptorHandle, Handle
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.tar.tables import BLOCK as BLOCK
@@ -24,6 +24,10 @@ _LONG_NAME, _LONG_LINK = b"LK"
 _EXTENDED_KINDS = b"xXgLK"
 
 _ZERO_BLOCK = bytes(BLOCK)
+_ZEROS = re.compile(rb"\0*")
+_USUAL_RECORD = 20 * BLOCK
+_OTHER_RECORDS = (126 * BLOCK, *(BLOCK << power for power in range(5, 14)))
+"""Archives are filled up to whole records. These are the other sizes that people choose, up to 4 MiB."""
 _DENSE_READ, _SPARSE_READ = 1 << 20, 4 << 10
 _LARGE_MEMBER = 32 << 10
 _TABLE_BYTES = 64 << 10
@@ -79,6 +83,7 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
     extended: dict[bytes, bytes] = {}
     last: Member | None = None
     closed, can_hop = False, isinstance(handle, DescriptorHandle)
+    archive_start = zeros_start = 0
     read_size = _DENSE_READ
     while True:
         at = offset - base
@@ -93,6 +98,8 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
                 if warn and not closed:
                     message = f"{name}: the archive has no end mark; if it was cut short, members are missing"
                     warnings.warn(message, TFDataWarning, stacklevel=2)
+                elif warn:
+                    _check_padding(name, archive_start, zeros_start, offset + len(block))
                 return
             if tables and not extended and not closed and (len(buffer) >= _TABLE_BYTES or can_hop):
                 is_dense = len(buffer) >= _TABLE_BYTES
@@ -112,11 +119,14 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
         if adler32(block) & 0xFFFF != checksums.get(field):
             if block == _ZERO_BLOCK:
                 # Archives joined with `cat` go on after their end marks.
-                closed = True
-                offset += BLOCK
+                zeros_start, closed = zeros_start if closed else offset, True
+                offset += _zeros_at(buffer, offset - base) // BLOCK * BLOCK
                 continue
             checksums[field] = _verified_sum(block, offset, closed)
         if closed:
+            if warn:
+                _check_padding(name, archive_start, zeros_start, offset)
+            archive_start = offset
             yield Member(b"", offset, 0, AFTER_END_MARK, b"")
         closed = False
         kind = block[156]
@@ -140,6 +150,22 @@ def _walk(handle: Handle, name: str, warn: bool, tables: bool) -> Iterator[Any]:
         offset += -size % BLOCK + size
         if size > _LARGE_MEMBER:
             read_size = _SPARSE_READ
+
+
+def _zeros_at(buffer: bytes, start: int) -> int:
+    found = _ZEROS.match(buffer, start)
+    return found.end() - start if found else 0
+
+
+def _check_padding(name: str, archive_start: int, start: int, stop: int) -> None:
+    """Warn of more zeros than an end mark and the filling of the last record explain."""
+    filling, length = stop - start - 2 * BLOCK, stop - archive_start
+    if filling >= _USUAL_RECORD and not any(filling < size and length % size == 0 for size in _OTHER_RECORDS):
+        reason = (
+            f"{stop - start:,} bytes from offset {start:,} on are zeros, far more than an end mark; if a "
+            "download or a copy stopped there, members are missing and the one before may be damaged"
+        )
+        warnings.warn(LossWarning(reason, name), stacklevel=3)
 
 
 def _number(field: bytes) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfdata.formats.handles import Handle
+from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.source import Ordinals
 from tfdata.formats.tar import grouping
 from tfdata.formats.tar.grouping import Split, decoded, normalised
@@ -90,6 +91,7 @@ def scan(opener: Callable[[], Handle], name: str, split: Split, regroup: bool) -
     if regroup and len(recurring):
         owners = _regroup(index, owners, np.unique(first_runs))
     _find_duplicate_fields(index, owners)
+    _find_oversized(index)
     if not regroup:
         index.problems |= dict.fromkeys(recurring.tolist(), grouping.RECURRING_KEY)
     if damage and "key" in damage and regroup:
@@ -129,6 +131,13 @@ def _find_duplicate_fields(index: TarIndex, owners: Ordinals) -> None:
     for pair in repeated.tolist():
         sample, field_id = divmod(pair, len(index.fields))
         index.problems[sample] = {"reason": grouping.TWICE, "field": index.fields[field_id]}
+
+
+def _find_oversized(index: TarIndex) -> None:
+    if index.sizes.sum() > MAX_RECORD_BYTES:
+        sizes = index.sample_sizes()
+        for sample in np.flatnonzero(sizes > MAX_RECORD_BYTES).tolist():
+            index.problems[sample] = {"reason": too_large(int(sizes[sample]), "the sample")}
 
 
 def _distrust_cut_sample(index: TarIndex, key: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ from tfdata.core.sample import KEY, Sample
 from tfdata.formats import compression
 from tfdata.formats.handles import Handle
 from tfdata.formats.sample_columns import SampleColumns
+from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
 from tfdata.formats.spool import Spool
 from tfdata.formats.storage import InputFile, peek
@@ -29,35 +31,38 @@ class TarPart(Part):
 
     file: InputFile
 
-    def __init__(self, file: InputFile, split: Split) -> None:
+    def __init__(self, file: InputFile, split: Split, sidecars: Sidecars) -> None:
         self.name = file.name
         self.file = file
         self._split: Split = split
         self._index: TarIndex | None = None
         self._count: int | None = None
+        self._sidecars = sidecars
         self._spool = Spool()
 
-    def _open(self) -> Handle:
-        return open_archive(self.file)
+    def __getstate__(self) -> dict[str, Any]:
+        # Parts travel to a cluster one by one.
+        return vars(self) | {"_sidecars": self._sidecars.about(self.file)}
 
     def _is_compressed(self) -> bool:
         return compression_of(peek(self.file, BLOCK)) is not None
 
-    def _open_seekable(self, spool: Spool) -> Handle:
-        return (
-            spool.open(self.name, self._open)
-            if spool.is_filled or self._is_compressed()
-            else self.file.open()
-        )
+    def _open_seekable(self, file: InputFile, spool: Spool) -> Handle:
+        if spool.is_filled or self._is_compressed():
+            return spool.open(self.name, partial(open_archive, file))
+        return file.open()
 
-    def _scanned(self, keep: bool = True) -> TarIndex:
-        if keep or self._index is not None:
+    def _scanned(self, file: InputFile | None = None) -> TarIndex:
+        """Given a `file` that is pinned for one pass, the index is not kept beyond that pass."""
+        if file is None or self._index is not None:
             self.check_unchanged()
         index = self._index
         if index is None:
-            index = scan(self._open, self.name, self._split, regroup=self.file.is_local)
+            self._sidecars.check_size(self.file)
+            opener = partial(open_archive, file or self.file)
+            index = scan(opener, self.name, self._split, regroup=self.file.is_local)
             self.notes, self._count = index.left_out, len(index) + bool(index.damage)
-            self._index = index if keep else None
+            self._index = index if file is None else None
         return index
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
@@ -69,7 +74,8 @@ class TarPart(Part):
         self.notes = left_out = Counter[str]()
         items: list[Any] = []
         size = 0
-        with self._open() as handle:
+        self._sidecars.check_size(self.file)
+        with open_archive(self.file) as handle:
             for item in islice(stream_samples(handle, self.name, self._split, left_out), start, stop):
                 items.append(item)
                 size += BLOCK + (sum(map(len, item.values())) if isinstance(item, Sample) else 0)
@@ -80,22 +86,27 @@ class TarPart(Part):
 
     def _read_indexed(self, start: int, stop: int | None) -> Iterator[Sequence[Any]]:
         # Reading whole files in turn holds one listing at a time, unless making it again would be slow.
-        index = self._scanned(keep=bool(start) or stop is not None or self._is_compressed())
+        file, keeps = self.file.pinned(), bool(start) or stop is not None or self._is_compressed()
+        index = self._scanned(None if keeps else file)
         spool = self._spool if self._spool.is_filled or start or stop is not None else Spool()
         end = len(index) if stop is None else min(stop, len(index))
         if start < end:
-            with self._open() if index.is_sequential() else self._open_seekable(spool) as handle:
+            with open_archive(file) if index.is_sequential() else self._open_seekable(file, spool) as handle:
                 totals = np.cumsum(index.sample_sizes()[start:end] + 2 * BLOCK) // READ_BYTES
                 cuts = [start, *(np.flatnonzero(np.diff(totals)) + 1 + start).tolist(), end]
                 for first, last in pairwise(cuts):
-                    yield self._samples(index, handle, first, last)
+                    yield _confirmed(handle, self._samples(index, handle, first, last))
         if index.damage and start <= len(index) and (stop is None or stop > len(index)):
             yield [TFDataError(**index.damage)]
 
     def _samples(self, index: TarIndex, handle: Handle, start: int, stop: int) -> Sequence[Any]:
         bounds = index.member_bounds[start : stop + 1]
         held = slice(bounds[0], bounds[-1])
-        values = self._member_bytes(handle, index.offsets[held], index.sizes[held])
+        sizes = index.sizes[held]
+        if index.problems:  # A bad sample's bytes are not wanted, and may be too many to hold.
+            is_good = [ordinal not in index.problems for ordinal in range(start, stop)]
+            sizes = sizes * np.repeat(is_good, np.diff(bounds))
+        values = self._member_bytes(handle, index.offsets[held], sizes)
         key_spans = zip(index.key_starts[start:stop].tolist(), index.key_stops[start:stop].tolist())
         keys = [index.keys[first:last].decode("utf-8", "surrogateescape") for first, last in key_spans]
         samples = _assembled(keys, index.fields, index.field_ids[held], values, bounds - bounds[0])
@@ -124,6 +135,11 @@ class TarPart(Part):
         index = self._scanned()
         return np.append(index.sample_sizes(), 0) if index.damage else index.sample_sizes()
 
+    def size_of(self, ordinal: int) -> int:
+        index = self._scanned() if self._index is None else self._index
+        members = index.member_bounds[ordinal : ordinal + 2].tolist()
+        return sum(index.sizes[members[0] : members[-1]].tolist())
+
     def count(self) -> int:
         index = self._scanned()
         return len(index) + bool(index.damage)
@@ -137,13 +153,19 @@ class TarPart(Part):
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
         index = self._scanned()
-        with self._open_seekable(self._spool) as handle:
+        with self._open_seekable(self.file, self._spool) as handle:
+            handle.expect_jumps()
             return [
                 self._samples(index, handle, ordinal, ordinal + 1)[0]
                 if ordinal < len(index)
                 else self.final_damage()
                 for ordinal in ordinals.tolist()
             ]
+
+
+def _confirmed(handle: Handle, samples: Sequence[Any]) -> Sequence[Any]:
+    handle.confirm()
+    return samples
 
 
 def _assembled(

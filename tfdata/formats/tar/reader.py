@@ -3,6 +3,7 @@
 from tfdata.core.errors import check_choice
 from tfdata.core.policy import Skip
 from tfdata.formats.paths import Paths, expand
+from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import Source, SourceReader, place_sample
 from tfdata.formats.storage import SpooledFile
 from tfdata.formats.tar.grouping import Split
@@ -26,4 +27,5 @@ class TarReader(SourceReader):
 def tar_source(paths: Paths, *, split: Split = "first", spool: bool = False) -> Source:
     check_choice("split", split, ("first", "last"))
     files = [SpooledFile(file) if spool and not file.is_local else file for file in expand(paths)]
-    return Source(f"tar(split={split})", [TarPart(file, split) for file in files], place_sample)
+    sidecars = Sidecars()
+    return Source(f"tar(split={split})", [TarPart(file, split, sidecars) for file in files], place_sample)

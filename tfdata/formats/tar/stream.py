@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tfdata.core.errors import TFDataError
 from tfdata.core.sample import Sample
 from tfdata.formats.handles import Handle
+from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.tar import grouping
 from tfdata.formats.tar.headers import FILE, SPARSE, Member, TarDamage, members
 
@@ -14,9 +15,13 @@ def stream_samples(
     handle: Handle, name: str, split: grouping.Split, left_out: Counter[str]
 ) -> Iterator[Sample | TFDataError]:
     data: dict[int, bytes] = {}
+    size = 0
 
     def keep_data(member: Member) -> None:
-        data[member.offset] = handle.read_at(member.offset, member.size)
+        nonlocal size
+        size = member.size + (size if data else 0)
+        fits = size <= MAX_RECORD_BYTES
+        data[member.offset] = handle.read_at(member.offset, member.size) if fits else b""
 
     seen: set[int] = set()
     try:
@@ -31,6 +36,8 @@ def stream_samples(
                     reason = grouping.SPARSE_MEMBER if member.kind == SPARSE else grouping.LINK_IN_STREAM
                     problem = {"reason": reason, "field": field}
                 sample[field] = data.pop(member.offset)
+            if size > MAX_RECORD_BYTES:
+                problem = {"reason": too_large(size, "the sample")}
             if hash(key) in seen:
                 problem = grouping.RECURRING_KEY
             seen.add(hash(key))

@@ -29,6 +29,9 @@ class TarFormat:
         check_choice("split", split, ("first", "last"))
         self._split = split
 
+    def options(self) -> dict[str, Any]:
+        return {"_split": self._split}
+
     def encode(self, record: Any) -> Encoded:
         entries = _example_entries(record) if isinstance(record, TFExample) else record
         if not isinstance(entries, Mapping):

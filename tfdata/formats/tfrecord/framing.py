@@ -68,6 +68,9 @@ class Spans(Sequence[memoryview]):
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
+    def sizes(self) -> Ordinals:
+        return self.bounds[1:] - self.bounds[:-1]
+
     @overload
     def __getitem__(self, slots: int) -> memoryview: ...
     @overload

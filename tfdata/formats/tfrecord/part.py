@@ -1,6 +1,7 @@
 """One TFRecord file as a part of a source. Its items are framed records."""
 
 import threading
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,18 +9,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tfdata.core.errors import StorageError, TFDataError, UsageError
+from tfdata.core.errors import LossWarning, StorageError, TFDataError, UsageError
 from tfdata.formats import compression
 from tfdata.formats.handles import Handle
 from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.signatures import what_it_looks_like
+from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
 from tfdata.formats.spool import Spool
 from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.tfrecord import framing
-from tfdata.formats.tfrecord.framing import HEADER_BYTES, Spans, framed_size
+from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, Spans, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
 
+_MAX_FRAMED_BYTES = MAX_RECORD_BYTES + OVERHEAD
 _MAPPED_BYTES = 32 << 20
 _HOP_BYTES = 32 << 10
 """Records this large are quicker to step over than to read."""
@@ -62,6 +65,7 @@ class TFRecordPart(Part):
         return self.read(start, stop, mapped=self.file.is_local and not self.file.one_shot)
 
     def read(self, start: int = 0, stop: int | None = None, mapped: bool = False) -> Iterator[Sequence[Any]]:
+        self._sidecars.check_size(self.file, self._index)
         handle, plain = self._open()
         with handle:
             ordinal = offset = 0
@@ -80,11 +84,20 @@ class TFRecordPart(Part):
                     yield items[max(start - first, 0) : None if stop is None else stop - first]
                 if stop is not None and ordinal >= stop and (ordinal > stop or stop != self.known_count()):
                     break
+            else:
+                self._check_count(ordinal)
         # Ranks and shards were planned with the count, so a wrong one would lose records.
         if stop is not None and (ordinal < stop or ordinal > stop == self.known_count()):
             reason = f"expected {self.count():,} records; the file has changed since they were counted"
             if not isinstance(items[-1] if ordinal else None, TFDataError):
                 raise StorageError(reason, file=self.name)
+
+    def _check_count(self, count: int) -> None:
+        if self.file.listed_records is not None and count != self.file.listed_records[0]:
+            reason = "{1} lists {0:,} records, but the file has {2:,}".format(
+                *self.file.listed_records, count
+            )
+            warnings.warn(LossWarning(reason, self.name), stacklevel=2)
 
     def _runs(
         self, handle: Handle, offset: int, ordinal: int, plain: bool, hop: bool = False, mapped: bool = False
@@ -98,7 +111,12 @@ class TFRecordPart(Part):
         while buffer := read(offset, size):
             bounds = self.find_records(buffer)
             first = framed_size(bytes(buffer[:HEADER_BYTES]))
+            handle.confirm()
             if len(bounds) == 1 and first > len(buffer) == size and offset + first <= _limit(handle):
+                if first > _MAX_FRAMED_BYTES:
+                    yield _Oversized(first, self.name, ordinal, offset)
+                    offset, ordinal, size = offset + first, ordinal + 1, usual
+                    continue
                 if not hop:
                     size = first
                     continue
@@ -110,6 +128,7 @@ class TFRecordPart(Part):
             offset += int(bounds[-1])
             ordinal += len(bounds) - 1
             size = HEADER_BYTES if hop and bounds[-1] >= _HOP_BYTES * (len(bounds) - 1) else usual
+        handle.confirm()
         if buffer or handle.damage:
             reason = self._why_it_ends(handle, bytes(buffer), offset, plain)
             yield [TFDataError(reason, file=self.name, record=ordinal, offset=offset)]
@@ -139,9 +158,12 @@ class TFRecordPart(Part):
                 with handle:
                     self._index = self._index or (self._sidecars.index_of(self.file) if plain else None)
                     if self._index is not None:
-                        self._bounds = read_index(self._index, self.file, handle)
+                        bounds = read_index(self._index, self.file, handle)
                     else:
-                        self._bounds = self._scan(handle, plain)
+                        bounds = self._scan(handle, plain)
+                self._sidecars.check_size(self.file, self._index)
+                self._check_count(len(bounds) - 1)
+                self._bounds = bounds
             return self._bounds
 
     def _scan(self, handle: Handle, plain: bool) -> Ordinals:
@@ -149,6 +171,8 @@ class TFRecordPart(Part):
         for items in self._runs(handle, 0, 0, plain, hop=plain and self.file.is_local):
             if isinstance(items, Spans):
                 bounds.append(items.bounds[1:] + bounds[-1][-1])
+            elif isinstance(items, _Oversized):
+                bounds.append(bounds[-1][-1:] + items.size)
             else:
                 self._damage = items[0].to_json()
         return np.concatenate(bounds)
@@ -178,6 +202,10 @@ class TFRecordPart(Part):
         sizes = np.diff(self._scanned())
         return np.append(sizes, 0) if self._damage else sizes
 
+    def size_of(self, ordinal: int) -> int:
+        bounds = self._scanned() if self._bounds is None else self._bounds
+        return bounds.item(ordinal + 1) - bounds.item(ordinal) if ordinal + 1 < len(bounds) else 0
+
     def count(self) -> int:
         self.check_unchanged()
         known = self.known_count()
@@ -201,7 +229,11 @@ class TFRecordPart(Part):
         starts, stops = bounds[whole].tolist(), bounds[np.minimum(whole + 1, len(bounds) - 1)].tolist()
         items: list[Any] = []
         with handle:
+            handle.expect_jumps()
             for start, stop in zip(starts, stops):
+                if stop - start > _MAX_FRAMED_BYTES:
+                    items += _Oversized(stop - start, self.name, None, start)
+                    continue
                 record = handle.read_at(start, stop - start)
                 if start == stop and self._damage:
                     items.append(self.final_damage())
@@ -214,6 +246,15 @@ class TFRecordPart(Part):
                         "the file has changed since it was scanned", file=self.name, offset=start
                     )
         return items
+
+
+class _Oversized(list[TFDataError]):
+    """The error in place of a record that is stepped over. Unlike damage, it does not end the file."""
+
+    def __init__(self, size: int, name: str, ordinal: int | None, offset: int) -> None:
+        reason = too_large(size - OVERHEAD, "the record")
+        super().__init__([TFDataError(reason, file=name, record=ordinal, offset=offset)])
+        self.size = size
 
 
 def _compression_of(head: bytes) -> str | None:

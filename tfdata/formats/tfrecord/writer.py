@@ -22,6 +22,9 @@ class TFRecordFormat:
     trailer = b""
     has_checksums = True
 
+    def options(self) -> dict[str, Any]:
+        return {}
+
     def encode(self, record: Any) -> Encoded:
         if type(record) is not TFExample and isinstance(record, BYTES_LIKE):
             pieces, names = [bytes(record)], ()

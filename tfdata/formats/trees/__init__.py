@@ -3,6 +3,7 @@
 from tfdata.core.errors import UsageError
 from tfdata.formats.paths import Path, Paths, expand
 from tfdata.formats.seekable import seekable
+from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.trees.folder import folder_at, list_folder
 from tfdata.formats.trees.tar import list_tar
@@ -18,7 +19,8 @@ def open_trees(paths: Paths | Tree | list[Tree]) -> list[Tree]:
         return [tree for path in paths for tree in open_trees(path)]
     if (folder := folder_at(paths)) is not None:
         return [list_folder(folder)]
-    return [_list_archive(file) for file in expand(paths)]  # type: ignore[arg-type]
+    sidecars = Sidecars()
+    return [_list_archive(file, sidecars) for file in expand(paths)]  # type: ignore[arg-type]
 
 
 def open_tree(path: Path | Tree) -> Tree:
@@ -28,6 +30,8 @@ def open_tree(path: Path | Tree) -> Tree:
     return trees[0]
 
 
-def _list_archive(file: InputFile) -> Tree:
+def _list_archive(file: InputFile, sidecars: Sidecars) -> Tree:
+    sidecars.check_size(file)
     file = seekable(file)
+    file.pin()
     return list_zip(file) if is_zip(peek(file, 4)) else list_tar(file)

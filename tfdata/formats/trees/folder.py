@@ -2,7 +2,6 @@
 
 import errno
 import os
-import posixpath
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,27 +11,24 @@ from itertools import islice
 from zlib import crc32
 
 from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.faults import is_machine_fault
 from tfdata.formats.listed import Deferred
-from tfdata.formats.storage import (
-    InputFile,
-    LocalFile,
-    RemoteFile,
+from tfdata.formats.locations import (
     as_location,
     display_name,
     filesystem_of,
     is_url,
+    is_web,
+    joined,
     storage_errors,
 )
+from tfdata.formats.storage import InputFile, LocalFile, RemoteFile
 from tfdata.formats.trees.tree import Listing, Tree, check_file_size, is_hidden
 
 MAX_DEPTH = 64
 _NAMES_SEARCHED = 20_000
 _VERSION_DETAILS = ("ETag", "etag", "generation", "mtime", "created")
 _ABOUT_ONE_FILE = (FileNotFoundError, NotADirectoryError, PermissionError)
-
-
-def is_web(location: str) -> bool:
-    return location.startswith(("http://", "https://"))
 
 
 def folder_at(path: object) -> str | None:
@@ -70,6 +66,8 @@ def _list_local(listing: Listing, folder: str, prefix: str, above: list[str]) ->
         try:
             status = os.stat(path := f"{folder}/{name}")
         except OSError as error:
+            if is_machine_fault(error):
+                raise StorageError(f"cannot read: {error.strerror}", file=path) from error
             listing.add_unreadable(prefix + name, f"cannot be read: {error.strerror}")
             continue
         if stat.S_ISDIR(status.st_mode):
@@ -99,7 +97,7 @@ def _list_remote(listing: Listing, location: str) -> None:
 
 
 def _listed_file(root: str, name: str, size: int, version: int) -> Deferred:
-    return StoredFile(posixpath.join(root, name), name, size)
+    return StoredFile(joined(root, name), name, size)
 
 
 class _Missing(TFDataError):
@@ -132,6 +130,8 @@ class StoredFile(Deferred):
     location: str
     file_name: str
     known_size: int | None = None
+    _remote: RemoteFile | None = None
+    """Kept, so that weighing the file and loading it ask for its size once."""
 
     def _status(self) -> os.stat_result | None:
         try:
@@ -145,14 +145,17 @@ class StoredFile(Deferred):
 
     def _opened(self) -> tuple[InputFile, int]:
         if is_url(self.location):
-            file = RemoteFile(self.location, None if self.known_size is None else {"size": self.known_size})
-            return file, file.size or 0
-        if self.known_size is not None:
-            return LocalFile(self.location), self.known_size
-        status = self._status()
-        if status is None or not stat.S_ISREG(status.st_mode):
-            raise _Missing(f"{self.location!r} {'is not a file' if status else 'does not exist'}")
-        return LocalFile(self.location), status.st_size
+            if self._remote is None:
+                self._remote = RemoteFile(
+                    self.location, None if self.known_size is None else {"size": self.known_size}
+                )
+            return self._remote, self._remote.size or 0
+        if self.known_size is None:
+            status = self._status()
+            if status is None or not stat.S_ISREG(status.st_mode):
+                raise _Missing(f"{self.location!r} {'is not a file' if status else 'does not exist'}")
+            self.known_size = status.st_size
+        return LocalFile(self.location), self.known_size
 
     def load(self) -> bytes:
         try:
@@ -171,8 +174,10 @@ class StoredFile(Deferred):
     def size(self) -> int:
         try:
             return self._opened()[1]
-        except TFDataError:  # Loading will say so.
-            return 0
+        except TFDataError as error:
+            if not error.skippable and not isinstance(error.__cause__, _ABOUT_ONE_FILE):
+                raise
+            return 0  # Loading will say so.
 
     def stamp(self) -> object:
         # A request for each file at a URL would take as long as the conversion.

@@ -14,12 +14,11 @@ import numpy as np
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.formats.listed import Deferred, ListedPart, Texts, digest
 from tfdata.formats.seekable import is_temporary
+from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.source import Ordinals
 from tfdata.formats.storage import InputFile
 from tfdata.formats.tar.index import MAX_LINK_DEPTH
 
-MAX_FILE_BYTES = 2**31 - 1
-"""A larger file fits in no Example."""
 HIDDEN = "hidden files left out"
 
 
@@ -33,8 +32,8 @@ def is_hidden(name: str) -> bool:
 
 
 def check_file_size(size: int, name: str) -> None:
-    if size > MAX_FILE_BYTES:
-        raise TFDataError(f"{name!r} has {size:,} bytes; the limit is 2 GiB")
+    if size > MAX_RECORD_BYTES:
+        raise TFDataError(too_large(size, repr(name)))
 
 
 @dataclass
@@ -142,10 +141,10 @@ class Listing:
 
 
 def member_name(path: str) -> str:
-    """A path in an archive, without the `./` or `/` before it."""
-    while path.startswith(("./", "/")):
-        path = path.partition("/")[2]
-    return "" if path == "." else path
+    """A path in an archive as unpacking it gives it: without `.`, `..` or a slash before it."""
+    if path.startswith(".") or "/." in path:
+        path = "/".join(name for name in path.split("/") if name not in (".", ".."))
+    return path.lstrip("/")
 
 
 @dataclass

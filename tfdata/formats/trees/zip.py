@@ -27,7 +27,7 @@ _LONGEST_ENTRY = _ENTRY.size + 3 * 0xFFFF
 _LONGEST_LINK = 4096
 _ELSEWHERE = 0xFFFFFFFF
 _ENCRYPTED = 1
-_ZIP64_FIELD = 1
+_ZIP64_FIELD, _UNICODE_PATH_FIELD = 0x0001, 0x7075
 _STORED, _DEFLATE, _BZIP2 = 0, 8, 12
 
 
@@ -49,7 +49,7 @@ class ZipMember(ArchiveMember):
             if len(start) < _MEMBER.size or not start.startswith(_MEMBER_MARK):
                 raise TFDataError(f"the header of {self.file_name!r} is damaged")
             skip = _MEMBER.size + sum(_MEMBER.unpack_from(start)[1:])
-            data = start[skip : skip + self.stored]
+            data: bytes | memoryview = memoryview(start)[skip : skip + self.stored]
             if len(data) < self.stored:
                 data = handle.read_at(self.offset + skip, self.stored)
         if self.method != _STORED:
@@ -60,7 +60,7 @@ class ZipMember(ArchiveMember):
                 raise TFDataError(f"{self.file_name!r} is damaged ({error})") from error
         if len(data) != self.length or isal_zlib.crc32(data) != self.checksum:
             raise TFDataError(f"{self.file_name!r} is damaged: its size or checksum is wrong")
-        return data
+        return bytes(data)
 
 
 def list_zip(file: InputFile) -> Tree:
@@ -121,10 +121,10 @@ def _entries(handle: Handle) -> Iterator[tuple[str, int, int, tuple[int, int, in
             if mark != _ENTRY_MARK:
                 raise struct.error("an entry has no mark")
             name_end = at + _ENTRY.size + lengths[0]
+            extra = buffer[name_end : name_end + lengths[1]]
             if _ELSEWHERE in (size, stored, offset):
-                extra = buffer[name_end : name_end + lengths[1]]
                 size, stored, offset = _widened([size, stored, offset], extra)
-            name = member_name(_text(buffer[at + _ENTRY.size : name_end]).replace("\\", "/"))
+            name = member_name(_text(buffer[at + _ENTRY.size : name_end], extra).replace("\\", "/"))
             yield name, flags, attributes >> 16, (size, offset, stored, method, checksum)
             at, count = at + _ENTRY.size + sum(lengths), count - 1
         position += at
@@ -135,13 +135,27 @@ def _entries(handle: Handle) -> Iterator[tuple[str, int, int, tuple[int, int, in
 
 def _widened(numbers: list[int], extra: bytes) -> list[int]:
     """`numbers`, with those that need 64 bits taken from the extra fields."""
-    at = 0
-    while (field := struct.unpack_from("<HH", extra, at))[0] != _ZIP64_FIELD:
-        at += 4 + field[1]
-    wide = iter(struct.unpack_from(f"<{numbers.count(_ELSEWHERE)}Q", extra, at + 4))
+    wide = iter(struct.unpack_from(f"<{numbers.count(_ELSEWHERE)}Q", _extra_field(extra, _ZIP64_FIELD)))
     return [next(wide) if number == _ELSEWHERE else number for number in numbers]
 
 
-def _text(name: bytes) -> str:
-    # Many tools write UTF-8 without setting the flag that says so. Other names keep their bytes, as in tars.
-    return name.decode(errors="surrogateescape")
+def _extra_field(extra: bytes, wanted: int) -> bytes:
+    at = 0
+    while at + 4 <= len(extra):
+        kind, size = struct.unpack_from("<HH", extra, at)
+        if kind == wanted:
+            return extra[at + 4 : at + 4 + size]
+        at += 4 + size
+    return b""
+
+
+def _text(name: bytes, extra: bytes = b"") -> str:
+    """The format's encoding is code page 437, but many tools write UTF-8 without the flag that says so."""
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        # Tools that write another code page often add the name in UTF-8, after a version and a checksum.
+        unicode = _extra_field(extra, _UNICODE_PATH_FIELD)
+        if len(unicode) > 5 and unicode[:5] == struct.pack("<BI", 1, isal_zlib.crc32(name)):
+            return unicode[5:].decode(errors="surrogateescape")
+        return name.decode("cp437")

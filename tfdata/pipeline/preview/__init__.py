@@ -11,9 +11,9 @@ from PIL import Image
 
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_count, listed
 from tfdata.core.policy import ErrorTally, Skip
+from tfdata.formats.locations import as_location, display_name, filesystem_of, storage_errors
 from tfdata.formats.output.files import write_file
 from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import as_location, display_name, filesystem_of, storage_errors
 from tfdata.image import Boxes
 from tfdata.pipeline.pipeline import Pipeline
 from tfdata.pipeline.preview.options import TileOptions

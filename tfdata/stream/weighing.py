@@ -1,0 +1,73 @@
+"""Finding how many bytes records will take before they are loaded, so that work is bounded in bytes."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tfdata.formats.sizes import runs_within, sizes_of
+from tfdata.formats.source import Block, Ordinals, Source
+from tfdata.stream.order import Blocks, Position
+from tfdata.stream.parallel import ordered_map
+
+CHUNK_BYTES = 4 << 20
+
+
+class Weighed(NamedTuple):
+    block: Block
+    position: Position
+    bytes: int
+
+
+def weighed(
+    source: Source, blocks: Blocks, most: Callable[[], int], threads: int, stop: threading.Event
+) -> Generator[Weighed, None, None]:
+    """`blocks`, cut into those of at most `CHUNK_BYTES` or else of one record.
+
+    Where finding a size may take a scan or a request, `threads` work on `most()` records each.
+    """
+
+    def pieces() -> Iterator[tuple[Block, Position]]:
+        with closing(blocks):
+            for block, (checkpoint, skip) in blocks:
+                first = 0
+                while first < len(block):
+                    count = most() if block.items is None or source.slow_to_load else len(block)
+                    yield (
+                        block if count >= len(block) and not first else block[first : first + count],
+                        (checkpoint, skip + first),
+                    )
+                    first += count
+
+    with closing(ordered_map(partial(_weigh, source), pieces(), threads, threads + 1, stop=stop)) as groups:
+        for group in groups:
+            yield from group
+
+
+def _weigh(source: Source, piece: tuple[Block, Position]) -> list[Weighed]:
+    block, position = piece
+    # Where `load` reads the files, an item is no more than their names.
+    block = source.fetch(block) if source.slow_to_load else block
+    sizes = stored_sizes(source, block) if block.items is None else sizes_of(block.items)
+    return list(cut(block, position, sizes, CHUNK_BYTES))
+
+
+def stored_sizes(source: Source, block: Block) -> Ordinals:
+    parts, places = source.parts, zip(block.files.tolist(), block.records.tolist())
+    return np.array([parts[file].size_of(record) for file, record in places], np.int64)
+
+
+def cut(block: Block, position: Position, sizes: Ordinals, limit: int) -> Iterator[Weighed]:
+    checkpoint, skip = position
+    for start, stop, size in runs_within(limit, sizes):
+        yield Weighed(
+            block if stop - start == len(block) else block[start:stop], (checkpoint, skip + start), size
+        )
+
+
+def unweighed(blocks: Blocks) -> Generator[Weighed, None, None]:
+    with closing(blocks):
+        yield from (Weighed(block, position, 0) for block, position in blocks)
