@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 # No test may look for cloud credentials, report usage or download anything.
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "NO_GCE_CHECK": "true",
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -1,11 +1,10 @@
 """A web server on loopback that can be made to misbehave."""
 
 import re
-import threading
 import zlib
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.servers.handler import Handler
 
 
 @dataclass
@@ -21,6 +20,11 @@ class Site:
     """...as long as this lasts."""
     statuses: list = field(default_factory=list)
     """Errors to give to the next requests."""
+    retry_after: str | None = None
+    """Sent with those errors."""
+    redirects: dict = field(default_factory=dict)
+    paths: list = field(default_factory=list)
+    """Of each request, as it was sent."""
     gate: object = None
     """Called with the same two numbers as `asked` gets, before each answer."""
     asked: list = field(default_factory=list)
@@ -31,15 +35,16 @@ class Site:
         return f"{self.url}/{name}"
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class WebHandler(Handler):
     def do_GET(self):
         site = self.server.site
         data = site.files.get(self.path[1:].partition("?")[0])
+        site.paths.append(self.path)
+        if self.path in site.redirects:
+            return self.answer(302, headers={"Location": site.redirects[self.path]})
         if site.statuses or data is None:
-            return self.send_error(site.statuses.pop(0) if site.statuses else 404)
+            pause = {"Retry-After": site.retry_after} if site.retry_after else {}
+            return self.answer(site.statuses.pop(0) if site.statuses else 404, headers=pause)
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")) if site.ranges else None
         start, stop = (
             (int(wanted[1]), min(int(wanted[2] or 2**62) + 1, len(data))) if wanted else (0, len(data))
@@ -65,21 +70,3 @@ class _Handler(BaseHTTPRequestHandler):
             site.cuts_left -= 1
             body, self.close_connection = body[: site.cut_after], True
         return self.wfile.write(body)
-
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def web_site():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.site, server.block_on_close = Site(f"http://127.0.0.1:{server.server_port}"), False
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server.site
-        finally:
-            server.shutdown()

@@ -2,7 +2,7 @@
 
 import bz2
 import lzma
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, TypeAlias
 
@@ -108,14 +108,15 @@ class Compressor:
         self._compressor = isal_zlib.compressobj(2, isal_zlib.DEFLATED, _WINDOW_BITS[compression])
         self._pending = bytearray()
 
-    def compress(self, pieces: list[bytes]) -> list[bytes]:
+    def compress(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Lazily, so that a large record is neither copied nor held a second time."""
         for piece in pieces:
-            self._pending += piece
-        whole = len(self._pending) // _OUTPUT_BYTES * _OUTPUT_BYTES
-        starts = range(0, whole, _OUTPUT_BYTES)
-        output = [self._compressor.compress(self._pending[start : start + _OUTPUT_BYTES]) for start in starts]
-        del self._pending[:whole]
-        return output
+            rest = memoryview(piece)
+            while len(rest) >= (room := _OUTPUT_BYTES - len(self._pending)):
+                self._pending += rest[:room]
+                yield self._compressor.compress(self._pending)
+                self._pending, rest = bytearray(), rest[room:]
+            self._pending += rest
 
     def finish(self) -> list[bytes]:
         return [self._compressor.compress(self._pending), self._compressor.flush()]

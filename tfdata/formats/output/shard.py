@@ -123,17 +123,23 @@ class ShardFile:
             self._sizes.extend(map(encoded_size, records))
         self.records += len(records)
         self.field_sets.update([record[1] for record in records])
-        self._put(self._compressor.compress(pieces) if self._compressor else pieces)
+        self._add(pieces)
+
+    def _add(self, pieces: list[bytes]) -> None:
+        if self._compressor is None:
+            self._put(pieces)
+        else:
+            for compressed in self._compressor.compress(pieces):
+                self._put([compressed])
 
     def _put(self, pieces: list[bytes]) -> None:
         self._file.write(pieces)
         self._bytes += sum(map(len, pieces))
 
     def finish(self) -> Shard:
-        trailer = [self._format.records.trailer]
-        self._put(
-            self._compressor.compress(trailer) + self._compressor.finish() if self._compressor else trailer
-        )
+        self._add([self._format.records.trailer])
+        if self._compressor is not None:
+            self._put(self._compressor.finish())
         if self._format.index:
             write_file(self._index_location, format_index(np.asarray(self._sizes)))
         self._file.commit()

@@ -26,8 +26,8 @@ class SkipList:
 
     def add(self, error: Mapping[str, Any]) -> None:
         self._file = self._file or pending_file(self._location)
-        if pieces := self._compressor.compress([json.dumps(error).encode(), b"\n"]):
-            self._file.write(pieces)
+        for compressed in self._compressor.compress([json.dumps(error).encode() + b"\n"]):
+            self._file.write([compressed])
         self.count += 1
 
     def finish(self) -> None:
