@@ -1,4 +1,4 @@
-"""Peak memory of a conversion at one and ten times the input, and start-up times."""
+"""Start-up times, and the peak memory of conversions: of ten times the input, and of large files."""
 
 import os
 import random
@@ -12,13 +12,14 @@ from pathlib import Path
 from benchmarks.conversion import write_tar
 from benchmarks.harness import Bench
 
-CONVERT = """
+COMMAND = """
 import sys
 from benchmarks.harness import peak_megabytes
 from tfdata.cli import run
-assert not run(["convert", *sys.argv[1:], *"--type cls=int64 --shards 8 --overwrite".split()])
+assert not run(sys.argv[1:])
 print(peak_megabytes())
 """
+SHARDS = "--shards 8 --overwrite"
 
 
 def main(bench: Bench) -> None:
@@ -40,8 +41,26 @@ def main(bench: Bench) -> None:
             # On disk: ten times the input, and its output, may not fit in memory.
             with tempfile.TemporaryDirectory() as folder:
                 write_tar(Path(folder, "in.tar"), values, times * count)
-                plain, shuffled = (_megabytes(folder, flags) for flags in ([], ["--shuffle"]))
+                plain, shuffled = (
+                    _megabytes(f"convert {folder}/in.tar -o {folder}/out --type cls=int64 {SHARDS} {flag}")
+                    for flag in ("", "--shuffle")
+                )
             print(f"  {name} × {times:<2} {plain:4.0f} MB, with --shuffle {shuffled:4.0f} MB", flush=True)
+    print("\nPeak RSS for a folder of 64 files of 40 MB, and 500 of 2 kB")
+    in_order = [2_000] * 500 + [40_000_000] * 64
+    for name, sizes in (
+        ("large last", in_order),
+        ("mixed", random.Random(0).sample(in_order, len(in_order))),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "in").mkdir()
+            for number, size in enumerate(sizes):
+                Path(folder, "in", f"{number:03}.jpg").write_bytes(os.urandom(size))
+            conversion = f"convert {folder}/in -o {folder}/out {SHARDS}"
+            checked, plain, shuffled = map(
+                _megabytes, (f"verify {folder}/in", conversion, f"{conversion} --shuffle")
+            )
+        print(f"  {name:10} verify {checked:4.0f} MB, convert {plain:4.0f} MB, shuffled {shuffled:4.0f} MB")
 
 
 def _seconds(arguments: list[str | Path]) -> float:
@@ -50,6 +69,6 @@ def _seconds(arguments: list[str | Path]) -> float:
     return time.perf_counter() - started
 
 
-def _megabytes(folder: str, flags: list[str]) -> float:
-    command = [sys.executable, "-c", CONVERT, f"{folder}/in.tar", "-o", f"{folder}/out", *flags]
-    return float(subprocess.run(command, check=True, capture_output=True).stdout)
+def _megabytes(arguments: str) -> float:
+    command = [sys.executable, "-c", COMMAND, *arguments.split()]
+    return float(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])

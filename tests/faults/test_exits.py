@@ -15,7 +15,8 @@ from tfdata import Pipeline, Skip, StorageError
 from tfdata.transform import SampleF
 
 HANGING = """
-import ctypes, os, subprocess, sys, time, tfdata
+import ctypes, os, signal, subprocess, sys, time, tfdata
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
 how, source, ending = sys.argv[1:]
 
 def hang(sample):

@@ -84,6 +84,7 @@ def test_a_pool_reuses_blocks_and_makes_room_before_it_gives_up():
 
 
 @pytest.mark.parametrize("record_bytes", [300_000, 1_500_000])
+@pytest.mark.filterwarnings("ignore:.*the manifest lists")
 def test_a_mapped_file_gives_the_same_records(tmp_path, monkeypatch, record_bytes):
     monkeypatch.setattr(part, "_MAPPED_BYTES", 1 << 20)
     draws, path = np.random.default_rng(0), tmp_path / "data"

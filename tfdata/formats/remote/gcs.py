@@ -14,6 +14,7 @@ from urllib.parse import quote
 from tfdata.core.errors import StorageError
 from tfdata.formats.remote.http import ANSWERED, Answer, HttpObject, patience
 from tfdata.formats.remote.objects import Details
+from tfdata.formats.remote.retries import Busy
 
 _ABOUT_THE_ACCOUNT = re.compile(
     r"billing|account ?(is )?(disabled|problem)|user ?project|quota|rate ?limit|service ?controls"
@@ -72,6 +73,8 @@ class GcsObject(HttpObject):
         with suppress(ValueError, KeyError, TypeError):  # Downloads are refused in plain text.
             words = json.loads(explanation)["error"]["message"]
         refusal = self._refusal(response.status, f"{response.reason}: {words.strip()}", response.headers)
+        if response.status == 401 and "Invalid Credentials" in words:
+            return Busy(f"the server answered 401: {words}", None)  # The token may just have expired.
         about = explanation.replace(self._filesystem.split_path(self._path)[1], "")
         is_final = isinstance(refusal, PermissionError | FileNotFoundError)
         if response.status == 401 or (is_final and _ABOUT_THE_ACCOUNT.search(about)):
