@@ -62,6 +62,27 @@ def test_one_signal_ends_a_function_that_hangs_and_leaves_no_child(here, case, s
                     each.kill()
 
 
+def test_leaving_a_loop_early_stops_the_calls_and_lets_the_one_in_hand_end(here):
+    numbered_tar("in.tar", range(900))
+    code = """
+        import atexit, os, time
+        calls, result = [], None
+        # Registered before tfdata's, so that it runs after.
+        atexit.register(lambda: os._exit(0 if 0 < calls.count("began") == calls.count("ended") <= 2 else 1))
+        import tfdata
+        def slow(sample):
+            if int(sample["cls"]) >= 300:
+                calls.append("began"), time.sleep(3), calls.append("ended")
+            return sample
+        plan = tfdata.Pipeline.from_tar("in.tar")
+        with plan.transform(tfdata.transform.SampleF(slow)).run(workers=2) as run:
+            while not calls:
+                next(run), time.sleep(0.005)
+        sys.stdout.reconfigure(line_buffering=True)
+    """
+    assert in_new_process(code) is None
+
+
 def is_zombie(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE

@@ -1,5 +1,6 @@
 """Memory that must not grow with large files, large claims or many bad records."""
 
+import gzip
 import json
 import os
 import struct
@@ -70,6 +71,15 @@ def test_large_files_among_small_ones_stay_under_400_megabytes(command):
     # Zeros take no room once they are compressed.
     flags = ["--compression", "gzip"] if "-o" in command else ["-o", "set"] * ("tfds" in command)
     assert peak_megabytes(*command.split(), *flags) < 400
+
+
+def test_gzip_expands_a_little_at_a_time():
+    write("in", gzip.compress(framed(*[bytes(100_000)] * 800)))
+    tracemalloc.start()
+    count = sum(1 for _ in TFRecordReader("in", record_type="raw"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count == 800 and peak < 20e6
 
 
 def test_long_rows_are_read_a_few_at_a_time():

@@ -117,6 +117,29 @@ def test_a_run_or_a_conversion_that_skips_every_record_fails(ending):
     assert not list(Path().glob("out/*"))
 
 
+def test_a_small_share_that_is_all_bad_warns_and_a_large_one_fails():
+    def rank(count):
+        return list(numbered(count).shard(1, 2).transform(SampleF(refuse_all)).run(on_error=Skip()))
+
+    with pytest.warns(TFDataWarning, match="this rank or worker has no good record"):
+        assert rank(2) == []
+    with pytest.raises(TFDataError, match="every record was skipped, 50 in all"):
+        rank(100)
+
+
+@pytest.mark.filterwarnings("ignore:.*no records were written")
+def test_the_splits_of_a_tfds_folder_are_replaced_together():
+    def lengths():
+        return [len(Pipeline.from_tfds("set", split)) for split in "ab"]
+
+    layouts.write_tfds({"a": numbered(5), "b": numbered(4)}, "set")
+    with pytest.raises(Killed):
+        layouts.write_tfds({"a": numbered(1), "b": numbered(3)}, "set", overwrite=True, progress=kill_at(3))
+    assert lengths() == [5, 4]
+    layouts.write_tfds({"a": numbered(1), "b": numbered(0)}, "set", overwrite=True)
+    assert lengths() == [1, 0]
+
+
 def test_a_run_that_has_had_a_good_record_does_not_fail():
     plan = numbered(6).transform(SampleF(lambda each: refuse_all(each) if each.key > "0000" else each))
     assert list(plan.filter(lambda _: False).run(on_error=Skip())) == []
@@ -222,6 +245,26 @@ def test_a_pattern_refuses_an_unfinished_set_whatever_the_names(cli, template, h
     assert "ok: 2,000 records" in cli("verify", "out/[pt]*").out
 
 
+@pytest.mark.filterwarnings("default::tfdata.TFDataWarning")
+def test_an_unfinished_set_is_not_forgotten_under_another_template(cli):
+    def convert(template, **options):
+        return numbered(2000).write_tfrecord(
+            "out/train", shards=4, name_template=template, workers=0, **options
+        )
+
+    with pytest.raises(Killed):
+        convert("{name}_{index}", progress=kill_at(1100))
+    assert "warning: the conversion into" in cli("convert", "out/train_0", "out/train_1", "-o", "copy").err
+    with pytest.raises(StorageError, match="the output exists"):
+        convert("{name}.{index}")
+    with pytest.raises(Killed):
+        convert("{name}.{index}", overwrite=True, progress=kill_at(1))
+    with pytest.raises(StorageError, match="is unfinished"):
+        TFRecordReader("out/*")
+    convert("{name}.{index}", overwrite=True)
+    assert list(visible_files("out")) == [f"train.{n}" for n in range(4)]
+
+
 def test_an_interrupted_overwrite_leaves_the_earlier_set_readable():
     options = {"shards": 4, "name_template": "part{index}", "overwrite": True, "workers": 0}
     numbered(8).write_tfrecord("out/train", **options)
@@ -308,13 +351,24 @@ def test_a_file_that_is_replaced_by_a_rename_is_read_to_its_end(kind):
 
 
 @pytest.mark.parametrize("opened", [lambda data: write("in.tar", data), Pipe], ids=["file", "pipe"])
-@pytest.mark.parametrize("count", [40, 1000])
+@pytest.mark.parametrize("count", [70, 1000])
 @pytest.mark.parametrize("hole", [False, True])
 def test_a_tar_with_a_stretch_of_zeros_warns(opened, count, hole):
     whole = tar_bytes((f"{n:04}.cls", b"1") for n in range(count))
     start, stop = count * 512, count * 1024 - 2048 if hole else len(whole)
     with pytest.warns(TFDataWarning, match=f"bytes from offset {start:,} on are zeros"):
         list(TarReader(opened(whole[:start] + bytes(stop - start) + whole[stop:])))
+
+
+@pytest.mark.parametrize(
+    ("name", "row"), [("a.csv", "%d,word\n"), ("a.tsv", "%d\tword\n"), ("a.txt", "a.jpg %d\n")]
+)
+@pytest.mark.parametrize("extra", [0, 4])
+def test_a_manifest_that_ends_in_zeros_has_a_bad_row(name, row, extra):
+    text = ("" if name == "a.txt" else row.replace("%d", "number")) + "".join(row % n for n in range(500))
+    write("a.jpg", b"1")
+    with pytest.raises(TFDataError, match="zero bytes; if a download"):
+        list(ManifestReader(write(name, (text + (row % 500)[:extra]).encode() + bytes(5000))))
 
 
 def test_verify_fails_a_tar_that_ends_in_zeros(cli):
@@ -324,7 +378,7 @@ def test_verify_fails_a_tar_that_ends_in_zeros(cli):
 
 
 @pytest.mark.skipif(not shutil.which("tar"), reason="tar is not installed")
-@pytest.mark.parametrize("blocking", [1, 20, 64, 126, 128, 2048])
+@pytest.mark.parametrize("blocking", [1, 20, 40, 64, 126, 128, 200, 2048])
 def test_what_tar_itself_pads_with_is_no_loss(blocking):
     write("a.cls", b"1")
     archive = subprocess.check_output(["tar", "-b", str(blocking), "-cf", "-", "a.cls"])

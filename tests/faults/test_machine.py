@@ -121,7 +121,11 @@ def test_a_fault_of_the_machine_is_never_skipped(here, monkeypatch, fault):
 
 @pytest.mark.parametrize(
     "error",
-    [FileNotFoundError(errno.ENOENT, "gone"), ValueError("not a number: 'out of memory'"), ConnectionError()],
+    [
+        FileNotFoundError(errno.ENOENT, "gone", "out of memory.txt"),
+        ValueError("not a number: 'out of memory'"),
+        ConnectionError(),
+    ],
     ids=lambda error: type(error).__name__,
 )
 def test_what_may_be_the_records_own_fault_is_still_skipped(error):

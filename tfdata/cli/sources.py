@@ -1,6 +1,7 @@
 """The SOURCE arguments, and the flags that say how to read them."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import wraps
@@ -10,7 +11,7 @@ import typer
 from typer import Option
 
 from tfdata.cli.recognition import Kind, kind_of_files, kind_of_tree
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import LossWarning, UsageError
 from tfdata.core.fields import Field
 from tfdata.formats.coco.reader import coco_source
 from tfdata.formats.folder import folder_source
@@ -24,6 +25,7 @@ from tfdata.formats.tfrecord.reader import TFRecordType
 from tfdata.formats.trees import open_trees
 from tfdata.formats.trees.folder import folder_at
 from tfdata.formats.trees.tree import Tree
+from tfdata.formats.whole_sets import unfinished_sets
 from tfdata.formats.zip import zip_source
 from tfdata.pipeline import Pipeline
 
@@ -188,6 +190,9 @@ def open_input(sources: list[str], flags: SourceFlags, of_classes: bool = False)
         files, kind = [tree.file for tree in trees if tree.file], kind or kind_of_tree(trees[0])
     else:
         files = expand(sources)
+        # The shell turns a pattern into a list, which is read as it is.
+        for doubt in unfinished_sets(files):
+            warnings.warn(LossWarning(doubt), stacklevel=2)
         kind = kind or kind_of_files(files)
         if (
             flags.source_kind is None

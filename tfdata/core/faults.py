@@ -15,8 +15,8 @@ def is_machine_fault(error: BaseException) -> bool:
     """Whether memory, a disk or the installation has failed, which says nothing of the record in hand."""
     if isinstance(error, MemoryError | ImportError):
         return True
-    if isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS:
-        return True
+    if isinstance(error, OSError) and error.errno is not None:
+        return error.errno in _MACHINE_ERRNOS or _arose_in_an_import(error)
     # Pillow, OpenCV, libjpeg and PyTorch say so only in words. Other errors may be quoting the record.
     is_in_words = isinstance(error, OSError | RuntimeError) or type(error).__module__ == "cv2"
     if (_EXHAUSTED.search if is_in_words else _EXHAUSTED.match)(str(error)):

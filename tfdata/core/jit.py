@@ -4,8 +4,6 @@ Numba has no option for a cache's key, so this reaches into its private names, a
 only the versions that are known to have them.
 """
 
-import atexit
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -15,13 +13,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.compiler_lock import global_compiler_lock
 
 from tfdata.core.errors import StorageError
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_LONGEST_COMPILATION_SECONDS = 30
 
 
 def compiled(**options: Any) -> Callable[[F], F]:
@@ -52,13 +47,6 @@ def _compile(name: str, compile_for: Callable[..., Any], /, *arguments: Any, **k
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise StorageError(f"cannot compile the kernel {name}: {type(error).__name__}: {cause}") from error
-
-
-@atexit.register
-def _let_the_compiler_finish() -> None:
-    """A worker that its run has left behind may be inside LLVM, which would crash as it is unloaded."""
-    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):  # That exit unloads nothing.
-        global_compiler_lock._lock.acquire(timeout=_LONGEST_COMPILATION_SECONDS)
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, TypeAlias
 
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from tfdata.core.errors import TFDataError
 from tfdata.formats.handles import ForwardHandle, Handle
@@ -17,7 +17,7 @@ _MAGIC = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ\x00": "xz", b"\x2
 _ZSTD_SKIPPABLE_FRAME = b"\x2a\x4d\x18"
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _OUTPUT_BYTES = 1 << 20
-# gzip, zlib and zstd return all that an input expands to, so small inputs keep that under 64 MiB.
+# zstd returns all that an input expands to, so small inputs keep that under 64 MiB.
 _INPUT_BYTES = {"gzip": 1 << 16, "zlib": 1 << 16, "zstd": 1 << 11, "bzip2": 1 << 16, "xz": 1 << 16}
 
 
@@ -72,7 +72,7 @@ def _expand_up_to_damage(raw: Handle, codec: str) -> Iterator[bytes]:
 
 def _expand(inputs: Iterator[bytes], codec: str) -> Iterator[bytes]:
     new_decompressor, errors = _decompressor(codec)
-    bounded = codec in ("bzip2", "xz")
+    bounded = codec != "zstd"
     member = None
     for data in inputs:
         # Zeros between or after members are padding, as tape tools and xz write it.
@@ -98,7 +98,8 @@ def _decompressor(codec: str) -> tuple[Callable[[], Any], Any]:
         import zstandard
 
         return lambda: zstandard.ZstdDecompressor().decompressobj(), (zstandard.ZstdError,)
-    return lambda: isal_zlib.decompressobj(_WINDOW_BITS[codec]), (isal_zlib.error,)
+    wrapper = igzip_lib.DECOMP_GZIP if codec == "gzip" else igzip_lib.DECOMP_ZLIB
+    return lambda: igzip_lib.IgzipDecompressor(wrapper), (igzip_lib.IsalError,)
 
 
 class Compressor:

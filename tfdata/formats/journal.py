@@ -1,12 +1,13 @@
 """`conversion.json`: what is being written to an output, and how far that has got."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tfdata.formats.locations import joined, storage_errors
-from tfdata.formats.sidecars import read_versioned
+from tfdata.formats.locations import folder_and_name, joined, storage_errors
+from tfdata.formats.output.naming import ShardNames
+from tfdata.formats.sidecars import names_in, read_versioned
 
 JOURNAL_VERSION = 2
 RECEIPT_VERSION = 2
@@ -73,3 +74,18 @@ def read_journal(sidecars: str) -> Journal | None:
             receipts=stored.get("receipts", ()),
             version=stored["version"],
         )
+
+
+def shards_of(journal: Journal, sidecars: str, names: Collection[str]) -> set[str]:
+    """Those of `names` that a conversion which has not ended has written, or was replacing."""
+    known = set(journal.earlier)
+    if journal.version == 1:  # It has no template, but each receipt names its shard.
+        work = joined(sidecars, WORK_FOLDER)
+        stored = (
+            read_versioned(joined(work, name), RECEIPT_VERSION)
+            for name in names_in(work)
+            if name.endswith(".json")
+        )
+        known.update(receipt["shard"]["name"] for receipt in stored if receipt)
+    belongs = ShardNames(folder_and_name(sidecars)[1], journal.template).belongs
+    return {name for name in names if name in known or belongs(name)}

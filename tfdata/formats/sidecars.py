@@ -28,7 +28,8 @@ MANIFEST_NAME = "manifest.json"
 SIDECAR_FOLDER = ".tfdata"
 SHARD_NAME = re.compile(r"(?P<name>.*)-(?P<index>\d+)-of-(?P<count>\d+)(?P<suffix>[^/]*)", re.S)
 
-_UNLIKELY_OUTPUTS_TRIED = 32
+FEW_OUTPUTS = 32
+"""In a folder with more, those that are unlikely to hold a file are not looked into."""
 _LAST_INDEX_LINE = re.compile(rb"(\d+) +(\d+)\s*\Z")
 
 
@@ -82,9 +83,13 @@ def index_location(sidecars: str, shard_name: str) -> str:
 
 
 def outputs_in(folder: str) -> set[str]:
-    """The names of the outputs that have sidecars here. A reader that may not list them does without."""
-    location = joined(folder, SIDECAR_FOLDER)
-    with storage_errors("list", folder):
+    """The names of the outputs that have sidecars here."""
+    return names_in(joined(folder, SIDECAR_FOLDER))
+
+
+def names_in(location: str) -> set[str]:
+    """None where a folder is absent or may not be listed, since a reader can do without sidecars."""
+    with storage_errors("list", location):
         try:
             if not is_url(location):
                 return set(os.listdir(location))
@@ -160,19 +165,26 @@ class Sidecars:
 
     def _search(self, folder: str, name: str) -> tuple[str, Shard | None]:
         match = SHARD_NAME.fullmatch(name)
-        likely, outputs = match["name"] if match else name, self._outputs_in(folder)
+        likely = match["name"] if match else name
         for output in (likely, name):
-            if output in outputs and (shard := self._entry(folder, output, name)):
+            if self._exists(folder, output) and (shard := self._entry(folder, output, name)):
                 return sidecar_folder(folder, output), shard
+        outputs = self._outputs_in(folder)
         # A name template usually holds the output's name, but it may have left it out.
-        others = sorted(
-            outputs if len(outputs) <= _UNLIKELY_OUTPUTS_TRIED else filter(name.__contains__, outputs)
-        )
+        others = sorted(outputs if len(outputs) <= FEW_OUTPUTS else filter(name.__contains__, outputs))
         for output in others:
             with suppress(StorageError):  # It may have nothing to do with this file.
                 if shard := self._entry(folder, output, name):
                     return sidecar_folder(folder, output), shard
         return sidecar_folder(folder, likely), None
+
+    def _exists(self, folder: str, output: str) -> bool:
+        # In a bucket, one listing spares a request for each file.
+        return (
+            output in self._outputs_in(folder)
+            if is_url(folder)
+            else os.path.isdir(sidecar_folder(folder, output))
+        )
 
     def _outputs_in(self, folder: str) -> set[str]:
         if folder not in self._outputs:
@@ -197,7 +209,7 @@ class Sidecars:
         if file.location in self._found:
             sidecars, _ = narrow._found[file.location] = self._found[file.location]
             folder = folder_and_name(file.location)[0]
-            narrow._outputs[folder] = self._outputs[folder] & {folder_and_name(sidecars)[1]}
+            narrow._outputs[folder] = self._outputs.get(folder, set()) & {folder_and_name(sidecars)[1]}
         return narrow
 
     def manifest_of(self, file: InputFile) -> Manifest | None:
@@ -213,7 +225,7 @@ class Sidecars:
         if found is None or file.location is None:
             return None
         folder, name = folder_and_name(file.location)
-        if folder_and_name(found[0])[1] not in self._outputs_in(folder):
+        if not self._exists(folder, folder_and_name(found[0])[1]):
             return None
         location = index_location(found[0], name)
         filesystem, path = filesystem_of(location)

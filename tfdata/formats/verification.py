@@ -15,7 +15,6 @@ from tfdata.formats.source import Ordinals, Source
 from tfdata.formats.storage import InputFile
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES
 from tfdata.formats.tfrecord.index import format_index, stale_index
-from tfdata.formats.whole_sets import unfinished_sets
 
 
 @dataclass
@@ -29,8 +28,6 @@ class Verification:
     _sets_seen: set[str] = field(default_factory=set)
 
     def problems(self) -> Iterator[TFDataError]:
-        files = [part.file for part in self.source.parts if part.file is not None]
-        yield from map(TFDataError, unfinished_sets(files))
         for number, part in enumerate(self.source.parts):
             try:
                 found, sizes = yield from self._read(number)

@@ -4,26 +4,27 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 
 from tfdata.core.errors import LossWarning, StorageError, listed
-from tfdata.formats.journal import JOURNAL_NAME, RECEIPT_VERSION, WORK_FOLDER, Journal, read_journal
+from tfdata.formats.journal import (
+    read_journal,
+    shards_of,
+)
 from tfdata.formats.locations import (
     display_name,
-    filesystem_of,
     folder_and_name,
     is_web,
     joined,
-    storage_errors,
 )
-from tfdata.formats.output.naming import ShardNames
+from tfdata.formats.output.files import for_each
 from tfdata.formats.sidecars import (
-    MANIFEST_NAME,
+    FEW_OUTPUTS,
     SHARD_NAME,
-    SIDECAR_FOLDER,
     Sidecars,
+    names_in,
     outputs_in,
-    read_versioned,
     sidecar_folder,
 )
 from tfdata.formats.storage import InputFile
@@ -70,43 +71,25 @@ def _by_folder(files: Iterable[InputFile]) -> dict[str, dict[str, InputFile]]:
 def unfinished_sets(files: Iterable[InputFile]) -> Iterator[str]:
     """A sentence for each conversion that has not ended, and that some of `files` belong to."""
     for folder, names in _by_folder(files).items():
-        for output, work in _maybe_unfinished(folder).items():
-            sidecars = sidecar_folder(folder, output)
-            with suppress(StorageError):  # It may have nothing to do with these files.
-                journal = read_journal(sidecars)
-                if journal and journal.shows_part_of_a_set and _owns_any(journal, sidecars, work, names):
-                    yield (
-                        f"the conversion into {display_name(joined(folder, output))} is unfinished, so "
-                        "records are missing; finish it with resume=True (--resume)"
-                    )
+        outputs = outputs_in(folder)
+        if len(outputs) > FEW_OUTPUTS:
+            outputs -= names_in(folder)  # An output of one file is whole if it is there.
+        verdicts = for_each(partial(_is_unfinished, folder, names), sorted(outputs), folder)
+        for output in compress(sorted(outputs), verdicts):
+            yield (
+                f"the conversion into {display_name(joined(folder, output))} is unfinished, so "
+                "records are missing; finish it with resume=True (--resume)"
+            )
 
 
-def _maybe_unfinished(folder: str) -> dict[str, list[str]]:
-    """The outputs with no manifest or with work left, and that work. One listing spares reading the rest."""
-    if not outputs_in(folder):
-        return {}
-    filesystem, root = filesystem_of(joined(folder, SIDECAR_FOLDER))
-    inside: dict[str, list[str]] = defaultdict(list)
-    with storage_errors("list", folder):
-        for path in filesystem.find(root):
-            output, _, name = f"/{path}".rpartition(f"/{SIDECAR_FOLDER}/")[2].partition("/")
-            inside[output].append(name)
-    work = {output: [n for n in names if n.startswith(f"{WORK_FOLDER}/")] for output, names in inside.items()}
-    return {
-        output: work[output]
-        for output, names in inside.items()
-        if JOURNAL_NAME in names and (work[output] or MANIFEST_NAME not in names)
-    }
-
-
-def _owns_any(journal: Journal, sidecars: str, work: list[str], names: Collection[str]) -> bool:
-    belongs = ShardNames(folder_and_name(sidecars)[1], journal.template).belongs
-    if any(map(belongs, names)) or any(name in names for name in journal.earlier):
-        return True
-    # Version 1 has no template, but each receipt names its shard.
-    stored = (joined(sidecars, name) for name in work if journal.version == 1 and name.endswith(".json"))
-    receipts = filter(None, (read_versioned(location, RECEIPT_VERSION) for location in stored))
-    return any(receipt["shard"]["name"] in names for receipt in receipts)
+def _is_unfinished(folder: str, names: Collection[str], output: str) -> bool:
+    sidecars = sidecar_folder(folder, output)
+    with suppress(StorageError):  # It may have nothing to do with these files.
+        journal = read_journal(sidecars)
+        return (
+            journal is not None and journal.shows_part_of_a_set and bool(shards_of(journal, sidecars, names))
+        )
+    return False
 
 
 def _listed_but_absent(files: Sequence[InputFile]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from tfdata.formats.companions import class_list, label_map
 from tfdata.formats.folder import LABEL
 from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing, remove, write_file
+from tfdata.formats.output.shard_set import Group, Member
 from tfdata.formats.paths import PathLike
 from tfdata.formats.split import SPLIT_NAME
 from tfdata.formats.storage import input_file
@@ -146,9 +147,13 @@ def write_tfds(
     if kept and replaced and options.get("overwrite"):
         doubt = f"the earlier {listed(sorted(kept))} stays, and may share records with what is written now"
         warnings.warn(f"{display_name(dataset.folder)}: {doubt}", TFDataWarning, stacklevel=2)
-    reports, has_records = {}, bool(kept)
-    for name, plan in plans.items():
-        reports[name] = plan.transform(features).write_tfrecord(prefixes[name], **options)
+    with Group(bool(replaced and options.get("overwrite"))) as group:
+        reports = {
+            name: plan.transform(features).write_tfrecord(Member(prefixes[name], group), **options)
+            for name, plan in plans.items()
+        }
+    has_records = bool(kept)
+    for name in plans:
         report: Any = reports[name]
         if report.written:
             optional |= set(report.missing) | (written ^ set(report.features) if has_records else set())
@@ -159,9 +164,7 @@ def write_tfds(
             "numBytes": str(report.bytes - _FRAME_BYTES * report.written),
             "shardLengths": list(map(str, report.records)),
         }
-        # Splits still to be replaced may hold other features.
-        done = {split: described[split] for split in kept | reports.keys()}
-        dataset.describe(done, features.describe(written, optional, len(classes) * has_names), labels)
+    dataset.describe(described, features.describe(written, optional, len(classes) * has_names), labels)
     if classes and not has_names:
         write_file(posixpath.join(dataset.folder, _LABEL_MAP_NAME), label_map(classes))
     return reports

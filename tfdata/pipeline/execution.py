@@ -2,6 +2,7 @@
 
 import math
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from copy import copy
@@ -9,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tfdata.core.errors import TFDataError, UsageError, as_error
+from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, as_error
 from tfdata.core.origin import Origin
 from tfdata.core.policy import ErrorTally, SkipLimitError
 from tfdata.core.random import stage_key
@@ -36,11 +37,14 @@ from tfdata.stream.chunks import Result
 from tfdata.stream.collate import Collate
 from tfdata.stream.cursor import Cursor
 from tfdata.stream.order import Order
-from tfdata.stream.ordering import Slice, arrange
+from tfdata.stream.ordering import Shard, Slice, arrange
 from tfdata.stream.parallel import prefetch
 from tfdata.stream.records import RecordStream
 from tfdata.stream.workers import PREFETCHED, Recipe, Tally, Workers
 from tfdata.transform.steps import ChunkContext, Step, bind, failure
+
+_FEW_RECORDS = 32
+"""A share of a dataset that is smaller than this may be all bad by chance."""
 
 
 def recipe_for(
@@ -96,8 +100,16 @@ class Execution:
     def refuse_if_all_skipped(self) -> None:
         """Call at the end, if `outcomes` gave no record."""
         skipped = self._errors.count - self._start.skipped
-        if not self._start.rows and not self._start.padded and skipped >= self._read > 0:
-            raise SkipLimitError.for_all(self._errors.errors[0], skipped)
+        if self._start.rows or self._start.padded or not skipped >= self._read > 0:
+            return
+        error = SkipLimitError.for_all(self._errors.errors[0], skipped)
+        ordering = self._segments[0].ordering
+        is_share = any(
+            isinstance(each, Slice) or (isinstance(each, Shard) and each.world_size > 1) for each in ordering
+        )
+        if not is_share or skipped >= _FEW_RECORDS:
+            raise error
+        warnings.warn(f"this rank or worker has no good record: {error}", TFDataWarning, stacklevel=4)
 
     def _counted(self, results: Generator[Result, None, None]) -> Generator[Result, None, None]:
         with closing(results):

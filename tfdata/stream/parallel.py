@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -14,6 +15,7 @@ from weakref import WeakSet
 
 from tfdata.core.readers import close_if_closable
 from tfdata.stream.channel import Channel
+from tfdata.transform.steps import this_worker
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,7 +27,8 @@ EXCESS_BYTES = 64 << 20
 
 _THREAD_NAME = "tfdata"
 _GRACE_SECONDS = 1.5
-"""Work that takes longer after its consumer has left, such as a function that hangs, is left behind."""
+"""A record that takes longer after its consumer has left, as in a function that hangs, is left behind."""
+_EXIT_SECONDS = 30.0
 _POLL_SECONDS = 0.1
 
 
@@ -80,6 +83,9 @@ def ordered_map(
             yield first_result()
     except _Stopped:
         return
+    except (KeyboardInterrupt, SystemExit):
+        _interrupted.set()
+        raise
     finally:
         if pool is not None:
             pool.close()
@@ -104,14 +110,15 @@ class _Pool(Generic[T, R]):
     def __init__(self, function: Callable[[T], R], size: int) -> None:
         self._function = function
         self._size = size
+        self._process = os.getpid()
         self._jobs: SimpleQueue[tuple[Future[R], T] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._is_closed = False
+        self._closed = threading.Event()
         _pools.add(self)
 
     def submit(self, item: T) -> "Future[R]":
         future: Future[R] = Future()
-        if self._is_closed:  # The program is ending.
+        if self._closed.is_set():  # The program is ending.
             return future
         self._jobs.put((future, item))
         if len(self._threads) < self._size:
@@ -122,6 +129,7 @@ class _Pool(Generic[T, R]):
         return future
 
     def _work(self) -> None:
+        this_worker.abandoned = self._closed
         while self._do(self._jobs.get()):
             pass
 
@@ -135,30 +143,38 @@ class _Pool(Generic[T, R]):
             job[0].set_exception(error)
         return True
 
-    def close(self) -> None:
-        if self._is_closed:
+    def close(self, seconds: float = _GRACE_SECONDS) -> None:
+        """Drop the jobs that have not begun, and wait this long for the others."""
+        if os.getpid() != self._process:  # A fork has no threads to end.
             return
-        self._is_closed = True
-        with suppress(Empty):
-            while True:
-                self._jobs.get_nowait()
-        for _ in range(self._size):
-            self._jobs.put(None)
+        if not self._closed.is_set():
+            self._closed.set()
+            with suppress(Empty):
+                while True:
+                    self._jobs.get_nowait()
+            for _ in range(self._size):
+                self._jobs.put(None)
         # The garbage collector may close an abandoned run from any thread, and none can wait for itself.
         if threading.current_thread() not in self._threads:
-            deadline = time.monotonic() + _GRACE_SECONDS
+            deadline = time.monotonic() + seconds
             for thread in self._threads:
                 thread.join(max(deadline - time.monotonic(), 0))
 
 
 _pools: WeakSet[_Pool[Any, Any]] = WeakSet()
+_interrupted = threading.Event()
 
 
 @atexit.register
 def _close_pools() -> None:
-    """A thread that is inside a native library while the interpreter is torn down may crash it."""
+    """A thread that is inside a native library while the interpreter is torn down may crash it.
+
+    So work that was left behind is waited for, unless the user has asked for the program to end.
+    """
+    is_urgent = _interrupted.is_set() or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    deadline = time.monotonic() + (5 * _POLL_SECONDS if is_urgent else _EXIT_SECONDS)
     for pool in list(_pools):
-        pool.close()
+        pool.close(deadline - time.monotonic())
 
 
 class _Backlog(Channel[T]):
@@ -195,6 +211,9 @@ def prefetch(
             yield item
             del item
         has_ended = True
+    except (KeyboardInterrupt, SystemExit):
+        _interrupted.set()
+        raise
     finally:
         # In the child of a fork there is no thread to stop, and its locks may be held for ever.
         if os.getpid() == process:

@@ -4,8 +4,10 @@ A pipeline hands each worker a chunk. A step maps it to a list of the same lengt
 `None` (filtered out) stands in for a record that is gone. The planner may replace several steps by one.
 """
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -139,9 +141,19 @@ class RecordStep(Step):
         return apply_to_each(self.function, outcomes, self.name)
 
 
+class _Worker(threading.local):
+    abandoned: threading.Event | None = None
+    """On a pool's thread, it is set once nobody waits for the results."""
+
+
+this_worker = _Worker()
+
+
 def apply_to_each(function: Callable[[Any], Any], outcomes: Iterable[Any], stage: str) -> list[Any]:
-    results = []
+    results, abandoned = [], this_worker.abandoned
     for outcome in outcomes:
+        if abandoned is not None and abandoned.is_set():
+            raise CancelledError
         if outcome is not None and not isinstance(outcome, TFDataError):
             try:
                 outcome = function(outcome)

@@ -26,6 +26,7 @@ LINE_END = rb"(?:\r\n?|\n|\Z)"
 LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _SCAN_BYTES = 4 << 20
 _MATCHED_AT_ONCE = 256
+_ZEROS = bytes(16)
 
 
 class Table:
@@ -156,12 +157,18 @@ class TextTable(Table):
                 pieces = list(map(handle.read_at(first, span).__getitem__, slices))
             else:
                 pieces = list(map(handle.read_at, starts.tolist(), (stops - starts).tolist()))
-        return zip(np.asarray(self._lines)[ordinals].tolist(), self.parse_all(pieces))
+        parsed = (
+            map(self._cells, pieces) if any(_ZEROS in piece for piece in pieces) else self.parse_all(pieces)
+        )
+        return zip(np.asarray(self._lines)[ordinals].tolist(), parsed)
 
     def parse_all(self, rows: list[bytes]) -> Iterable[Cells | TFDataError]:
         return map(self._cells, rows)
 
     def _cells(self, data: bytes) -> Cells | TFDataError:
+        if _ZEROS in data:
+            zeros = f"this row runs into {data.count(0):,} zero bytes"
+            return TFDataError(f"{zeros}; if a download or a copy stopped there, rows are missing")
         try:
             return self.parse(decoded(data))
         except TFDataError as error:

@@ -23,6 +23,7 @@ from tfdata.formats.journal import (
     Signature,
     State,
     read_journal,
+    shards_of,
 )
 from tfdata.formats.locations import as_location, display_name, is_url
 from tfdata.formats.output.files import (
@@ -78,6 +79,8 @@ class ShardSet:
         """Until `begin` or `resume`, it says that there is nothing to clean up."""
         self._finished_journal: Journal | None = None
         """The earlier output's, which comes back if this conversion leaves nothing."""
+        self._left_over: set[str] = set()
+        """By a conversion that never ended, and whose shards may have other names."""
         self._group = output.group if isinstance(output, Member) else None
         self._shards: list[tuple[int, Shard]] = []
         """With their targets' numbers, once all are complete."""
@@ -87,6 +90,9 @@ class ShardSet:
 
     def check(self, inputs: Iterable[str] = (), resume: bool = False) -> None:
         """Refuse, before any work is done, to touch an input or an earlier output."""
+        journal = read_journal(self.sidecars)
+        if journal is not None and journal.shows_part_of_a_set:
+            self._left_over = shards_of(journal, self.sidecars, listing(self._folder))
         earlier = self._earlier_shards()
         locations = {_canonical(posixpath.join(self._folder, name)) for name in earlier}
         for location in inputs if locations else ():
@@ -94,7 +100,6 @@ class ShardSet:
                 raise UsageError(
                     "this input is also the output; write elsewhere", file=display_name(location)
                 )
-        journal = read_journal(self.sidecars)
         if self._overwrite or not earlier or (resume and journal):
             return
         advice = "pass overwrite=True (--overwrite) to replace it"
@@ -284,7 +289,7 @@ class ShardSet:
 
     def _earlier_shards(self) -> set[str]:
         manifest = read_manifest(self.sidecars)
-        known = {shard.name for shard in manifest.shards} if manifest else set()
+        known = self._left_over.union(manifest.by_name if manifest else ())
         known.update(self._journal.earlier if self._journal.state != "done" else ())
         files = (name for name, size in listing(self._folder).items() if size is not None)
         return {name for name in files if name in known or self._names.belongs(name)}

@@ -26,7 +26,9 @@ _EXTENDED_KINDS = b"xXgLK"
 _ZERO_BLOCK = bytes(BLOCK)
 _ZEROS = re.compile(rb"\0*")
 _USUAL_RECORD = 20 * BLOCK
-_OTHER_RECORDS = (126 * BLOCK, *(BLOCK << power for power in range(5, 14)))
+_OTHER_RECORDS = [
+    BLOCK * n for n in (40, 60, 80, 100, 126, 200, 400, 1000, 2000, *(32 << p for p in range(9)))
+]
 """Archives are filled up to whole records. These are the other sizes that people choose, up to 4 MiB."""
 _DENSE_READ, _SPARSE_READ = 1 << 20, 4 << 10
 _LARGE_MEMBER = 32 << 10
