@@ -87,12 +87,8 @@ class ListedPart(Part):
         stop = self.count() if stop is None else min(stop, self.count())
         for first in range(start, stop, _ITEMS_AT_ONCE):
             ordinals = np.arange(first, min(first + _ITEMS_AT_ONCE, stop))
-            for low, high, _ in runs_within(READ_BYTES, self.own_sizes(ordinals)):
+            for low, high, _ in runs_within(READ_BYTES, self.sizes_at(ordinals)):
                 yield self.fetch(ordinals[low:high])
-
-    def own_sizes(self, ordinals: Ordinals) -> Ordinals:
-        """The bytes of these items, without the files that they name."""
-        return np.zeros(len(ordinals), np.int64)
 
     def _deferred(self) -> Iterator[list[Deferred]]:
         for items in self.read():

@@ -12,6 +12,8 @@ from tfdata.core.example import TFExample
 MAX_RECORD_BYTES = 2**31 - 1
 """A larger one fits in no Example. It is refused before it is read, whatever size a header claims."""
 _SMALL_VALUE_BYTES = 8
+_MAPPINGS = dict, Mapping
+"""The first is several times quicker to test for."""
 
 
 def too_large(size: int, what: str = "it") -> str:
@@ -25,14 +27,12 @@ def approximate_size(record: Any) -> int:
         return len(record)
     if kind is int or kind is float:
         return _SMALL_VALUE_BYTES
-    if kind is memoryview:
-        return record.nbytes  # type: ignore[no-any-return]
-    if isinstance(record, dict | Mapping):
+    if not isinstance(record, dict) and (size := getattr(record, "nbytes", None)) is not None:
+        return int(size)
+    if isinstance(record, _MAPPINGS):
         return sum(map(approximate_size, record.values()))
     if isinstance(record, bytes | str):
         return len(record)
-    if (size := getattr(record, "nbytes", None)) is not None:
-        return int(size)
     if isinstance(record, list | tuple):
         return len(record) * approximate_size(record[0]) if record else 0
     if isinstance(record, TFExample):
@@ -45,7 +45,8 @@ def sizes_of(items: Sequence[Any]) -> NDArray[np.int64]:
     if hasattr(items, "sizes"):
         sizes: NDArray[np.int64] = items.sizes()
         return sizes
-    return np.fromiter(map(approximate_size, items), np.int64, len(items))
+    measure = len if set(map(type, items)) == {memoryview} else approximate_size
+    return np.fromiter(map(measure, items), np.int64, len(items))
 
 
 def runs_within(limit: int, sizes: NDArray[np.int64]) -> list[tuple[int, int, int]]:

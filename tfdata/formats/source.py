@@ -42,6 +42,8 @@ class Part:
     """What has been left out so far, by kind."""
     thread_bound = False
     """Whether only the caller's thread may read it, as with a generator over a database cursor."""
+    has_listed_sizes = False
+    """Whether the size of each file that its records name is known without asking a disk or a store."""
 
     @property
     def one_shot(self) -> bool:
@@ -64,9 +66,9 @@ class Part:
         """The input bytes of each item. May scan the file, once."""
         raise NotImplementedError
 
-    def size_of(self, ordinal: int) -> int:
-        """About how many bytes fetching this item takes, or 0 if that is slight or unknown. May scan."""
-        return 0
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
+        """About how many bytes these items take, without the files that they name. 0 if unknown. May scan."""
+        return np.zeros(len(ordinals), np.int64)
 
     def count(self) -> int:
         return len(self.sizes())
@@ -151,12 +153,18 @@ class Source:
         if block.items is not None:
             return block
         items: list[Any] = [None] * len(block)
-        order = np.lexsort((block.records, block.files))
-        for slots in np.split(order, np.flatnonzero(np.diff(block.files[order])) + 1):
+        for slots in _by_file(block, np.lexsort((block.records, block.files))):
             fetched = self.parts[block.files[slots[0]]].fetch(block.records[slots])
             for slot, item in zip(slots.tolist(), fetched):
                 items[slot] = item
         return Block(items, block.files, block.records)
+
+    def sizes_in(self, block: "Block") -> Ordinals:
+        """`Part.sizes_at` for each slot of `block`."""
+        sizes = np.empty(len(block), np.int64)
+        for slots in _by_file(block, np.argsort(block.files, kind="stable")):
+            sizes[slots] = self.parts[block.files[slots[0]]].sizes_at(block.records[slots])
+        return sizes
 
     def loader(self) -> "Loader":
         return Loader(self.load, [part.name for part in self.parts], self.parts)
@@ -173,6 +181,10 @@ class Source:
         """`block` in pieces that take little memory once they are loaded."""
         step = 1 if self.slow_to_load else _LOADED_AT_ONCE
         return (block[start : start + step] for start in range(0, len(block), step))
+
+
+def _by_file(block: "Block", sorted_slots: Ordinals) -> list[Ordinals]:
+    return np.split(sorted_slots, np.flatnonzero(np.diff(block.files[sorted_slots])) + 1)
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,7 @@ class _Share(Part):
         self.name = part.name
         self.file = part.file
         self.thread_bound = part.thread_bound
+        self.has_listed_sizes = part.has_listed_sizes
         self._part = part
         self._assignment = assignment
         self._split = split
@@ -171,15 +172,15 @@ class _Share(Part):
     def sizes(self) -> Ordinals:
         return self._part.sizes()[self._ordinals]
 
-    def size_of(self, ordinal: int) -> int:
-        return self._part.size_of(int(self._ordinals[ordinal]))
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
+        return self._part.sizes_at(self._ordinals[ordinals])
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         wanted = self._ordinals[start:stop]
         if isinstance(self._part, ListedPart):
             for first in range(0, len(wanted), _FETCHED_AT_ONCE):
                 ordinals = wanted[first : first + _FETCHED_AT_ONCE]
-                for low, high, _ in runs_within(READ_BYTES, self._part.own_sizes(ordinals)):
+                for low, high, _ in runs_within(READ_BYTES, self._part.sizes_at(ordinals)):
                     yield self._fetch(ordinals[low:high])
         elif len(wanted):
             first = int(wanted[0])

@@ -5,6 +5,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import closing
 from copy import copy
 from functools import partial
 from hashlib import blake2b
@@ -105,8 +106,17 @@ class LocalFile(InputFile):
         check_platform()
         with storage_errors("read", self.name):
             handle = WatchedHandle(os.open(self.location, os.O_RDONLY), self.name)
-        self._expect(handle.stamp)
+        if self._pinned_stamp is not None:
+            self._expect(handle.stamp)
         return handle
+
+    def read_bytes(self) -> bytes:
+        with closing(self.open()) as handle:
+            data = handle.read_at(0, handle.length or 0)
+            # A small file is read in an instant, and looking again would add a tenth to its cost.
+            if len(data) > COPY_BYTES:
+                handle.confirm()
+            return data
 
 
 class RemoteFile(InputFile):

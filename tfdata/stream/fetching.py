@@ -9,7 +9,7 @@ from tfdata.formats.source import Block
 from tfdata.stream.order import Blocks, Order, Places, Position
 from tfdata.stream.parallel import ordered_map
 from tfdata.stream.survey import is_remote, survey
-from tfdata.stream.weighing import Weighed, cut, stored_sizes
+from tfdata.stream.weighing import Weighed, cut
 
 _BYTES_PER_REQUESTER = 1 << 20
 _MOST_PER_REQUESTER = 8
@@ -29,7 +29,7 @@ def fetched_ahead(order: Order, position: Position) -> Blocks:
             for block, (checkpoint, skip) in blocks:
                 for first in range(0, len(block), _MOST_PER_REQUESTER):
                     few = block[first : first + _MOST_PER_REQUESTER]
-                    sizes = stored_sizes(source, few)
+                    sizes = source.sizes_in(few)
                     yield from cut(few, (checkpoint, skip + first), sizes, _BYTES_PER_REQUESTER)
 
     def fetch(piece: Weighed) -> tuple[Block, Position]:

@@ -6,14 +6,14 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
+from tfdata.formats.listed import ListedPart
 from tfdata.formats.sizes import runs_within, sizes_of
 from tfdata.formats.source import Block, Ordinals, Source
 from tfdata.stream.order import Blocks, Position
 from tfdata.stream.parallel import ordered_map
 
 CHUNK_BYTES = 4 << 20
+_FIRST_PLACES = 64
 
 
 class Weighed(NamedTuple):
@@ -27,7 +27,7 @@ def weighed(
 ) -> Generator[Weighed, None, None]:
     """`blocks`, cut into those of at most `CHUNK_BYTES` or else of one record.
 
-    Where finding a size may take a scan or a request, `threads` work on `most()` records each.
+    Where finding a size may take a scan or a request, `threads` do that. `most` gives a chunk's length.
     """
 
     def pieces() -> Iterator[tuple[Block, Position]]:
@@ -35,7 +35,7 @@ def weighed(
             for block, (checkpoint, skip) in blocks:
                 first = 0
                 while first < len(block):
-                    count = most() if block.items is None or source.slow_to_load else len(block)
+                    count = _piece_length(source, block, most())
                     yield (
                         block if count >= len(block) and not first else block[first : first + count],
                         (checkpoint, skip + first),
@@ -47,17 +47,20 @@ def weighed(
             yield from group
 
 
+def _piece_length(source: Source, block: Block, chunk_length: int) -> int:
+    if source.slow_to_load:
+        return chunk_length
+    # The first records of a global shuffle must not wait for every file to be scanned.
+    return len(block) if block.items is not None else max(8 * chunk_length, _FIRST_PLACES)
+
+
 def _weigh(source: Source, piece: tuple[Block, Position]) -> list[Weighed]:
     block, position = piece
     # Where `load` reads the files, an item is no more than their names.
     block = source.fetch(block) if source.slow_to_load else block
-    sizes = stored_sizes(source, block) if block.items is None else sizes_of(block.items)
+    is_listed = isinstance(source.parts[0], ListedPart) and not source.slow_to_load
+    sizes = source.sizes_in(block) if block.items is None or is_listed else sizes_of(block.items)
     return list(cut(block, position, sizes, CHUNK_BYTES))
-
-
-def stored_sizes(source: Source, block: Block) -> Ordinals:
-    parts, places = source.parts, zip(block.files.tolist(), block.records.tolist())
-    return np.array([parts[file].size_of(record) for file, record in places], np.int64)
 
 
 def cut(block: Block, position: Position, sizes: Ordinals, limit: int) -> Iterator[Weighed]:

@@ -90,7 +90,7 @@ class Workers:
         buffers = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
         fetches = self._count and waits_for_each_record(order)
         blocks = _timed(fetched_ahead(order, position) if fetches else order.blocks(position), tally.stats)
-        weighers = threads if source.slow_to_load or (isinstance(order, Places) and not fetches) else 0
+        weighers = threads if _weighing_waits(order) else 0
         # A chunk that is a whole batch has the size that the user chose.
         sized = unweighed(blocks) if whole else weighed(source, blocks, lambda: chunker.size, weighers, stop)
         chunks = chunker.chunks(sized, buffers, stop, consumed)
@@ -135,6 +135,13 @@ class Workers:
         steps, self._steps = self._steps, []
         for step in steps:
             step.close()
+
+
+def _weighing_waits(order: Order) -> bool:
+    """Whether finding the sizes of records may take scans of files, or a look at each record's own."""
+    if order.source.slow_to_load:
+        return not all(part.has_listed_sizes for part in order.source.parts)
+    return isinstance(order, Places) and not waits_for_each_record(order)
 
 
 def _in_process(pool: ProcessPool, source: Source, chunk: Chunk) -> Result:

@@ -65,7 +65,7 @@ class ParquetTable(Table):
     def sizes(self) -> Ordinals:
         return np.repeat(self._group_bytes // np.maximum(self._group_rows, 1), self._group_rows)
 
-    def sizes_at(self, ordinals: Ordinals | int) -> Any:
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
         groups = self._group_stops.searchsorted(ordinals, side="right")
         return self._group_bytes[groups] // self._group_rows[groups]
 

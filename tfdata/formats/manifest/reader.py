@@ -237,11 +237,8 @@ class ManifestPart(ListedPart):
             self._sizes = self._table.sizes() + (self.file_sizes() if self._loaded else 0)
         return self._sizes
 
-    def own_sizes(self, ordinals: Ordinals) -> Ordinals:
-        return np.asarray(self._table.sizes_at(ordinals), np.int64)
-
-    def size_of(self, ordinal: int) -> int:
-        return int(self._table.sizes_at(ordinal))
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
+        return self._table.sizes_at(ordinals)
 
     def stamp(self) -> object:
         return [self.file.stamp, self._loaded and (self._root.stamp() or self.file_stamps())]

@@ -37,7 +37,7 @@ class Table:
     def sizes(self) -> Ordinals:
         raise NotImplementedError
 
-    def sizes_at(self, ordinals: Ordinals | int) -> Any:
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
         """`sizes()[ordinals]`, without making them all."""
         raise NotImplementedError
 
@@ -144,8 +144,8 @@ class TextTable(Table):
     def sizes(self) -> Ordinals:
         return np.asarray(self._sizes, np.int64)
 
-    def sizes_at(self, ordinals: Ordinals | int) -> Any:
-        return self._sizes[ordinals] if isinstance(ordinals, int) else np.asarray(self._sizes)[ordinals]
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
+        return np.asarray(self._sizes)[ordinals].astype(np.int64)
 
     def rows(self, ordinals: Ordinals) -> Iterable[tuple[int, Cells | TFDataError]]:
         starts = np.asarray(self._offsets)[ordinals]

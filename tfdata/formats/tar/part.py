@@ -135,10 +135,10 @@ class TarPart(Part):
         index = self._scanned()
         return np.append(index.sample_sizes(), 0) if index.damage else index.sample_sizes()
 
-    def size_of(self, ordinal: int) -> int:
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
         index = self._scanned() if self._index is None else self._index
-        members = index.member_bounds[ordinal : ordinal + 2].tolist()
-        return sum(index.sizes[members[0] : members[-1]].tolist())
+        starts, stops = (index.member_bounds.take(ordinals + end, mode="clip").tolist() for end in (0, 1))
+        return np.array([sum(index.sizes[a:b].tolist()) for a, b in zip(starts, stops)], np.int64)
 
     def count(self) -> int:
         index = self._scanned()

@@ -202,9 +202,9 @@ class TFRecordPart(Part):
         sizes = np.diff(self._scanned())
         return np.append(sizes, 0) if self._damage else sizes
 
-    def size_of(self, ordinal: int) -> int:
+    def sizes_at(self, ordinals: Ordinals) -> Ordinals:
         bounds = self._scanned() if self._bounds is None else self._bounds
-        return bounds.item(ordinal + 1) - bounds.item(ordinal) if ordinal + 1 < len(bounds) else 0
+        return bounds.take(ordinals + 1, mode="clip") - bounds.take(ordinals, mode="clip")
 
     def count(self) -> int:
         self.check_unchanged()

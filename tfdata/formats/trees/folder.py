@@ -172,6 +172,8 @@ class StoredFile(Deferred):
             raise TFDataError(f"{display_name(self.location)!r}: {error.reason}") from error.__cause__
 
     def size(self) -> int:
+        if self.known_size is not None:
+            return self.known_size
         try:
             return self._opened()[1]
         except TFDataError as error:

@@ -198,6 +198,8 @@ class ArchiveMember(Deferred):
 
 
 class TreePart(ListedPart):
+    has_listed_sizes = True
+
     def __init__(self, tree: Tree) -> None:
         self.name = tree.name
         self.file = tree.file
