@@ -54,3 +54,15 @@ def finished_output(folder):
 
 def all_files(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt_at(count):
+    def progress(reached):
+        if reached.done >= count:
+            raise Interrupted
+
+    return progress

@@ -17,7 +17,14 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.engines.inputs import finished_output, noisy_tar, numbers_in, write_inputs
+from tests.engines.inputs import (
+    Interrupted,
+    finished_output,
+    interrupt_at,
+    noisy_tar,
+    numbers_in,
+    write_inputs,
+)
 from tests.helpers import example_bytes, framed, visible_files, write
 from tfdata import Pipeline, Skip, StorageError, TFDataError, TFRecordReader, UsageError
 from tfdata.transform import SampleF
@@ -34,18 +41,6 @@ for line in sys.stdin:
     sys.stdin.readline()
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
-
-
-class Interrupted(Exception):
-    pass
-
-
-def interrupt_at(count):
-    def progress(reached):
-        if reached.done >= count:
-            raise Interrupted
-
-    return progress
 
 
 def test_sigkill_at_random_moments(here, cli):

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.engines.inputs import finished_output, noisy_tar
+from tests.engines.inputs import Interrupted, finished_output, interrupt_at, noisy_tar
 from tests.helpers import Pipe, example_bytes, framed, numbered_tar, tar_bytes, visible_files, write
 from tfdata import (
     CocoReader,
@@ -42,18 +42,6 @@ pytestmark = pytest.mark.usefixtures("here")
 
 def numbered(count):
     return Pipeline.from_samples([{"__key__": f"{n:04}", "cls": b"%04d" % n} for n in range(count)])
-
-
-class Killed(Exception):
-    pass
-
-
-def kill_at(count):
-    def progress(reached):
-        if reached.done >= count:
-            raise Killed
-
-    return progress
 
 
 EMPTY_CONVERSIONS = {
@@ -133,8 +121,10 @@ def test_the_splits_of_a_tfds_folder_are_replaced_together():
         return [len(Pipeline.from_tfds("set", split)) for split in "ab"]
 
     layouts.write_tfds({"a": numbered(5), "b": numbered(4)}, "set")
-    with pytest.raises(Killed):
-        layouts.write_tfds({"a": numbered(1), "b": numbered(3)}, "set", overwrite=True, progress=kill_at(3))
+    with pytest.raises(Interrupted):
+        layouts.write_tfds(
+            {"a": numbered(1), "b": numbered(3)}, "set", overwrite=True, progress=interrupt_at(3)
+        )
     assert lengths() == [5, 4]
     layouts.write_tfds({"a": numbered(1), "b": numbered(0)}, "set", overwrite=True)
     assert lengths() == [1, 0]
@@ -230,11 +220,11 @@ def test_a_pattern_refuses_an_unfinished_set_whatever_the_names(cli, template, h
     if history == "deleted":
         list(map(os.remove, convert().paths))
     numbered(3).write_tfrecord("out/other")
-    with pytest.raises(Killed):
-        convert(progress=kill_at(1100))
+    with pytest.raises(Interrupted):
+        convert(progress=interrupt_at(1100))
     if history == "failed overwrite":
-        with pytest.raises(Killed):
-            convert(progress=kill_at(1), overwrite=True)
+        with pytest.raises(Interrupted):
+            convert(progress=interrupt_at(1), overwrite=True)
     left = sorted(map(str, Path("out").glob("[pt]*")))
     for pattern in ("out/[pt]*", "{" + ",".join(left) + "}"):
         with pytest.raises(StorageError, match=r"the conversion into .*out/train is unfinished"):
@@ -252,13 +242,13 @@ def test_an_unfinished_set_is_not_forgotten_under_another_template(cli):
             "out/train", shards=4, name_template=template, workers=0, **options
         )
 
-    with pytest.raises(Killed):
-        convert("{name}_{index}", progress=kill_at(1100))
+    with pytest.raises(Interrupted):
+        convert("{name}_{index}", progress=interrupt_at(1100))
     assert "warning: the conversion into" in cli("convert", "out/train_0", "out/train_1", "-o", "copy").err
     with pytest.raises(StorageError, match="the output exists"):
         convert("{name}.{index}")
-    with pytest.raises(Killed):
-        convert("{name}.{index}", overwrite=True, progress=kill_at(1))
+    with pytest.raises(Interrupted):
+        convert("{name}.{index}", overwrite=True, progress=interrupt_at(1))
     with pytest.raises(StorageError, match="is unfinished"):
         TFRecordReader("out/*")
     convert("{name}.{index}", overwrite=True)
@@ -268,8 +258,8 @@ def test_an_unfinished_set_is_not_forgotten_under_another_template(cli):
 def test_an_interrupted_overwrite_leaves_the_earlier_set_readable():
     options = {"shards": 4, "name_template": "part{index}", "overwrite": True, "workers": 0}
     numbered(8).write_tfrecord("out/train", **options)
-    with pytest.raises(Killed):
-        numbered(2000).write_tfrecord("out/train", progress=kill_at(1100), **options)
+    with pytest.raises(Interrupted):
+        numbered(2000).write_tfrecord("out/train", progress=interrupt_at(1100), **options)
     assert len(list(TFRecordReader("out/part*"))) == 8
 
 

@@ -90,9 +90,12 @@ def test_a_torch_dataset_goes_on_from_its_state(stored):
     assert_alike([batch for batch, _ in loader], saved["workers"]["rest"])
 
 
+def can_resume(stored, name):
+    """A user's function counts by its bytecode, which differs between versions of Python."""
+    return name != "function" or stored["python"] == list(sys.version_info[:2])
+
+
 def assert_resumes(stored, name, kind):
-    if name == "function" and stored["python"] != list(sys.version_info[:2]):
-        return  # A user's function counts by its bytecode, which differs between versions of Python.
     [first] = [
         path
         for path in Path(kind, name).rglob("*")
@@ -107,6 +110,8 @@ def assert_resumes(stored, name, kind):
 @pytest.mark.parametrize("kind", ["unfinished", "finished"])
 @pytest.mark.parametrize(("release", "name"), recorded("conversions"))
 def test_a_conversion_is_resumed_and_keeps_its_shards(stored, name, kind):
+    if not can_resume(stored, name):
+        pytest.skip("it was recorded with another version of Python")
     assert_resumes(stored, name, kind)
 
 
@@ -153,7 +158,8 @@ def test_nothing_stored_depends_on_the_name_of_a_class(stored):
         for name, saved in stored["plans"].items():
             assert_goes_on(programs.PLANS[name](), saved)
         for name in stored["conversions"]:
-            assert_resumes(stored, name, "unfinished")
+            if can_resume(stored, name):
+                assert_resumes(stored, name, "unfinished")
         assert_operators_alike(stored, plans)
     finally:
         for kind, name in names.items():

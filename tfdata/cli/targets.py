@@ -17,8 +17,8 @@ from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
 from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing
+from tfdata.formats.output.group import Group, Member
 from tfdata.formats.output.naming import ShardNames
-from tfdata.formats.output.shard_set import Group, Member
 from tfdata.pipeline import Pipeline
 
 Layout = Literal["imagenet", "detection", "tfds"]

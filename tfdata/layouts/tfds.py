@@ -15,7 +15,7 @@ from tfdata.formats.companions import class_list, label_map
 from tfdata.formats.folder import LABEL
 from tfdata.formats.locations import as_location, display_name
 from tfdata.formats.output.files import listing, remove, write_file
-from tfdata.formats.output.shard_set import Group, Member
+from tfdata.formats.output.group import Group, Member
 from tfdata.formats.paths import PathLike
 from tfdata.formats.split import SPLIT_NAME
 from tfdata.formats.storage import input_file

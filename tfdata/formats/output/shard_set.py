@@ -8,12 +8,12 @@ The manifest comes last. `conversion.json` records what is being written, so tha
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any, Self
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError, listed
-from tfdata.core.policy import ErrorTally, SkipLimitError
+from tfdata.core.policy import ErrorTally
 from tfdata.formats.journal import (
     JOURNAL_NAME,
     JOURNAL_VERSION,
@@ -36,6 +36,7 @@ from tfdata.formats.output.files import (
     remove,
     write_file,
 )
+from tfdata.formats.output.group import Member, publish_together
 from tfdata.formats.output.lock import lock_output
 from tfdata.formats.output.naming import ShardNames
 from tfdata.formats.output.shard import ShardFormat, ShardTarget
@@ -82,10 +83,11 @@ class ShardSet:
         self._left_over: set[str] = set()
         """By a conversion that never ended, and whose shards may have other names."""
         self._group = output.group if isinstance(output, Member) else None
-        self._shards: list[tuple[int, Shard]] = []
-        """With their targets' numbers, once all are complete."""
-        self._receipts: list[dict[str, Any]] = []
-        self._errors = ErrorTally(None)
+        self.shards: list[Shard] = []
+        self.receipts: list[dict[str, Any]] = []
+        self.errors: list[TFDataError] = []
+        self._numbers: Sequence[int] = ()
+        """Of the shards' targets. These four are set once all the shards are complete."""
         self._lock = lock_output(self.sidecars, location)
 
     def check(self, inputs: Iterable[str] = (), resume: bool = False) -> None:
@@ -233,35 +235,43 @@ class ShardSet:
             if size != shard.bytes:
                 reason = "this shard was removed or changed before the conversion had ended"
                 raise StorageError(reason, file=display_name(posixpath.join(self._shown_folder, shard.name)))
-        self._shards, self._receipts, self._errors = list(zip(numbers, shards)), list(receipts), errors
+        self.shards, self.receipts, self.errors, self._numbers = (
+            shards,
+            list(receipts),
+            errors.errors,
+            numbers,
+        )
         if self._group is None:
             publish_together([self])
         else:
             self._group.complete.append(self)
         return [posixpath.join(self._shown_folder, name) for name in names]
 
-    def _withdraw_earlier(self, wholly: bool) -> None:
+    def withdraw_earlier(self, wholly: bool) -> None:
         """From here on there is no way back. Unless `wholly`, the old shards go as the new ones come."""
-        self._journal = replace(self._journal, receipts=self._receipts)
+        self._journal = replace(self._journal, receipts=self.receipts)
         self._set_state("publishing")
         remove(posixpath.join(self.sidecars, MANIFEST_NAME))
         if wholly:
             work = listing(self._work)
-            ours = {shard.name for number, shard in self._shards if f"{number}.shard" not in work}
+            ours = {
+                shard.name
+                for number, shard in zip(self._numbers, self.shards)
+                if f"{number}.shard" not in work
+            }
             self._remove(self._folder, self._earlier_shards() - ours)
 
-    def _give_names(self) -> None:
-        shards = [shard for _, shard in self._shards]
-        names = [shard.name for shard in shards]
+    def give_names(self) -> None:
+        names = [shard.name for shard in self.shards]
         endings = {name: [".index"] * self._format.index for name in names}
-        for name, receipt in zip(names, self._receipts):
+        for name, receipt in zip(names, self.receipts):
             endings[name] += [SKIP_LIST_ENDING] * bool(receipt["skipped"])
         others = listing(self.sidecars).keys() - {name + each for name in names for each in endings[name]}
         self._remove(self.sidecars, [name for name in others if name.endswith((".index", SKIP_LIST_ENDING))])
-        self._unstage([(number, shard.name) for number, shard in self._shards], endings)
+        self._unstage(list(zip(self._numbers, names)), endings)
         self._remove(self._folder, self._earlier_shards() - set(names))
         flush_folder(self._folder)
-        manifest = Manifest(self._format.records.name, self._format.compression, shards)
+        manifest = Manifest(self._format.records.name, self._format.compression, self.shards)
         write_file(posixpath.join(self.sidecars, MANIFEST_NAME), manifest.serialize(), self._work)
         self._set_state("done")
         self._clear_work()
@@ -324,10 +334,14 @@ class ShardSet:
         }
         return any(sizes.get(name) and (name, sizes[name]) not in empty for name in self._journal.earlier)
 
-    def _undo(self) -> None:
+    @property
+    def can_undo(self) -> bool:
+        return self._journal.state == "writing"
+
+    def undo(self) -> None:
         self._lock.confirm()
         if not self._journal.staged:
-            self._remove(self._folder, [shard.name for _, shard in self._shards])
+            self._remove(self._folder, [shard.name for shard in self.shards])
         self._clear_work()
         if self._finished_journal is not None:
             self._journal = self._finished_journal
@@ -345,8 +359,8 @@ class ShardSet:
             return
         try:
             with suppress(StorageError):
-                if self._journal.state == "writing" and not self.has_finished_shards():
-                    self._undo()
+                if self.can_undo and not self.has_finished_shards():
+                    self.undo()
         finally:
             self._lock.release()
         for folder in (
@@ -360,67 +374,6 @@ class ShardSet:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def publish_together(outputs: Sequence[ShardSet]) -> None:
-    """Every earlier output is withdrawn before any new one appears, so that no crash can mix the two."""
-    if not any(shard.records for each in outputs for _, shard in each._shards):
-        unpublished = [each for each in outputs if each._journal.state == "writing"]
-        if (refusal := _refusal_of_nothing(unpublished)) is not None:
-            for output in unpublished:
-                output._undo()
-            raise refusal
-    for output in outputs:
-        output._withdraw_earlier(wholly=len(outputs) > 1)
-    for output in outputs:
-        output._give_names()
-
-
-def _refusal_of_nothing(outputs: Sequence[ShardSet]) -> TFDataError | None:
-    """Why outputs with no record at all must not be published, if they must not."""
-    errors = [error for each in outputs for error in each._errors.errors]
-    replacing = next((each for each in outputs if each.replaces_records()), None)
-    if replacing is not None and errors:
-        why = "no record is left after skipping, so the earlier output is kept"
-        return SkipLimitError.instead_of(errors[0], why)
-    if replacing is not None:
-        reason = "there are no records to write, so the earlier output is kept; to empty it, delete it first"
-        return StorageError(reason, file=replacing.name)
-    receipts = [receipt for each in outputs for receipt in each._receipts]
-    if errors and receipts and all(receipt["skipped"] == receipt["read"] for receipt in receipts):
-        return SkipLimitError.for_all(errors[0], sum(receipt["read"] for receipt in receipts))
-    return None
-
-
-class Group:
-    """Outputs that belong together, such as splits. They are published when the `with` block succeeds."""
-
-    def __init__(self, replaces: bool) -> None:
-        self.replaces = replaces
-        """Whether any of them has an earlier output, beside which no new shard may be seen."""
-        self.complete: list[ShardSet] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        outputs, self.complete = self.complete, []
-        with ExitStack() as stack:
-            for output in outputs:
-                stack.push(output)
-            if kind is None:
-                publish_together(outputs)
-
-
-@dataclass(frozen=True)
-class Member:
-    """The path of one of a group's outputs."""
-
-    path: str
-    group: Group
-
-    def __fspath__(self) -> str:
-        return self.path
 
 
 def _canonical(location: str) -> str:
