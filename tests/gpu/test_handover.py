@@ -85,12 +85,14 @@ def test_cupy_arrays_may_be_the_input():
         np.testing.assert_array_equal(next(run)["image"].get(), [pixels[::2, ::-1]] * 2)
 
 
-def test_memory_is_flat_over_1000_batches():
-    with run_of(plan_of(1200, size=64), workers=8) as run:
-        used = [used_bytes() for _ in run]
-    print(f"GPU memory in MB after 200, 700 and 1,200 batches: {[used[n] >> 20 for n in (199, 699, -1)]}")
-    # One batch is 1.8 MB, so a leak of a fiftieth of each would show.
-    assert used[-1] - used[199] < 32 << 20
+def test_memory_is_flat_over_2000_batches():
+    with run_of(plan_of(2200, size=64), workers=8) as run:
+        megabytes = [used_bytes() >> 20 for _ in run][199::200]
+    print(f"GPU memory in MB after each 200 batches: {megabytes}")
+    # The pools grow in a few steps, whenever more work than before happens to be in flight. A leak grows in
+    # every stretch: by 7 MB if it is a fiftieth of each batch.
+    assert np.median(np.diff(megabytes)) < 5
+    assert megabytes[-1] - megabytes[0] < 96
 
 
 def test_leaving_early_100_times_leaves_nothing_behind():
