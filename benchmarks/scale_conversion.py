@@ -69,7 +69,7 @@ def side(
 ):
     if pinned:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    from tfdata.engines.cluster import connected
+    from tfdata.sinks.cluster import connected
 
     if engine == "ray":
         _KEPT_OPEN.enter_context(connected("local", workers))

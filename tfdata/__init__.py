@@ -20,20 +20,19 @@ if TYPE_CHECKING:
         TFSequenceExample,
         UsageError,
     )
+    from tfdata.core.channel import Channel
     from tfdata.core.version import __version__ as __version__
-    from tfdata.engines.report import Report
     from tfdata.formats.coco.reader import CocoReader
     from tfdata.formats.folder import FolderReader
     from tfdata.formats.librispeech import LibriSpeechReader
     from tfdata.formats.manifest.reader import ManifestReader
     from tfdata.formats.rejects import Rejects
     from tfdata.formats.tar.reader import TarReader
-    from tfdata.formats.tar.writer import TarWriter
     from tfdata.formats.tfrecord.reader import TFRecordReader
-    from tfdata.formats.tfrecord.writer import TFRecordWriter
     from tfdata.formats.zip import ZipReader
     from tfdata.pipeline import Pipeline, Run
-    from tfdata.stream.channel import Channel
+    from tfdata.sinks.report import Report
+    from tfdata.sinks.writers import TarWriter, TFRecordWriter
 
 __all__ = [
     "Channel",
@@ -73,19 +72,19 @@ __all__ = [
 
 # Each name loads at first use, so that a program waits only for what it needs. The rest are in `core`.
 _HOMES = {
-    "Channel": "stream.channel",
+    "Channel": "core.channel",
     "CocoReader": "formats.coco.reader",
     "FolderReader": "formats.folder",
     "LibriSpeechReader": "formats.librispeech",
     "ManifestReader": "formats.manifest.reader",
     "Pipeline": "pipeline",
     "Rejects": "formats.rejects",
-    "Report": "engines.report",
+    "Report": "sinks.report",
     "Run": "pipeline",
     "TFRecordReader": "formats.tfrecord.reader",
-    "TFRecordWriter": "formats.tfrecord.writer",
+    "TFRecordWriter": "sinks.writers",
     "TarReader": "formats.tar.reader",
-    "TarWriter": "formats.tar.writer",
+    "TarWriter": "sinks.writers",
     "ZipReader": "formats.zip",
     "__version__": "core.version",
 }

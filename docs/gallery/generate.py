@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tfdata import Sample, image
-from tfdata.pipeline.preview.options import TileOptions
-from tfdata.pipeline.preview.sheet import arrange
-from tfdata.pipeline.preview.tiles import Tile, tile_of
+from tfdata.preview.options import TileOptions
+from tfdata.preview.sheet import arrange
+from tfdata.preview.tiles import Tile, tile_of
 from tfdata.transform import SampleTransformer
 
 HEIGHT, WIDTH, COLUMNS = 132, 176, 5

@@ -209,7 +209,7 @@ class TestOnACluster:
         assert all_files(here / "out") == []
 
     def test_a_task_that_always_dies_ends_the_run(self, cluster, here, monkeypatch):
-        monkeypatch.setattr("tfdata.engines.tasks.MAX_ATTEMPTS", 2)
+        monkeypatch.setattr("tfdata.sinks.tasks.MAX_ATTEMPTS", 2)
         dying = Pipeline.from_tar(write_inputs(here / "in", 1, 2)).filter(lambda _: os._exit(1))
         with pytest.raises(StorageError, match="train: cannot finish on Ray, after 2 attempts"):
             dying.write_tfrecord("out/train", engine="ray")

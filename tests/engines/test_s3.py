@@ -25,8 +25,8 @@ from tfdata import (
     TFRecordWriter,
     UsageError,
 )
-from tfdata.formats.output import files, lock, uploads
-from tfdata.formats.storage import input_file
+from tfdata.storage import files, lock, uploads
+from tfdata.storage.inputs import input_file
 
 SIDECARS = [".tfdata/train/conversion.json", ".tfdata/train/manifest.json"]
 MEGABYTE = random.Random(0).randbytes(1 << 20)
@@ -162,7 +162,7 @@ def test_overwriting_indexes_and_empty_shards(bucket, here):
 KILLED = """
 import os, signal, sys
 from tfdata import Pipeline
-from tfdata.formats.output import files
+from tfdata.storage import files
 files.PART_BYTES = 5 << 20
 def die(reached):
     if reached.done >= 27:

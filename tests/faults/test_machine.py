@@ -165,7 +165,7 @@ def test_the_cores_are_counted_within_any_quota(memberships, files, cores):
     }
     code = f"""
         import builtins, io, os
-        from tfdata.pipeline.options import RunOptions
+        from tfdata.runtime.options import RunOptions
         files, real_open, exists = {files!r}, open, os.path.exists
         def opened(path, *arguments, **options):
             if "cgroup" not in str(path):

@@ -115,7 +115,7 @@ def test_s3_gets_32_requests_at_once(refusing_s3):
 
 
 def test_the_users_own_client_options_stay(bucket):
-    from tfdata.formats.storage import filesystem_of
+    from tfdata.storage.inputs import filesystem_of
 
     fsspec.config.conf["s3"]["config_kwargs"] = {"read_timeout": 7}
     assert filesystem_of(bucket.url)[0].config_kwargs == {"read_timeout": 7, "max_pool_connections": 32}
@@ -149,9 +149,9 @@ class EvenPartsOnly(Handler):
 @pytest.mark.parametrize(("expected", "part"), [(None, 10), (110_000, 30)])
 def test_the_parts_of_an_upload_are_even(monkeypatch, expected, part):
     pytest.importorskip("s3fs")
-    from tfdata.formats.output.files import pending_file
+    from tfdata.storage.files import pending_file
 
-    monkeypatch.setattr("tfdata.formats.output.files.PART_BYTES", 10)
+    monkeypatch.setattr("tfdata.storage.files.PART_BYTES", 10)
     with serving(EvenPartsOnly, SimpleNamespace(parts={})) as site:
         aim_at(site.url, monkeypatch)
         with pending_file("s3://tests/out", **{"expected_bytes": expected} if expected else {}) as file:
@@ -160,14 +160,14 @@ def test_the_parts_of_an_upload_are_even(monkeypatch, expected, part):
 
 
 def test_an_upload_of_unknown_size_has_the_documented_room():
-    from tfdata.formats.output.uploads import S3Upload
+    from tfdata.storage.uploads import S3Upload
 
     sizes = [S3Upload(None, "", "").part_bytes(number, 8 << 20, 0) for number in range(1, 10_001)]
     assert sizes.count(8 << 20) * (8 << 20) > 67e9 and sum(sizes) > 2.5e12 and max(sizes) <= 5 << 30
 
 
 def test_a_conversion_tells_its_uploads_what_to_expect(bucket, here, monkeypatch):
-    from tfdata.formats.output.uploads import S3Upload
+    from tfdata.storage.uploads import S3Upload
 
     expected, part_bytes = set(), S3Upload.part_bytes
     monkeypatch.setattr(S3Upload, "part_bytes", lambda *given: expected.add(given[-1]) or part_bytes(*given))
@@ -231,7 +231,7 @@ def test_a_redirect_is_followed_as_it_was_given(site, given, sent):
 @pytest.fixture
 def pauses(monkeypatch):
     """What retries would wait for, which they then do not."""
-    from tfdata.formats.remote import retries
+    from tfdata.storage.remote import retries
 
     asked = []
     init = retries._Attempts.__init__
@@ -256,7 +256,7 @@ def test_gcs_is_asked_again_when_it_says(gcs, pauses):
 
 
 def test_gcs_takes_and_gives_shards(gcs, here, monkeypatch):
-    monkeypatch.setattr("tfdata.formats.output.files.PART_BYTES", 1 << 20)
+    monkeypatch.setattr("tfdata.storage.files.PART_BYTES", 1 << 20)
     Pipeline.from_tfrecord(write("in", RECORDS)).shuffle().write_tfrecord("out/train", shards=2)
     for shards in (3, 2):
         plan = Pipeline.from_tfrecord(gcs.put("in/a b+c", RECORDS)).shuffle()

@@ -10,7 +10,7 @@ from tests.datasets import picture, pixels, with_errors, write_coco, write_files
 from tests.helpers import write
 from tfdata import CocoReader, Pipeline, StorageError, TFDataError, TFDataWarning
 from tfdata.formats.coco import elements
-from tfdata.formats.storage import borrowed_file
+from tfdata.storage.inputs import borrowed_file
 
 BOX = {"bbox": [2, 4, 6, 8]}
 JSON_VALUES = st.recursive(

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from tests.engines.inputs import noisy_tar, numbers_in
 from tests.helpers import example_bytes, framed, visible_files
 from tfdata import Pipeline, Skip, StorageError, TarReader, TFRecordReader, TFRecordWriter, UsageError
-from tfdata.formats.remote import handles, retries
-from tfdata.formats.storage import input_file
+from tfdata.storage.inputs import input_file
+from tfdata.storage.remote import handles, retries
 
 DATA = random.Random(0).randbytes(3 << 20)
 RECORDS = framed(*(example_bytes(cls=[n], data=[DATA[n : n + 2000]]) for n in range(300)))
@@ -186,7 +186,7 @@ def test_a_web_server_cannot_be_written_to(site):
 
 
 def test_any_fsspec_file_system_takes_and_gives_shards(here, monkeypatch):
-    monkeypatch.setattr("tfdata.formats.output.files.PART_BYTES", 3000)
+    monkeypatch.setattr("tfdata.storage.files.PART_BYTES", 3000)
     memory, folder = fsspec.filesystem("memory"), f"memory://{uuid.uuid4().hex}"
     (here / "in.tar").write_bytes(noisy_tar(range(30)))
     for shards in (2, 3):

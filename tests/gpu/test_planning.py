@@ -13,8 +13,8 @@ from tfdata.core.errors import StorageError, UsageError
 from tfdata.formats.tfrecord import part
 from tfdata.formats.tfrecord.reader import tfrecord_source
 from tfdata.kernels.cuda.memory import Pool, size_class
+from tfdata.runtime.cuda.shared_memory import SharedMemory
 from tfdata.selection import ByKey
-from tfdata.stream.shared_memory import SharedMemory
 from tfdata.transform import Rename, SampleF, SampleSelections
 
 

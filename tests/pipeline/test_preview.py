@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 from tfdata import FeatureType, Pipeline, Skip, TFDataError, TFDataWarning, UsageError, audio, image
-from tfdata.pipeline.preview.options import TileOptions
-from tfdata.pipeline.preview.overlays import PALETTE
-from tfdata.pipeline.preview.sheet import CAPTION_HEIGHT, GAP
-from tfdata.pipeline.preview.text import FONT, fitted
-from tfdata.pipeline.preview.tiles import tile_of
+from tfdata.preview.options import TileOptions
+from tfdata.preview.overlays import PALETTE
+from tfdata.preview.sheet import CAPTION_HEIGHT, GAP
+from tfdata.preview.text import FONT, fitted
+from tfdata.preview.tiles import tile_of
 from tfdata.transform import SampleF
 
 BLUE, RED = (20, 40, 90), (140, 0, 0)

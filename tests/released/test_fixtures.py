@@ -15,7 +15,8 @@ from tests.released.programs import summary
 from tests.released.record import FIXTURES
 from tfdata import Pipeline, StorageError, TarReader, UsageError, audio, image, tensor
 from tfdata.core import identity
-from tfdata.pipeline import fingerprint, state
+from tfdata.pipeline import state
+from tfdata.plan import identity as fingerprint
 from tfdata.stream.batching import Batch
 from tfdata.stream.cursor import Cursor
 

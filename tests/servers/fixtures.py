@@ -9,7 +9,7 @@ from tests.servers.web import Site, WebHandler
 
 @pytest.fixture
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("tfdata.formats.remote.retries.FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("tfdata.storage.remote.retries.FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture

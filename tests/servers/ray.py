@@ -22,7 +22,7 @@ def ray_cluster(workers, cpus=1):
     ray = pytest.importorskip("ray")
     from ray.cluster_utils import Cluster
 
-    from tfdata.engines.cluster import private_nodes
+    from tfdata.sinks.cluster import private_nodes
 
     # A socket's path has to be short, and pytest's folders are not.
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tfdata import Channel, TFDataError
-from tfdata.stream.parallel import ordered_map
+from tfdata.core.threads import ordered_map
 
 
 def test_many_writers_and_readers_pass_each_record_once():

@@ -15,13 +15,13 @@ from tfdata.cli.targets import Layout, Target
 from tfdata.cli.terminal import Json, progress_bar, show_json, tell
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.policy import Skip, SkipLimitError
-from tfdata.engines.cluster import connected
-from tfdata.engines.report import Report
 from tfdata.formats.companions import beside
-from tfdata.formats.locations import display_name
 from tfdata.formats.rejects import Rejects
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tfrecord.reader import TFRecordType
+from tfdata.sinks.cluster import connected
+from tfdata.sinks.report import Report
+from tfdata.storage.locations import display_name
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 

@@ -8,7 +8,7 @@ from tfdata.cli.inspect import FeatureSummary
 from tfdata.cli.targets import Plans, Target
 from tfdata.cli.terminal import show, show_json, show_table, tell
 from tfdata.core.policy import Skip
-from tfdata.formats.locations import display_name
+from tfdata.storage.locations import display_name
 
 RECORDS = 100
 

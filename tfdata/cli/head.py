@@ -11,7 +11,7 @@ from tfdata.cli.entries import Entry, as_text, content_of, entries_of
 from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.terminal import Json, show, show_json, show_table
 from tfdata.core.errors import shown
-from tfdata.engines.report import readable_size
+from tfdata.sinks.report import readable_size
 
 _SHOWN_VALUES = 8
 

@@ -8,13 +8,13 @@ import typer
 from tfdata.cli.sources import Sources
 from tfdata.cli.terminal import Json, show, show_json
 from tfdata.core.errors import StorageError, UsageError
-from tfdata.formats.locations import as_location, display_name
-from tfdata.formats.output.files import listing, write_file
-from tfdata.formats.paths import expand
-from tfdata.formats.sidecars import Sidecars, index_location
-from tfdata.formats.storage import InputFile, input_file
 from tfdata.formats.tfrecord.index import format_index
 from tfdata.formats.tfrecord.part import TFRecordPart
+from tfdata.storage.files import listing, write_file
+from tfdata.storage.inputs import InputFile, input_file
+from tfdata.storage.locations import as_location, display_name
+from tfdata.storage.paths import expand
+from tfdata.storage.sidecars import Sidecars, index_location
 
 _SAMPLED_BYTES = 512
 

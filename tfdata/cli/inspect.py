@@ -11,7 +11,7 @@ from tfdata.cli.recordings import HEADER, Recordings
 from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.tallies import Spread, mixture, span
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, show_table
-from tfdata.engines.report import Progress, readable_size
+from tfdata.sinks.report import Progress, readable_size
 
 _RECORDS_PER_PROGRESS = 256
 

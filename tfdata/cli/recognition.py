@@ -6,19 +6,19 @@ from itertools import islice
 from typing import Literal
 
 from tfdata.core.errors import TFDataError, UsageError
-from tfdata.formats import compression
-from tfdata.formats.handles import ForwardHandle
 from tfdata.formats.librispeech import TRANSCRIPT_ENDING, UTTERANCE, has_transcripts
 from tfdata.formats.manifest import parquet
 from tfdata.formats.manifest.reader import FORMATS_BY_EXTENSION, extension_of
 from tfdata.formats.media import media_of, without_extension
 from tfdata.formats.signatures import what_it_looks_like
-from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.tar.grouping import decoded
 from tfdata.formats.tar.headers import BLOCK, FILE, is_header, members
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, framed_size
 from tfdata.formats.trees.tree import Tree, is_hidden, member_name
 from tfdata.formats.trees.zip import is_zip
+from tfdata.storage import compression
+from tfdata.storage.handles import ForwardHandle
+from tfdata.storage.inputs import InputFile, peek
 
 Kind = Literal[
     "tar", "tfrecord", "zip", "folder", "coco", "librispeech", "tfds",

@@ -17,17 +17,17 @@ from tfdata.formats.coco.reader import coco_source
 from tfdata.formats.folder import folder_source
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import ManifestFormat, manifest_source
-from tfdata.formats.paths import expand
-from tfdata.formats.storage import InputFile
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tfds import TfdsFolder, version_folder
 from tfdata.formats.tfrecord.reader import TFRecordType
 from tfdata.formats.trees import open_trees
 from tfdata.formats.trees.folder import folder_at
 from tfdata.formats.trees.tree import Tree
-from tfdata.formats.whole_sets import unfinished_sets
 from tfdata.formats.zip import zip_source
 from tfdata.pipeline import Pipeline
+from tfdata.storage.inputs import InputFile
+from tfdata.storage.paths import expand
+from tfdata.storage.whole_sets import unfinished_sets
 
 Sources = Annotated[
     list[str],

@@ -12,14 +12,14 @@ from typing import Any, Literal
 from tfdata.cli.edits import Edits
 from tfdata.cli.sources import Input
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
-from tfdata.engines.report import Report
 from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
-from tfdata.formats.locations import as_location, display_name
-from tfdata.formats.output.files import listing
-from tfdata.formats.output.group import Group, Member
-from tfdata.formats.output.naming import ShardNames
 from tfdata.pipeline import Pipeline
+from tfdata.sinks.group import Group, Member
+from tfdata.sinks.report import Report
+from tfdata.storage.files import listing
+from tfdata.storage.locations import as_location, display_name
+from tfdata.storage.naming import ShardNames
 
 Layout = Literal["imagenet", "detection", "tfds"]
 Plans = Mapping[str, Pipeline]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfdata.engines.report import Progress
+from tfdata.sinks.report import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Write JSON to stdout, for scripts.")]
 

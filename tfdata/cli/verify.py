@@ -11,8 +11,8 @@ from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_fl
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, tell
 from tfdata.core.errors import LossWarning, TFDataError
 from tfdata.core.policy import MAX_LISTED_ERRORS
-from tfdata.engines.report import Progress
 from tfdata.formats.verification import Verification
+from tfdata.sinks.report import Progress
 
 
 @takes_source_flags

@@ -1,1 +1,1 @@
-"""Bytes as records and records as bytes: file formats and storage."""
+"""Bytes as records and records as bytes. A format has a source, and may have an encoder."""

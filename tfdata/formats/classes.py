@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from tfdata.core.errors import TFDataError, UsageError, listed
-from tfdata.formats.locations import as_location
-from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import input_file
+from tfdata.storage.inputs import input_file
+from tfdata.storage.locations import as_location
+from tfdata.storage.paths import PathLike
 
 Names: TypeAlias = PathLike | Sequence[str]
 """Names, or a text file with one on each line."""

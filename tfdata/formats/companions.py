@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
-from tfdata.formats.locations import as_location, display_name
-from tfdata.formats.output.files import listing, write_file
-from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import input_file
+from tfdata.storage.files import listing, write_file
+from tfdata.storage.inputs import input_file
+from tfdata.storage.locations import as_location, display_name
+from tfdata.storage.paths import PathLike
 
 _ITEM = re.compile(rb'id: (-?\d+)\n  name: "(.*)"')
 _NEIGHBOURS_COMPARED = 16

@@ -15,10 +15,10 @@ from tfdata.core.sample import KEY
 from tfdata.formats.classes import Names, class_name, read_classes, read_names
 from tfdata.formats.listed import Listed, digest, info_of, load_listed
 from tfdata.formats.media import Media, media_of, without_extension
-from tfdata.formats.paths import Path
 from tfdata.formats.source import Ordinals, Source, SourceReader
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.tree import Tree, TreePart, sorting_key
+from tfdata.storage.paths import Path
 
 LABEL = "label"
 _FIELDS = {LABEL: Field(FeatureType.INT64)}

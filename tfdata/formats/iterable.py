@@ -12,7 +12,7 @@ from tfdata.core.errors import UsageError, as_error
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
 from tfdata.core.readers import adopt, last_pulled, with_origin
-from tfdata.formats.sizes import approximate_size
+from tfdata.core.sizes import approximate_size
 from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
 
 _MAX_ITEMS = 256

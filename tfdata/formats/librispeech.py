@@ -15,10 +15,10 @@ from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.formats.listed import Listed, Texts, digest, info_of, load_listed
 from tfdata.formats.media import media_of, without_extension
-from tfdata.formats.paths import Paths
 from tfdata.formats.source import Ordinals, Source, SourceReader
 from tfdata.formats.trees import open_trees
 from tfdata.formats.trees.tree import Tree, TreePart
+from tfdata.storage.paths import Paths
 
 TRANSCRIPT_ENDING = ".trans.txt"
 UTTERANCE = re.compile(r"(\d{1,18})-(\d{1,18})-\d+", re.A)

@@ -14,7 +14,7 @@ from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
-from tfdata.formats.sizes import approximate_size, runs_within
+from tfdata.core.sizes import approximate_size, runs_within
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
 
 _ITEMS_AT_ONCE = 256

@@ -6,10 +6,10 @@ import re
 from typing import Self
 
 from tfdata.core.errors import StorageError, TFDataError
-from tfdata.formats.locations import as_location, display_name
-from tfdata.formats.output.files import PendingFile, listing, pending_file, remove
-from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import input_file, peek
+from tfdata.storage.files import PendingFile, listing, pending_file, remove
+from tfdata.storage.inputs import input_file, peek
+from tfdata.storage.locations import as_location, display_name
+from tfdata.storage.paths import PathLike
 
 REJECTS_VERSION = 1
 _START = re.compile(rb'\{"version": \d+, "(file|record|row|offset|key|field|stage|reason)": |\Z')

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from tfdata.core.errors import shown
 from tfdata.formats.listed import Deferred
-from tfdata.formats.locations import as_location, is_url, is_web
-from tfdata.formats.paths import PathLike
-from tfdata.formats.storage import InputFile
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.folder import StoredFile, folder_at
 from tfdata.formats.trees.tree import Tree, TreePart, Unreadable, member_name
+from tfdata.storage.inputs import InputFile
+from tfdata.storage.locations import as_location, is_url, is_web
+from tfdata.storage.paths import PathLike
 
 # Some of fsspec's other protocols start programs or expand templates, which a data file must not cause.
 _STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "http", "https")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfdata.core.errors import TFDataError
-from tfdata.formats import compression
-from tfdata.formats.handles import ForwardHandle, Handle
-from tfdata.formats.spool import Spool
-from tfdata.formats.storage import InputFile, SpooledFile, peek
 from tfdata.formats.tar.headers import BLOCK
 from tfdata.formats.tar.part import compression_of
+from tfdata.storage import compression
+from tfdata.storage.handles import ForwardHandle, Handle
+from tfdata.storage.inputs import InputFile, SpooledFile, peek
+from tfdata.storage.spool import Spool
 
 
 class ExpandedFile(InputFile):

@@ -21,7 +21,7 @@ from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, SampleReader
 from tfdata.core.sample import Sample
-from tfdata.formats.storage import InputFile
+from tfdata.storage.inputs import InputFile
 
 RecordType: TypeAlias = Literal["sample", "example", "sequence", "raw"]
 Ordinals: TypeAlias = NDArray[np.int64]

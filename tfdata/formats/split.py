@@ -16,8 +16,8 @@ from tfdata.core.errors import MissingEntryError, TFDataError, UsageError
 from tfdata.core.example import TFExample, feature_values
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY
+from tfdata.core.sizes import approximate_size, runs_within
 from tfdata.formats.listed import Deferred, Listed, ListedPart
-from tfdata.formats.sizes import approximate_size, runs_within
 from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_][\w-]*", re.A)

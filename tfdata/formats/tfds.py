@@ -12,10 +12,10 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.classes import read_names
-from tfdata.formats.locations import as_location, display_name
-from tfdata.formats.output.files import listing
-from tfdata.formats.paths import MAX_FILES, PathLike
-from tfdata.formats.storage import InputFile, input_file
+from tfdata.storage.files import listing
+from tfdata.storage.inputs import InputFile, input_file
+from tfdata.storage.locations import as_location, display_name
+from tfdata.storage.paths import MAX_FILES, PathLike
 
 INFO_NAME, FEATURES_NAME = "dataset_info.json", "features.json"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"

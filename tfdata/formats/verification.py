@@ -8,13 +8,13 @@ import numpy as np
 from crc32c import crc32c
 
 from tfdata.core.errors import TFDataError
-from tfdata.formats.locations import folder_and_name
-from tfdata.formats.output.files import listing
-from tfdata.formats.sidecars import Shard, Sidecars
 from tfdata.formats.source import Ordinals, Source
-from tfdata.formats.storage import InputFile
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES
 from tfdata.formats.tfrecord.index import format_index, stale_index
+from tfdata.storage.files import listing
+from tfdata.storage.inputs import InputFile
+from tfdata.storage.locations import folder_and_name
+from tfdata.storage.sidecars import Shard, Sidecars
 
 
 @dataclass

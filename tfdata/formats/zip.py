@@ -9,11 +9,11 @@ from tfdata.core.errors import TFDataError, check_choice
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.formats.listed import Listed, load_listed
-from tfdata.formats.paths import Paths
 from tfdata.formats.source import Ordinals, Source, SourceReader
 from tfdata.formats.tar.grouping import TWICE, Split, decoded, field_name, split_name
 from tfdata.formats.trees import open_trees
 from tfdata.formats.trees.tree import Tree, TreePart
+from tfdata.storage.paths import Paths
 
 _NO_INFO: dict[str, Any] = {}
 

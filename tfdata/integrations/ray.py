@@ -16,27 +16,27 @@ from tfdata.core.example import TFExample
 from tfdata.core.fields import Types, as_fields
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.sample import KEY, Sample
-from tfdata.engines.conversion import Observer, report_on
-from tfdata.engines.distributed import scan_shared_parts, scanned_by, threads_for
-from tfdata.engines.report import Report
-from tfdata.engines.shipping import Beacon, Environment, Shipment, detached, put, received
-from tfdata.engines.tasks import Tasks
-from tfdata.engines.units import Receipt, plan_units
-from tfdata.formats.compression import Compression
-from tfdata.formats.output.naming import DEFAULT_TEMPLATE
-from tfdata.formats.output.shard import ShardFormat
-from tfdata.formats.output.shard_set import ShardSet
-from tfdata.formats.paths import PathLike
-from tfdata.formats.sizes import approximate_size
+from tfdata.core.sizes import approximate_size
 from tfdata.formats.tfrecord.writer import TFRecordFormat
+from tfdata.order.orders import CountedOrder, Order
+from tfdata.order.survey import ask_each
 from tfdata.pipeline import Pipeline
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.execution import recipe_for
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.sinks import why_unplanned
-from tfdata.stream.order import CountedOrder, Order
-from tfdata.stream.processes import pickled
-from tfdata.stream.survey import ask_each
+from tfdata.runtime.options import RunOptions
+from tfdata.runtime.processes import pickled
+from tfdata.sinks.conversion import Observer, report_on
+from tfdata.sinks.distributed import scan_shared_parts, scanned_by, threads_for
+from tfdata.sinks.report import Report
+from tfdata.sinks.shard import ShardFormat
+from tfdata.sinks.shard_set import ShardSet
+from tfdata.sinks.shipping import Beacon, Environment, Shipment, detached, put, received
+from tfdata.sinks.tasks import Tasks
+from tfdata.sinks.units import Receipt, plan_units
+from tfdata.storage.compression import Compression
+from tfdata.storage.naming import DEFAULT_TEMPLATE
+from tfdata.storage.paths import PathLike
 from tfdata.stream.workers import Tally, Workers
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.encoding import ExampleEncoder

@@ -9,16 +9,16 @@ import torch
 import torch.utils.data
 from torch.utils.dlpack import from_dlpack
 
+from tfdata.core.cores import usable_cores
 from tfdata.core.errors import TFDataWarning, UsageError, check_count
 from tfdata.core.policy import Skip
+from tfdata.order.arrange import Shard, Slice, Take
 from tfdata.pipeline import Pipeline, Run
 from tfdata.pipeline.access import Positions, length_of
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.stages import Pipe
+from tfdata.runtime.options import RunOptions
+from tfdata.runtime.processes import pickled, unpickled
 from tfdata.stream.batching import Batch
-from tfdata.stream.cores import usable_cores
-from tfdata.stream.ordering import Shard, Slice, Take
-from tfdata.stream.processes import pickled, unpickled
 
 __all__ = ["IterableDataset", "MapDataset"]
 

@@ -13,16 +13,16 @@ from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip, SkipLimitError
 from tfdata.formats.companions import class_list, label_map
 from tfdata.formats.folder import LABEL
-from tfdata.formats.locations import as_location, display_name
-from tfdata.formats.output.files import listing, remove, write_file
-from tfdata.formats.output.group import Group, Member
-from tfdata.formats.paths import PathLike
 from tfdata.formats.split import SPLIT_NAME
-from tfdata.formats.storage import input_file
 from tfdata.formats.tfds import FEATURES_NAME, INFO_NAME, TEMPLATE, VERSION, read_json
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
 from tfdata.layouts.plans import Plan, Report
 from tfdata.layouts.tfds_features import Features, find_features, slimmed
+from tfdata.sinks.group import Group, Member
+from tfdata.storage.files import listing, remove, write_file
+from tfdata.storage.inputs import input_file
+from tfdata.storage.locations import as_location, display_name
+from tfdata.storage.paths import PathLike
 
 SAMPLED_RECORDS = 128
 _FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES

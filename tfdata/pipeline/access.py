@@ -10,8 +10,8 @@ from tfdata.core.errors import TFDataError, UsageError
 from tfdata.formats.source import Block, Source
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.execution import recipe_for
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment
+from tfdata.runtime.options import RunOptions
 from tfdata.stream.chunks import Chunk
 from tfdata.stream.workers import Workers
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from tfdata.core.errors import UsageError
 from tfdata.formats.source import Source
+from tfdata.order.arrange import Slice, Take, arrange
+from tfdata.order.orders import Order
 from tfdata.pipeline.planner import Segment
 from tfdata.stream.batching import Batch
-from tfdata.stream.order import Order
-from tfdata.stream.ordering import Slice, Take, arrange
 
 
 @dataclass(frozen=True)

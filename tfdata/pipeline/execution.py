@@ -16,11 +16,13 @@ from tfdata.core.policy import ErrorTally, SkipLimitError
 from tfdata.core.random import stage_key
 from tfdata.core.readers import OutcomeReader
 from tfdata.core.sample import make_sample
+from tfdata.core.threads import prefetch
 from tfdata.formats.iterable import iterable_source
 from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.reader import RecordLoader
+from tfdata.order.arrange import Shard, Slice, arrange
+from tfdata.order.orders import Order
 from tfdata.pipeline.epoch import lay_out
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.padding import Padding
 from tfdata.pipeline.planner import (
     Segment,
@@ -32,13 +34,11 @@ from tfdata.pipeline.planner import (
     work_of,
 )
 from tfdata.pipeline.serializing import SerializeStep
+from tfdata.runtime.collate import Collate
+from tfdata.runtime.options import RunOptions
 from tfdata.stream.batching import Batch, Batcher
 from tfdata.stream.chunks import Result
-from tfdata.stream.collate import Collate
 from tfdata.stream.cursor import Cursor
-from tfdata.stream.order import Order
-from tfdata.stream.ordering import Shard, Slice, arrange
-from tfdata.stream.parallel import prefetch
 from tfdata.stream.records import RecordStream
 from tfdata.stream.workers import PREFETCHED, Recipe, Tally, Workers
 from tfdata.transform.steps import ChunkContext, Step, bind, failure

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tfdata.formats.source import Source
+from tfdata.order.arrange import Ordering, Shard, Shuffle, Take
 from tfdata.pipeline.planner import (
     Segment,
     build_steps,
@@ -11,7 +12,6 @@ from tfdata.pipeline.planner import (
     gpu_batch_steps,
     work_of,
 )
-from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
 from tfdata.transform.steps import Step
 
 _READER, _CALLER = "reader", "caller"

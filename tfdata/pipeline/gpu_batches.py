@@ -15,7 +15,7 @@ from tfdata.kernels.arrays import View
 from tfdata.kernels.cuda.backend import CudaBackend, is_host_numbers
 from tfdata.kernels.cuda.plan import is_on_gpu
 from tfdata.kernels.program import Program
-from tfdata.stream.collate import Collate
+from tfdata.runtime.collate import Collate
 from tfdata.stream.rows import Row
 
 

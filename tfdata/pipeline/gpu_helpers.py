@@ -21,6 +21,7 @@ import numpy as np
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.notes import note, note_all
+from tfdata.core.stats import Stats
 from tfdata.formats.source import Block, Loader
 from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
 from tfdata.kernels.cuda.card import Card
@@ -29,10 +30,9 @@ from tfdata.operators.base import Decoder
 from tfdata.pipeline.gpu import GpuStep, only_names
 from tfdata.pipeline.gpu_batches import Rows, SampleColumns
 from tfdata.pipeline.gpu_preparer import Answer, Preparer, Request
+from tfdata.runtime.cuda.shared_memory import SharedMemory
+from tfdata.runtime.processes import ProcessPool, pickled
 from tfdata.stream.chunks import count_gone
-from tfdata.stream.processes import ProcessPool, pickled
-from tfdata.stream.shared_memory import SharedMemory
-from tfdata.stream.stats import Stats
 from tfdata.transform.steps import ChunkContext, RecordStep, Step
 
 LEAST_WORKERS = 3

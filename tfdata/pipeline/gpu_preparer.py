@@ -11,7 +11,9 @@ import numpy as np
 
 from tfdata.core.errors import as_error
 from tfdata.core.notes import collecting_notes
+from tfdata.core.stats import Stats
 from tfdata.formats.source import Block, Loader, Ordinals
+from tfdata.formats.tfrecord.column_parser import can_parse_columns
 from tfdata.formats.tfrecord.framing import Spans
 from tfdata.formats.tfrecord.reader import RecordLoader
 from tfdata.kernels.cuda.jpeg import Shares
@@ -20,12 +22,10 @@ from tfdata.kernels.cuda.planner import make_plan
 from tfdata.operators.base import Decoder
 from tfdata.pipeline.gpu import GpuStep
 from tfdata.pipeline.gpu_batches import SampleColumns
+from tfdata.runtime.cuda.shared_memory import Pickled, SharedMemory
+from tfdata.runtime.processes import unpickled
 from tfdata.stream.block_samples import BlockSamplesStep
 from tfdata.stream.chunks import count_gone
-from tfdata.stream.column_parser import can_parse_columns
-from tfdata.stream.processes import unpickled
-from tfdata.stream.shared_memory import Pickled, SharedMemory
-from tfdata.stream.stats import Stats
 from tfdata.transform.steps import ChunkContext, RecordStep, Step
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3

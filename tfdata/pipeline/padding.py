@@ -9,8 +9,8 @@ import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.formats.source import Block, Source
+from tfdata.order.orders import Order
 from tfdata.stream.chunks import Chunk, Result
-from tfdata.stream.order import Order
 from tfdata.stream.workers import Tally, Workers
 
 

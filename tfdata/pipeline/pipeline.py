@@ -10,38 +10,38 @@ from tfdata.core.errors import TFDataWarning, UsageError
 from tfdata.core.fields import Types, as_fields
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.sample import Sample
-from tfdata.engines.report import Progress, Report
 from tfdata.formats.classes import Names
 from tfdata.formats.coco.reader import coco_source
-from tfdata.formats.compression import Compression
 from tfdata.formats.folder import folder_source
 from tfdata.formats.iterable import iterable_source
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import ManifestOptions, manifest_source
 from tfdata.formats.media import Media
-from tfdata.formats.output.shard import ShardFormat
-from tfdata.formats.output.writer import Output
-from tfdata.formats.paths import Path, PathLike, Paths
 from tfdata.formats.source import Source
 from tfdata.formats.split import split_source
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.reader import tar_source
-from tfdata.formats.tar.writer import tar_shard_format
 from tfdata.formats.tfds import TfdsFolder
 from tfdata.formats.tfrecord.reader import TFRecordType, tfrecord_source
 from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.formats.zip import zip_source
+from tfdata.order.arrange import Ordering, Shard, Shuffle, Take
 from tfdata.pipeline.access import Positions, length_of
 from tfdata.pipeline.execution import Execution, samples_before
 from tfdata.pipeline.explain import explain
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment, plan
 from tfdata.pipeline.run import Run
 from tfdata.pipeline.sinks import Sink, engine_for, write
 from tfdata.pipeline.stages import Filter, Pipe, PlanStage, ToExamples, ToSamples, Transform
 from tfdata.pipeline.state import States
+from tfdata.runtime.options import RunOptions
+from tfdata.sinks.record_writer import Output
+from tfdata.sinks.report import Progress, Report
+from tfdata.sinks.shard import ShardFormat
+from tfdata.sinks.writers import tar_shard_format
+from tfdata.storage.compression import Compression
+from tfdata.storage.paths import Path, PathLike, Paths
 from tfdata.stream.batching import Batch
-from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
 from tfdata.transform.steps import Stage, check_order, check_transformation
 
 
@@ -307,8 +307,8 @@ class Pipeline:
         print(explain(self._source, self._segments, RunOptions.checked(0, 0, 0, device, False).device))
 
     def preview(self, path: PathLike | None = "preview.png", **options: Any) -> Any:
-        """Write a contact sheet of the first records. See `tfdata.pipeline.preview.preview` for options."""
-        from tfdata.pipeline.preview import preview
+        """Write a contact sheet of the first records. See `tfdata.preview.preview` for options."""
+        from tfdata.preview import preview
 
         return preview(self, path, **options)
 

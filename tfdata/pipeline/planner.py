@@ -12,7 +12,9 @@ from itertools import groupby, pairwise
 from typing import Any, Literal
 
 from tfdata.formats.source import Source
+from tfdata.formats.tfrecord.column_parser import ColumnParser, can_parse_columns
 from tfdata.formats.tfrecord.reader import RecordLoader
+from tfdata.order.arrange import Ordering, Shard, Shuffle, Take
 from tfdata.pipeline.serializing import SerializeStep
 from tfdata.pipeline.stages import (
     Filter,
@@ -26,8 +28,6 @@ from tfdata.pipeline.stages import (
 )
 from tfdata.stream.batching import Batch
 from tfdata.stream.block_samples import BlockSamplesStep
-from tfdata.stream.column_parser import ColumnParser, can_parse_columns
-from tfdata.stream.ordering import Ordering, Shard, Shuffle, Take
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.encoding import ExampleEncoder
 from tfdata.transform.readers import unless_empty

@@ -7,10 +7,10 @@ from typing import Any
 from tfdata.core.errors import forked_away
 from tfdata.core.policy import ErrorTally
 from tfdata.core.readers import OutcomeReader
+from tfdata.core.stats import Stats
 from tfdata.pipeline.execution import Execution
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.state import Resumption, States
-from tfdata.stream.stats import Stats
+from tfdata.runtime.options import RunOptions
 
 
 class _Process:

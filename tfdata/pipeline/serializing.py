@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from tfdata.core.sample import Sample
-from tfdata.formats.output.shard import RecordFormat
+from tfdata.core.stats import Stats
+from tfdata.formats.encoded import RecordFormat
 from tfdata.formats.sample_columns import SampleColumns
 from tfdata.formats.source import Block, Loader, place_sample
 from tfdata.formats.tfrecord.writer import LARGE_RECORD, encode_payloads
-from tfdata.stream.stats import Stats
 from tfdata.transform.encoding import ExampleEncoder
 from tfdata.transform.steps import ChunkContext, Step, apply_to_each
 

@@ -9,23 +9,23 @@ from functools import cache, partial
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.policy import ErrorTally, Skip
-from tfdata.engines.conversion import Conversion, Engine, convert
-from tfdata.engines.local import LocalEngine
-from tfdata.engines.report import Progress, Report, missing_features
-from tfdata.engines.units import Receipt, plan_units
-from tfdata.formats.journal import JOURNAL_VERSION, Signature
-from tfdata.formats.output.shard import ShardFormat
-from tfdata.formats.output.shard_set import ShardSet
-from tfdata.formats.output.writer import Output, RecordWriter, template_for
 from tfdata.formats.source import Source
+from tfdata.order.survey import ask_each
 from tfdata.pipeline.epoch import lay_out
 from tfdata.pipeline.execution import Execution, recipe_for
-from tfdata.pipeline.fingerprint import fingerprint
-from tfdata.pipeline.options import RunOptions
 from tfdata.pipeline.planner import Segment
 from tfdata.pipeline.serializing import SerializeStep
 from tfdata.pipeline.stages import PlanStage, ToExamples
-from tfdata.stream.survey import ask_each
+from tfdata.plan.identity import fingerprint
+from tfdata.runtime.options import RunOptions
+from tfdata.sinks.conversion import Conversion, Engine, convert
+from tfdata.sinks.local import LocalEngine
+from tfdata.sinks.record_writer import Output, RecordWriter, template_for
+from tfdata.sinks.report import Progress, Report, missing_features
+from tfdata.sinks.shard import ShardFormat
+from tfdata.sinks.shard_set import ShardSet
+from tfdata.sinks.units import Receipt, plan_units
+from tfdata.storage.journal import JOURNAL_VERSION, Signature
 
 _RECORDS_PER_PROGRESS = 64
 
@@ -51,10 +51,10 @@ def engine_for(name: str, address: str | None, workers: int | None, options: Run
         return LocalEngine(options.workers, options.processes)
     if options.device != "cpu":
         raise UsageError('engine="ray" runs on CPUs only')
-    from tfdata.engines.cluster import import_ray
+    from tfdata.sinks.cluster import import_ray
 
     import_ray()
-    from tfdata.engines.distributed import RayEngine
+    from tfdata.sinks.distributed import RayEngine
 
     return RayEngine(address, None if workers is None else max(workers, 1))
 

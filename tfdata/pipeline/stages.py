@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from tfdata.core.fields import Field
 from tfdata.core.identity import Setting, tagged
+from tfdata.order.arrange import Ordering
 from tfdata.stream.batching import Batch
-from tfdata.stream.ordering import Ordering
 from tfdata.transform.steps import Stage
 
 

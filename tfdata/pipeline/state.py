@@ -8,9 +8,9 @@ from typing import Any
 
 from tfdata.core.errors import UsageError
 from tfdata.formats.source import Source
-from tfdata.pipeline.fingerprint import fingerprint
 from tfdata.pipeline.planner import Segment
 from tfdata.pipeline.stages import PlanStage
+from tfdata.plan.identity import fingerprint
 from tfdata.stream.cursor import Cursor
 
 STATE_VERSION = 1

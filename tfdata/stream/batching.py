@@ -13,10 +13,10 @@ from tfdata.core.errors import TFDataError, UsageError, check_choice, check_coun
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
+from tfdata.core.stats import Stats
+from tfdata.runtime.collate import PADDING, Collate
 from tfdata.stream.chunks import Result
-from tfdata.stream.collate import PADDING, Collate
 from tfdata.stream.cursor import Cursor
-from tfdata.stream.stats import Stats
 from tfdata.transform.steps import failure
 
 

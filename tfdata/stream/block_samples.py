@@ -8,10 +8,10 @@ from typing import Any
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.sample import Sample
+from tfdata.core.stats import Stats
 from tfdata.formats.source import Block, Loader
-from tfdata.stream.column_parser import ColumnParser
+from tfdata.formats.tfrecord.column_parser import ColumnParser
 from tfdata.stream.columns import Ragged
-from tfdata.stream.stats import Stats
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.steps import ChunkContext, RecordStep
 

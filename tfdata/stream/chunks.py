@@ -12,12 +12,12 @@ import numpy as np
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.notes import collecting_notes
+from tfdata.core.stats import Stats
 from tfdata.formats.source import Block, Loader, Ordinals
+from tfdata.order.orders import Position
+from tfdata.order.weighing import Weighed
 from tfdata.stream.columns import Columns
-from tfdata.stream.order import Position
 from tfdata.stream.rows import BatchBuffers, BufferPool, ChunkRows
-from tfdata.stream.stats import Stats
-from tfdata.stream.weighing import Weighed
 from tfdata.transform.steps import ChunkContext, Step
 
 _CHUNK_SECONDS = 0.01

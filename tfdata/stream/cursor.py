@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tfdata.stream.order import START, Position
+from tfdata.order.orders import START, Position
 
 
 @dataclass(slots=True)

@@ -8,8 +8,8 @@ from typing import Any
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.example import TFExample
 from tfdata.core.sample import Sample
+from tfdata.runtime.collate import PADDING
 from tfdata.stream.chunks import Chunk, Result
-from tfdata.stream.collate import PADDING
 from tfdata.stream.cursor import Cursor
 
 

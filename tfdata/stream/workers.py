@@ -12,15 +12,15 @@ from operator import attrgetter
 import numpy as np
 
 from tfdata.core.sample import KEY
+from tfdata.core.stats import Stats
+from tfdata.core.threads import ordered_map, prefetch
 from tfdata.formats.source import Block, Loader, Source
+from tfdata.order.fetching import fetched_ahead, waits_for_each_record
+from tfdata.order.orders import START, Blocks, Order, Places, Position
+from tfdata.order.weighing import unweighed, weighed
+from tfdata.runtime.processes import ProcessPool, WorkerDiedError
 from tfdata.stream.chunks import Chunk, Chunker, ColumnParser, Result, Worker
-from tfdata.stream.fetching import fetched_ahead, waits_for_each_record
-from tfdata.stream.order import START, Blocks, Order, Places, Position
-from tfdata.stream.parallel import ordered_map, prefetch
-from tfdata.stream.processes import ProcessPool, WorkerDiedError
 from tfdata.stream.rows import BufferPool
-from tfdata.stream.stats import Stats
-from tfdata.stream.weighing import unweighed, weighed
 from tfdata.transform.steps import Step
 
 PREFETCHED = 2

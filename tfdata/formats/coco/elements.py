@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from tfdata.core.errors import TFDataError
-from tfdata.formats.handles import Handle
+from tfdata.storage.handles import Handle
 
 MAX_ELEMENT_BYTES = 64 << 20
 _READ_BYTES = 4 << 20

@@ -17,15 +17,15 @@ from tfdata.core.sample import KEY
 from tfdata.core.values import as_float32_array, as_int64, as_int64_array
 from tfdata.formats.coco.elements import list_elements
 from tfdata.formats.coco.masks import Masks, check_mask_support
-from tfdata.formats.handles import Handle
 from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, load_listed
 from tfdata.formats.manifest.table import check_is_text
 from tfdata.formats.media import without_extension
-from tfdata.formats.paths import Path, PathLike, expand
 from tfdata.formats.root import FolderRoot, as_path, root_of
 from tfdata.formats.seekable import seekable
 from tfdata.formats.source import Ordinals, Source, SourceReader
-from tfdata.formats.storage import InputFile
+from tfdata.storage.handles import Handle
+from tfdata.storage.inputs import InputFile
+from tfdata.storage.paths import Path, PathLike, expand
 
 _BOXES_LOOKED_AT = 100
 _FIELDS = {

@@ -10,7 +10,7 @@ from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.manifest import header
 from tfdata.formats.manifest.dialect import Dialect
 from tfdata.formats.manifest.table import Cells, TextTable, decoded
-from tfdata.formats.storage import InputFile
+from tfdata.storage.inputs import InputFile
 
 
 class DelimitedTable(TextTable):

@@ -10,7 +10,7 @@ from tfdata.core.errors import TFDataError, UsageError, listed, shown
 from tfdata.formats.manifest.dialect import Dialect
 from tfdata.formats.manifest.table import TextRow, text_rows
 from tfdata.formats.media import media_of
-from tfdata.formats.storage import InputFile
+from tfdata.storage.inputs import InputFile
 
 _SEPARATORS = "\t,;|"
 _ROWS_LOOKED_AT = 200

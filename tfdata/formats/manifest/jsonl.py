@@ -7,7 +7,7 @@ from typing import Any
 from tfdata.core.errors import TFDataError, shown
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.manifest.table import Cells, TextTable, decoded, text_rows
-from tfdata.formats.storage import InputFile
+from tfdata.storage.inputs import InputFile
 
 MAX_COLUMNS = 100_000
 _REMEMBERED_SHAPES = 1024

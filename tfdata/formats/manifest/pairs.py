@@ -7,7 +7,7 @@ from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.folder import LABEL
 from tfdata.formats.manifest.table import Cells, TextTable, text_rows
 from tfdata.formats.media import MEDIA_BY_EXTENSION, media_of
-from tfdata.formats.storage import InputFile
+from tfdata.storage.inputs import InputFile
 
 # Both may hold spaces, so the cut is after the last media extension, or else at the last space.
 _AFTER_MEDIA = re.compile(rf"""(["']?)(.*\.(?:{"|".join(MEDIA_BY_EXTENSION)}))\1(?:\s++(.*))?""", re.I)

@@ -10,13 +10,13 @@ import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import FeatureType, Field
-from tfdata.formats.handles import ForwardHandle, Handle
 from tfdata.formats.manifest.jsonl import JSON
 from tfdata.formats.manifest.table import Cells, Table
 from tfdata.formats.seekable import HandleFile
 from tfdata.formats.source import READ_BYTES, Ordinals
-from tfdata.formats.spool import Spool
-from tfdata.formats.storage import InputFile
+from tfdata.storage.handles import ForwardHandle, Handle
+from tfdata.storage.inputs import InputFile
+from tfdata.storage.spool import Spool
 
 MAGIC = b"PAR1"
 _MOST_ROWS = 1024

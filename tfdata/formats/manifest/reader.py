@@ -12,7 +12,6 @@ from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.core.values import as_text
 from tfdata.formats.listed import Listed, ListedPart, info_of, load_listed
-from tfdata.formats.locations import display_name
 from tfdata.formats.manifest import parquet
 from tfdata.formats.manifest.cells import converter, plain_column
 from tfdata.formats.manifest.delimited import DelimitedTable
@@ -20,11 +19,12 @@ from tfdata.formats.manifest.jsonl import JsonLinesTable
 from tfdata.formats.manifest.pairs import PairsTable, first_lines, heading_of, looks_like_pair
 from tfdata.formats.manifest.table import Cells, Table
 from tfdata.formats.media import without_extension
-from tfdata.formats.paths import PathLike, Paths, expand
 from tfdata.formats.root import Root, as_path, root_of
 from tfdata.formats.seekable import seekable
 from tfdata.formats.source import Ordinals, Source, SourceReader
-from tfdata.formats.storage import InputFile, peek
+from tfdata.storage.inputs import InputFile, peek
+from tfdata.storage.locations import display_name
+from tfdata.storage.paths import PathLike, Paths, expand
 
 ManifestFormat: TypeAlias = Literal["csv", "tsv", "jsonl", "parquet", "list"]
 

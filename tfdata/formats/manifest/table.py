@@ -16,7 +16,7 @@ from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.source import READ_BYTES, Ordinals
-from tfdata.formats.storage import InputFile
+from tfdata.storage.inputs import InputFile
 
 Cells: TypeAlias = dict[str, Any]
 """A row's values by column, without the blank ones."""

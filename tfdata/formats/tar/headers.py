@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from zlib import adler32
 
 from tfdata.core.errors import LossWarning, TFDataError, TFDataWarning
-from tfdata.formats.handles import DescriptorHandle, Handle
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.tar.tables import BLOCK as BLOCK
 from tfdata.formats.tar.tables import MemberTable, hopped_table, member_table
+from tfdata.storage.handles import DescriptorHandle, Handle
 
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_MEMBER_BYTES = 1 << 50

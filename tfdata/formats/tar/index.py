@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfdata.formats.handles import Handle
-from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
+from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.source import Ordinals
 from tfdata.formats.tar import grouping
 from tfdata.formats.tar.grouping import Split, decoded, normalised
@@ -24,6 +23,7 @@ from tfdata.formats.tar.headers import (
     members_and_tables,
 )
 from tfdata.formats.tar.listing import Listing
+from tfdata.storage.handles import Handle
 
 MAX_LINK_DEPTH = 32
 

@@ -10,18 +10,18 @@ import numpy as np
 
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sample import KEY, Sample
-from tfdata.formats import compression
-from tfdata.formats.handles import Handle
 from tfdata.formats.sample_columns import SampleColumns
-from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
-from tfdata.formats.spool import Spool
-from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.headers import is_header
 from tfdata.formats.tar.index import TarIndex, scan
 from tfdata.formats.tar.stream import stream_samples
 from tfdata.formats.tar.tables import BLOCK
+from tfdata.storage import compression
+from tfdata.storage.handles import Handle
+from tfdata.storage.inputs import InputFile, peek
+from tfdata.storage.sidecars import Sidecars
+from tfdata.storage.spool import Spool
 
 _LARGE_MEMBER = 16 << 10
 

@@ -2,12 +2,12 @@
 
 from tfdata.core.errors import check_choice
 from tfdata.core.policy import Skip
-from tfdata.formats.paths import Paths, expand
-from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import Source, SourceReader, place_sample
-from tfdata.formats.storage import SpooledFile
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.part import TarPart
+from tfdata.storage.inputs import SpooledFile
+from tfdata.storage.paths import Paths, expand
+from tfdata.storage.sidecars import Sidecars
 
 
 class TarReader(SourceReader):

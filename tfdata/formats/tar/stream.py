@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.sample import Sample
-from tfdata.formats.handles import Handle
-from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
+from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.tar import grouping
 from tfdata.formats.tar.headers import FILE, SPARSE, Member, TarDamage, members
+from tfdata.storage.handles import Handle
 
 
 def stream_samples(

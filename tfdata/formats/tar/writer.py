@@ -2,17 +2,14 @@
 
 import tarfile
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from tfdata.core import values
 from tfdata.core.errors import TFDataError, as_error, check_choice
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
-from tfdata.core.policy import Skip
-from tfdata.core.readers import with_origin
 from tfdata.core.sample import KEY
-from tfdata.formats.output.shard import Encoded, ShardFormat
-from tfdata.formats.output.writer import Output, RecordWriter
+from tfdata.formats.encoded import Encoded
 from tfdata.formats.tar.grouping import Split, is_litter
 from tfdata.formats.tar.tables import BLOCK
 from tfdata.transform.decoding import ExampleDecoder
@@ -96,45 +93,3 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _holds_bytes(value: Any) -> bool:
     return any(map(_holds_bytes, value)) if isinstance(value, list) else isinstance(value, bytes)
-
-
-class TarWriter(RecordWriter):
-    """Writes each entry of a sample as the member `<key>.<entry>`. The options are `TFRecordWriter`'s.
-
-    Bytes are written as they are, text as UTF-8, an array as .npy and anything else as JSON.
-    A sample without a `__key__` is named after its position.
-    """
-
-    def __init__(
-        self,
-        output: Output,
-        *,
-        compression: Literal["gzip"] | None = None,
-        shards: int | None = None,
-        shard_size: int | str | None = None,
-        name_template: str | None = None,
-        split: Split = "first",
-        overwrite: bool = False,
-        on_error: Skip | None = None,
-    ) -> None:
-        super().__init__(
-            output,
-            tar_shard_format(compression, split),
-            shards=shards,
-            shard_size=shard_size,
-            name_template=name_template,
-            overwrite=overwrite,
-            on_error=on_error,
-        )
-        self._position = 0
-
-    def write(self, record: Any) -> None:
-        if isinstance(record, Mapping | TFExample) and getattr(record, "origin", Origin()) == Origin():
-            record = with_origin(record, Origin(0, self._position))
-        self._position += 1
-        super().write(record)
-
-
-def tar_shard_format(compression: Literal["gzip"] | None, split: Split) -> ShardFormat:
-    check_choice("compression", compression, (None, "gzip"))
-    return ShardFormat(TarFormat(split), compression)

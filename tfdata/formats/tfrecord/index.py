@@ -5,10 +5,10 @@ import io
 import numpy as np
 
 from tfdata.core.errors import StorageError
-from tfdata.formats.handles import Handle
 from tfdata.formats.source import Ordinals
-from tfdata.formats.storage import InputFile
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, framed_size
+from tfdata.storage.handles import Handle
+from tfdata.storage.inputs import InputFile
 
 _SPOT_CHECKS = 32
 

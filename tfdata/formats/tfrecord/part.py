@@ -10,17 +10,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tfdata.core.errors import LossWarning, StorageError, TFDataError, UsageError
-from tfdata.formats import compression
-from tfdata.formats.handles import Handle
-from tfdata.formats.sidecars import Sidecars
+from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.signatures import what_it_looks_like
-from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.source import READ_BYTES, Ordinals, Part
-from tfdata.formats.spool import Spool
-from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.tfrecord import framing
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, Spans, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
+from tfdata.storage import compression
+from tfdata.storage.handles import Handle
+from tfdata.storage.inputs import InputFile, peek
+from tfdata.storage.sidecars import Sidecars
+from tfdata.storage.spool import Spool
 
 _MAX_FRAMED_BYTES = MAX_RECORD_BYTES + OVERHEAD
 _MAPPED_BYTES = 32 << 20

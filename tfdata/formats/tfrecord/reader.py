@@ -10,12 +10,12 @@ from tfdata.core.example import TFExample, TFSequenceExample
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, TFExampleReader
-from tfdata.formats.paths import Paths, expand
-from tfdata.formats.sidecars import Sidecars
 from tfdata.formats.source import Source
-from tfdata.formats.storage import InputFile, SpooledFile
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, MASK_DELTA, stored_checksum
 from tfdata.formats.tfrecord.part import TFRecordPart
+from tfdata.storage.inputs import InputFile, SpooledFile
+from tfdata.storage.paths import Paths, expand
+from tfdata.storage.sidecars import Sidecars
 
 TFRecordType = Literal["example", "sequence", "raw"]
 

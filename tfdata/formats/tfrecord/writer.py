@@ -7,11 +7,8 @@ import numpy as np
 from crc32c import crc32c
 
 from tfdata.core.example import TFExample, as_example
-from tfdata.core.policy import Skip
 from tfdata.core.values import BYTES_LIKE
-from tfdata.formats.compression import Compression
-from tfdata.formats.output.shard import Encoded, ShardFormat
-from tfdata.formats.output.writer import Output, RecordWriter
+from tfdata.formats.encoded import Encoded
 from tfdata.formats.tfrecord.framing import header, masked, masked_all
 
 LARGE_RECORD = 16 << 10
@@ -46,34 +43,3 @@ def encode_payloads(payloads: list[bytes], names: tuple[str, ...]) -> list[Encod
     footers = masked_all(np.array(list(map(crc32c, payloads)), np.uint32))
     records = map(b"".join, zip(map(header, map(len, payloads)), payloads, footers))
     return list(zip(records, repeat(names), repeat(None)))
-
-
-class TFRecordWriter(RecordWriter):
-    """Writes Examples (ours, TensorFlow's or the tfrecord package's), or bytes as raw payloads.
-
-    `shard_size` starts a new shard before one would outgrow it. `shards` makes that many of equal record
-    counts, holding the records in a temporary file until their number is known. Files get their names when
-    the writer is closed; after an exception in its `with` block, none does.
-    """
-
-    def __init__(
-        self,
-        output: Output,
-        *,
-        compression: Compression | None = None,
-        shards: int | None = None,
-        shard_size: int | str | None = None,
-        name_template: str | None = None,
-        index: bool = False,
-        overwrite: bool = False,
-        on_error: Skip | None = None,
-    ) -> None:
-        super().__init__(
-            output,
-            ShardFormat(TFRecordFormat(), compression, index),
-            shards=shards,
-            shard_size=shard_size,
-            name_template=name_template,
-            overwrite=overwrite,
-            on_error=on_error,
-        )

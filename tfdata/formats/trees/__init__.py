@@ -1,14 +1,14 @@
 """Folders, zips and tars alike as trees of named files."""
 
 from tfdata.core.errors import UsageError
-from tfdata.formats.paths import Path, Paths, expand
 from tfdata.formats.seekable import seekable
-from tfdata.formats.sidecars import Sidecars
-from tfdata.formats.storage import InputFile, peek
 from tfdata.formats.trees.folder import folder_at, list_folder
 from tfdata.formats.trees.tar import list_tar
 from tfdata.formats.trees.tree import Tree
 from tfdata.formats.trees.zip import is_zip, list_zip
+from tfdata.storage.inputs import InputFile, peek
+from tfdata.storage.paths import Path, Paths, expand
+from tfdata.storage.sidecars import Sidecars
 
 
 def open_trees(paths: Paths | Tree | list[Tree]) -> list[Tree]:

@@ -13,7 +13,9 @@ from zlib import crc32
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.faults import is_machine_fault
 from tfdata.formats.listed import Deferred
-from tfdata.formats.locations import (
+from tfdata.formats.trees.tree import Listing, Tree, check_file_size, is_hidden
+from tfdata.storage.inputs import InputFile, LocalFile, RemoteFile
+from tfdata.storage.locations import (
     as_location,
     display_name,
     filesystem_of,
@@ -22,8 +24,6 @@ from tfdata.formats.locations import (
     joined,
     storage_errors,
 )
-from tfdata.formats.storage import InputFile, LocalFile, RemoteFile
-from tfdata.formats.trees.tree import Listing, Tree, check_file_size, is_hidden
 
 MAX_DEPTH = 64
 _NAMES_SEARCHED = 20_000

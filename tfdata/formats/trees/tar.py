@@ -4,11 +4,11 @@ import posixpath
 from functools import partial
 
 from tfdata.core.errors import TFDataError
-from tfdata.formats.handles import Handle
-from tfdata.formats.storage import InputFile
 from tfdata.formats.tar.grouping import decoded
 from tfdata.formats.tar.headers import DIRECTORY, FILE, HARD_LINK, SPARSE, SYMBOLIC_LINK, members
 from tfdata.formats.trees.tree import ArchiveMember, Listing, Tree, is_hidden, member_name
+from tfdata.storage.handles import Handle
+from tfdata.storage.inputs import InputFile
 
 
 class _Window(Handle):

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.listed import Deferred, ListedPart, Texts, digest
 from tfdata.formats.seekable import is_temporary
-from tfdata.formats.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.source import Ordinals
-from tfdata.formats.storage import InputFile
 from tfdata.formats.tar.index import MAX_LINK_DEPTH
+from tfdata.storage.inputs import InputFile
 
 HIDDEN = "hidden files left out"
 

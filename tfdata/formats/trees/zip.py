@@ -12,10 +12,10 @@ from typing import Any
 from isal import isal_zlib
 
 from tfdata.core.errors import TFDataError
-from tfdata.formats.handles import Handle
 from tfdata.formats.signatures import what_it_looks_like
-from tfdata.formats.storage import InputFile
 from tfdata.formats.trees.tree import ArchiveMember, Listing, Tree, check_file_size, member_name
+from tfdata.storage.handles import Handle
+from tfdata.storage.inputs import InputFile
 
 _END, _END_64, _LOCATOR_64 = b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07"
 _ENTRY_MARK, _MEMBER_MARK = b"PK\x01\x02", b"PK\x03\x04"

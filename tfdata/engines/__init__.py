@@ -1,1 +1,0 @@
-"""Conversion as independent units of work, and the engines that run them."""

@@ -1,0 +1,1 @@
+"""What runs a plan: streams of tables, workers, batches and saved states."""

@@ -1,0 +1,1 @@
+"""The steps and batches of a run on a GPU."""

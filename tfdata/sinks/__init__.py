@@ -1,0 +1,1 @@
+"""Writing records: shard sets, the one write loop, and the engines that run it here or on Ray."""

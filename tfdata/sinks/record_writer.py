@@ -1,0 +1,220 @@
+"""Writing records as they come, with no plan."""
+
+import tempfile
+import warnings
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, Self, TypeAlias
+
+from tfdata.core.errors import TFDataError, TFDataWarning, UsageError
+from tfdata.core.policy import ErrorTally, Skip
+from tfdata.formats.encoded import Encoded, encoded_size
+from tfdata.sinks.shard import ShardFile, ShardFormat
+from tfdata.sinks.shard_set import ShardSet
+from tfdata.storage.files import BorrowedOutput
+from tfdata.storage.locations import storage_errors
+from tfdata.storage.naming import DEFAULT_TEMPLATE, check_shard_count, parse_size
+from tfdata.storage.paths import PathLike
+from tfdata.storage.sidecars import Shard
+from tfdata.transform.steps import failure
+
+Output: TypeAlias = PathLike | IO[bytes]
+
+_BUFFER_BYTES = 1 << 20
+
+
+def template_for(shards: int | None, shard_size: int | str | None, template: str | None) -> str | None:
+    """The name template of these sharding options, or `None` for a single file."""
+    if shards is not None and shard_size is not None:
+        raise UsageError("give shards or shard_size, not both")
+    if shards is None and shard_size is None:
+        if template is not None:
+            raise UsageError("a name template needs shards or shard_size")
+        return None
+    if shards is not None:
+        check_shard_count(shards)
+    return template or DEFAULT_TEMPLATE
+
+
+def repeated_key(key: str) -> TFDataError:
+    return TFDataError("this key is in the shard already, and the two samples would merge", key=key)
+
+
+class RecordWriter:
+    """The files appear when the writer is closed; after an exception in its `with` block, none does."""
+
+    def __init__(
+        self,
+        output: Output,
+        format: ShardFormat,
+        *,
+        shards: int | None = None,
+        shard_size: int | str | None = None,
+        name_template: str | None = None,
+        overwrite: bool = False,
+        on_error: Skip | ErrorTally | None = None,
+        inputs: Iterable[str] = (),
+    ) -> None:
+        template = template_for(shards, shard_size, name_template)
+        self._format = format
+        self._tally = on_error if isinstance(on_error, ErrorTally) else ErrorTally(on_error)
+        self._shard_count = shards
+        self._size_limit = None if shard_size is None else parse_size(shard_size)
+        self._buffer: list[Encoded] = []
+        self._buffered_bytes = self._shard_bytes = 0
+        self._closed = False
+        self._set: ShardSet | None = None
+        self._file: ShardFile | None = None
+        self._held: _HeldRecords | None = None
+        self.shards: list[Shard] = []
+        self.paths: list[str] = []
+        """The files written, once the writer is closed."""
+        self.count = 0
+        self.field_sets: Counter[tuple[str, ...]] = Counter()
+        if hasattr(output, "write"):
+            if template is not None or format.index:
+                raise UsageError("shards and index files need a path, not an open file")
+            name = str(getattr(output, "name", "<stream>"))
+            self._file = ShardFile(format, BorrowedOutput(output, name), name)  # type: ignore[arg-type]
+            return
+        self._set = ShardSet(output, format, template, overwrite)
+        try:
+            self._set.check(inputs)
+            self._set.begin(count=1 if template is None else None)
+            self._held = _HeldRecords() if shards is not None and shards > 1 else None
+            self._next_shard()
+        except BaseException:
+            self.abort()
+            raise
+
+    def write(self, record: Any) -> None:
+        try:
+            encoded = self._format.records.encode(record)
+        except Exception as error:
+            self._tally.handle(failure(error, record, type(self).__name__))
+        else:
+            if (refusal := self.add(encoded)) is not None:
+                self._tally.handle(refusal.at(getattr(record, "origin", None)))
+
+    def write_all(self, records: Iterable[Any]) -> int:
+        """Write every record, and return how many that was."""
+        before = self.count
+        for record in records:
+            self.write(record)
+        return self.count - before
+
+    def add(self, record: Encoded) -> TFDataError | None:
+        """Write an encoded record, or return the reason not to."""
+        if self._closed or self._file is None:
+            raise UsageError("the writer is closed")
+        size = encoded_size(record)
+        if self._size_limit is not None and self._shard_bytes and self._shard_bytes + size > self._size_limit:
+            self._finish_shard()
+            self._next_shard()
+        if record[2] is not None and not self._file.claim_key(record[2]):
+            return repeated_key(record[2])
+        self._buffer.append(record)
+        self._buffered_bytes += size
+        self._shard_bytes += size
+        self.count += 1
+        if self._buffered_bytes >= _BUFFER_BYTES:
+            self._flush()
+        return None
+
+    def replaces_records(self) -> bool:
+        return self._set is not None and self._set.replaces_records()
+
+    def _flush(self) -> None:
+        assert self._file is not None
+        records, self._buffer, self._buffered_bytes = self._buffer, [], 0
+        try:
+            (self._held or self._file).write(records)
+        except BaseException:
+            self.abort()  # Part of a record may have been written, so the file must never be finished.
+            raise
+
+    def _next_shard(self) -> None:
+        assert self._set is not None
+        self._file = self._set.target(check_shard_count(len(self.shards) + 1) - 1).open()
+        self._shard_bytes = 0
+
+    def _finish_shard(self) -> None:
+        assert self._file is not None
+        self._flush()
+        self.shards.append(self._file.finish())
+        self.field_sets += self._file.field_sets
+
+    def _split_held_records(self, held: "_HeldRecords", count: int) -> None:
+        self._flush()
+        self._held, total, self.count = None, self.count, 0
+        with held.file:
+            for position, record in enumerate(held.read()):
+                while position >= (len(self.shards) + 1) * total // count:
+                    self._finish_shard()
+                    self._next_shard()
+                self.add(record)
+        while len(self.shards) + 1 < count:
+            self._finish_shard()
+            self._next_shard()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        try:
+            if self._held is not None and self._shard_count:
+                self._split_held_records(self._held, self._shard_count)
+            self._finish_shard()
+            self.paths = self._set.publish(self.shards, self._tally) if self._set else []
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        """Close without giving any file its final name."""
+        if not self._closed:
+            self._closed = True
+            if self._held is not None:
+                self._held.file.close()
+            if self._file is not None:
+                self._file.close()
+            if self._set is not None:
+                self._set.close()
+
+    def __del__(self) -> None:
+        if not getattr(self, "_closed", True) and self.count:
+            self.abort()
+            message = (
+                f"a {type(self).__name__} was never closed, so its {self.count:,} records were not written"
+            )
+            warnings.warn(message, TFDataWarning, stacklevel=1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+
+class _HeldRecords:
+    """Records in a temporary file: equal shards can be cut only once the total is known."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._sizes = array("q")
+        self._fields: list[tuple[str, ...]] = []
+        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def write(self, records: Sequence[Encoded]) -> None:
+        with storage_errors("write", tempfile.gettempdir()):
+            for record in records:
+                data, fields, _ = record
+                self.file.writelines([data] if isinstance(data, bytes) else data)
+                self._sizes.append(encoded_size(record))
+                self._fields.append(self._shared.setdefault(fields, fields))
+
+    def read(self) -> Iterable[Encoded]:
+        self.file.seek(0)
+        return ((self.file.read(size), fields, None) for size, fields in zip(self._sizes, self._fields))

@@ -1,0 +1,132 @@
+"""Writing one shard."""
+
+import json
+import posixpath
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from crc32c import crc32c
+
+from tfdata.core.errors import UsageError, check_choice
+from tfdata.formats.encoded import Encoded, RecordFormat, encoded_size
+from tfdata.formats.tfrecord.index import format_index
+from tfdata.sinks.skip_list import SKIP_LIST_ENDING
+from tfdata.storage.compression import Compression, Compressor
+from tfdata.storage.files import PendingFile, pending_file, write_file
+from tfdata.storage.journal import RECEIPT_VERSION
+from tfdata.storage.sidecars import Shard
+
+
+@dataclass(frozen=True)
+class ShardFormat:
+    records: RecordFormat
+    compression: Compression | None = None
+    index: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("compression", self.compression, (None, "gzip", "zlib"))
+        if self.index and self.compression:
+            raise UsageError("an index cannot address a compressed file; drop one or the other")
+
+
+@dataclass(frozen=True)
+class ShardTarget:
+    """Where one shard goes. It is all that a worker on another machine needs to know."""
+
+    format: ShardFormat
+    name: str
+    location: str
+    work: str
+    """The folder for temporary files, index files and receipts."""
+    number: int
+    expected_bytes: int = 0
+    """A guess, by which an upload chooses the size of its parts."""
+
+    @property
+    def skip_list_location(self) -> str:
+        return posixpath.join(self.work, f"{self.number}{SKIP_LIST_ENDING}")
+
+    @property
+    def index_location(self) -> str:
+        return posixpath.join(self.work, f"{self.number}.index")
+
+    @property
+    def receipt_location(self) -> str:
+        return posixpath.join(self.work, f"{self.number}.json")
+
+    def staged_as(self, number: int) -> "ShardTarget":
+        """Another shard of the same output, which waits in the work folder for its final name."""
+        return replace(self, location=posixpath.join(self.work, f"{number}.shard"), number=number)
+
+    def open(self) -> "ShardFile":
+        file = pending_file(self.location, self.work, self.expected_bytes)
+        return ShardFile(self.format, file, self.name, self.index_location)
+
+    def write_receipt(self, receipt: dict[str, Any]) -> None:
+        write_file(self.receipt_location, json.dumps({"version": RECEIPT_VERSION, **receipt}).encode())
+
+
+class ShardFile:
+    def __init__(self, format: ShardFormat, file: PendingFile, name: str, index_location: str = "") -> None:
+        self._format = format
+        self._file = file
+        self._name = name
+        self._index_location = index_location
+        self._compressor = Compressor(format.compression) if format.compression else None
+        self._sizes = array("q")
+        self._bytes = self._checksum = 0
+        self._key_hashes: set[int] = set()
+        self.records = 0
+        self.field_sets: Counter[tuple[str, ...]] = Counter()
+
+    def claim_key(self, key: str) -> bool:
+        """Whether `key` is new to this shard."""
+        known = len(self._key_hashes)
+        self._key_hashes.add(hash(key))
+        return len(self._key_hashes) > known
+
+    def write(self, records: Sequence[Encoded]) -> None:
+        if not records:
+            return
+        data: Sequence[Any] = [record[0] for record in records]
+        if list in set(map(type, data)):
+            pieces = [piece for record in data for piece in ([record] if type(record) is bytes else record)]
+            ends = [record if type(record) is bytes else record[-1] for record in data]
+        else:
+            pieces, ends = [b"".join(data)], list(data)
+        if self._format.records.has_checksums:
+            self._checksum = crc32c(b"".join([end[-4:] for end in ends]), self._checksum)
+        if self._format.index:
+            self._sizes.extend(map(encoded_size, records))
+        self.records += len(records)
+        self.field_sets.update([record[1] for record in records])
+        self._add(pieces)
+
+    def _add(self, pieces: list[bytes]) -> None:
+        if self._compressor is None:
+            self._put(pieces)
+        else:
+            for compressed in self._compressor.compress(pieces):
+                self._put([compressed])
+
+    def _put(self, pieces: list[bytes]) -> None:
+        self._file.write(pieces)
+        self._bytes += sum(map(len, pieces))
+
+    def finish(self) -> Shard:
+        self._add([self._format.records.trailer])
+        if self._compressor is not None:
+            self._put(self._compressor.finish())
+        if self._format.index:
+            write_file(self._index_location, format_index(np.asarray(self._sizes)))
+        self._file.commit()
+        checksum = self._checksum if self._format.records.has_checksums else None
+        return Shard(self._name, self.records, self._bytes, checksum)
+
+    def close(self) -> None:
+        """Remove what there is, unless the shard has been finished."""
+        self._file.discard()
