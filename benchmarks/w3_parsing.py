@@ -11,16 +11,21 @@ from benchmarks.harness import Bench
 
 RECORDS = 200_000
 BATCH = 1_024
+BUFFER = 10_000
+VARIANTS = {"plain": "", "renamed": ", with a Rename", "shuffled": f", with shuffle({BUFFER:,})"}
 
 
 def main(bench: Bench) -> None:
-    _write_input(bench.folder / "in.tfrecord")
-    sides = {
-        "tfdata": tfdata_batches,
-        "tf.data, parallel": functools.partial(tensorflow_batches, parallel=True),
-        "tf.data, serial": functools.partial(tensorflow_batches, parallel=False),
-    }
-    bench.compare(f"W3: {RECORDS:,} Examples into batches of {BATCH:,}", RECORDS, "records", sides, _check)
+    write_input(bench.folder / "in.tfrecord")
+    for variant, title in VARIANTS.items():
+        sides = {
+            "tfdata": functools.partial(tfdata_batches, variant=variant),
+            "tf.data, parallel": functools.partial(tensorflow_batches, parallel=True, variant=variant),
+            "tf.data, serial": functools.partial(tensorflow_batches, parallel=False, variant=variant),
+        }
+        bench.compare(
+            f"W3: {RECORDS:,} Examples into batches of {BATCH:,}{title}", RECORDS, "records", sides, _check
+        )
     sides = {
         "tfdata readers": tfdata_readers,
         "tfdata Pipeline": tfdata_records,
@@ -31,7 +36,7 @@ def main(bench: Bench) -> None:
     )
 
 
-def _write_input(path: Path) -> None:
+def write_input(path: Path) -> None:
     from tfrecord import TFRecordWriter
 
     draws = np.random.default_rng(0)
@@ -57,42 +62,48 @@ def _consuming(items: Callable[[], Iterable[Any]]) -> Callable[[], Any]:
             return sum(1 for _ in items())
         totals, ids = np.zeros(3), 0
         for item in items():
-            totals += [np.asarray(item[name]).sum(dtype=np.float64) for name in ("label", "dense", "sparse")]
+            names = "target" if "target" in item else "label", "dense", "sparse"
+            totals += [np.asarray(item[name]).sum(dtype=np.float64) for name in names]
             ids += int(item["id"]) if isinstance(item["id"], bytes) else sum(map(int, np.asarray(item["id"])))
         return totals.round(3).tolist(), ids
 
     return run
 
 
-def _types() -> dict[str, Any]:
+def types() -> dict[str, Any]:
     from tfdata import FeatureType, Field
 
     dense, sparse = Field(FeatureType.FLOAT32, shape=(13,)), Field(FeatureType.INT64, shape=(26,))
     return {"label": FeatureType.INT64, "id": FeatureType.BYTES, "dense": dense, "sparse": sparse}
 
 
-def tfdata_batches(folder: Path) -> Callable[[], Any]:
+def tfdata_batches(folder: Path, variant: str) -> Callable[[], Any]:
     from tfdata import Pipeline
+    from tfdata.transform import Rename
 
-    return _consuming(
-        lambda: Pipeline.from_tfrecord(folder / "in.tfrecord").to_samples(_types()).batch(BATCH)
-    )
+    def batches() -> Iterable[Any]:
+        samples = Pipeline.from_tfrecord(folder / "in.tfrecord").to_samples(types())
+        if variant == "renamed":
+            samples = samples.transform(Rename("target", "label"))
+        return (samples.shuffle(BUFFER) if variant == "shuffled" else samples).batch(BATCH)
+
+    return _consuming(batches)
 
 
 def tfdata_records(folder: Path) -> Callable[[], Any]:
     from tfdata import Pipeline
 
-    return _consuming(lambda: Pipeline.from_tfrecord(folder / "in.tfrecord").to_samples(_types()))
+    return _consuming(lambda: Pipeline.from_tfrecord(folder / "in.tfrecord").to_samples(types()))
 
 
 def tfdata_readers(folder: Path) -> Callable[[], Any]:
     from tfdata import TFRecordReader
     from tfdata.transform import TFExamplesToSamples
 
-    return _consuming(lambda: TFExamplesToSamples(TFRecordReader(folder / "in.tfrecord"), _types()))
+    return _consuming(lambda: TFExamplesToSamples(TFRecordReader(folder / "in.tfrecord"), types()))
 
 
-def tensorflow_batches(folder: Path, parallel: bool) -> Callable[[], Any]:
+def tensorflow_batches(folder: Path, parallel: bool, variant: str) -> Callable[[], Any]:
     import tensorflow as tf
 
     shapes = {
@@ -102,9 +113,16 @@ def tensorflow_batches(folder: Path, parallel: bool) -> Callable[[], Any]:
         "sparse": ([26], tf.int64),
     }
     features = {name: tf.io.FixedLenFeature(*shape) for name, shape in shapes.items()}
-    dataset = tf.data.TFRecordDataset(str(folder / "in.tfrecord"), buffer_size=8 << 20).batch(BATCH)
-    calls = tf.data.AUTOTUNE if parallel else None
-    dataset = dataset.map(lambda records: tf.io.parse_example(records, features), num_parallel_calls=calls)
+
+    def parsed(records: Any) -> Any:
+        batch = tf.io.parse_example(records, features)
+        if variant == "renamed":
+            batch["target"] = batch.pop("label")
+        return batch
+
+    dataset = tf.data.TFRecordDataset(str(folder / "in.tfrecord"), buffer_size=8 << 20)
+    dataset = (dataset.shuffle(BUFFER) if variant == "shuffled" else dataset).batch(BATCH)
+    dataset = dataset.map(parsed, num_parallel_calls=tf.data.AUTOTUNE if parallel else None)
     dataset = dataset.prefetch(tf.data.AUTOTUNE)
     return _consuming(lambda: dataset)
 

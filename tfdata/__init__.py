@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tfdata import audio, image, layouts, selection, tensor, transform
+    from tfdata import audio, extend, image, layouts, selection, tensor, transform
     from tfdata.core import (
         FeatureType,
         Field,
@@ -63,6 +63,7 @@ __all__ = [
     "UsageError",
     "ZipReader",
     "audio",
+    "extend",
     "image",
     "layouts",
     "selection",

@@ -16,7 +16,7 @@ from tfdata.transform import SampleF, SampleTransformer
 
 # The kernel is in one module, and the constant that masks a checksum in another.
 FRAMING = """
-import tfdata.formats.tfrecord.checksum_kernel as kernel
+import tfdata.formats.tfrecord.framing_kernel as kernel
 from tests.helpers import framed
 bounds = kernel.find_records(framed(b"a", b"b", b"c"))
 print(len(bounds) - 1, sum(kernel._find_records.stats.cache_hits.values()))

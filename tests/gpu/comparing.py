@@ -5,10 +5,15 @@ from collections import Counter
 import numpy as np
 
 from tfdata.core import Sample
+from tfdata.core.columns import is_on_gpu
 from tfdata.core.origin import Origin
-from tfdata.kernels.cuda.plan import is_on_gpu
-from tfdata.pipeline.planner import build_steps
-from tfdata.transform.steps import ChunkContext, name_stages
+from tfdata.core.step import StepContext
+from tfdata.core.table import Table
+from tfdata.plan.node import Needs
+from tfdata.plan.rewrites import build_steps
+from tfdata.runtime.options import RunOptions
+from tfdata.transform.stages import name_stages
+from tfdata.transform.steps import step_for
 
 
 def run_chunk(operators, samples, device, seed=0):
@@ -16,9 +21,10 @@ def run_chunk(operators, samples, device, seed=0):
     outcomes = [sample.copy() if isinstance(sample, Sample) else Sample(sample) for sample in samples]
     for record, sample in enumerate(outcomes):
         sample.origin = Origin(0, record)
-    for step in build_steps(name_stages(operators, Counter()), device, ending="host"):
+    asked = list(map(step_for, name_stages(operators, Counter())))
+    for step in build_steps(asked, None, None, Needs(RunOptions(device=device), "host"))[0]:
         try:
-            outcomes = step.run(outcomes, ChunkContext(seed))
+            outcomes = step.run(Table.of(outcomes), StepContext(seed)).rows()
         finally:
             step.close()
     return outcomes

@@ -8,7 +8,7 @@ from tests.operators.case import Pictures, picture, sample_of
 from tests.operators.shared import CASES
 from tfdata import audio, image, tensor
 from tfdata.core.errors import UsageError
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.cuda.backend import CudaBackend
 from tfdata.kernels.program import Program
 from tfdata.kernels.resample import Axis, Resample

@@ -12,8 +12,8 @@ from tests.gpu.comparing import assert_alike, fetched
 from tests.image.files import encoded
 from tests.operators.case import picture
 from tfdata import FeatureType, Field, Pipeline, Skip, TFDataError, TFRecordReader, audio, image, tensor
-from tfdata.kernels.cuda.plan import is_on_gpu
-from tfdata.pipeline import gpu_helpers
+from tfdata.core.columns import is_on_gpu
+from tfdata.runtime.cuda import helpers as gpu_helpers
 from tfdata.selection import ByKey
 from tfdata.transform import Rename, SampleF, SampleSelections
 
@@ -161,16 +161,22 @@ def helped(gpu, monkeypatch):
     """`helped(plan)` has a helper ready. Its list then says of each chunk whether a helper took it."""
     if gpu in gpu_helpers.Crew.all:
         gpu_helpers.Crew.all[gpu].dismiss_if_unused()
-    children, taken, call = psutil.Process().children(), [], gpu_helpers.Shortcut.__call__
+    children, taken, ask = psutil.Process().children(), [], gpu_helpers.Helped._helped
+    run = gpu_helpers.Helped.run
 
-    def noting(*arguments):
-        taken.append((outcomes := call(*arguments)) is not None)
+    def running(*arguments):
+        taken.append(False)
+        return run(*arguments)
+
+    def asking(*arguments):
+        taken[-1] = (outcomes := ask(*arguments)) is not None
         return outcomes
 
     def start(plan):
         for name in ("LEAST_RECORDS", "LEAST_WORKERS"):
             monkeypatch.setattr(gpu_helpers, name, 1)
-        monkeypatch.setattr(gpu_helpers.Shortcut, "__call__", noting)
+        monkeypatch.setattr(gpu_helpers.Helped, "run", running)
+        monkeypatch.setattr(gpu_helpers.Helped, "_helped", asking)
         batches_of(plan, workers=1, on_error=Skip())
         for thread in threading.enumerate():
             if thread.name == "tfdata-helper":

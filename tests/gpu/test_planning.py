@@ -29,6 +29,7 @@ def test_explain_shows_each_transfer(capsys):
     assert explained(plan.batch(4).transform(SampleF(dict)), capsys) == [
         "cuda:1 copy to the GPU: 'jpg'",
         "cuda:1 fused: Decode + Resize",
+        "cpu helper processes do the host's part of that, with 3 workers or more, after 2,048 records",
         "cuda:1 copy to the host",
         "cpu SampleF",
         "cuda:1 copy to the GPU: 'image'",
@@ -36,8 +37,7 @@ def test_explain_shows_each_transfer(capsys):
         "cpu Rename",
         "cpu SampleSelections",
         "cuda:1 Flip (2)",
-        "reader batch 4 (last batch: partial)",
-        "cuda:1 copy to the GPU: any arrays of the batch that are on the host",
+        "caller batch 4 (last batch: partial)",
         "cuda:1 copy to the host, on whole batches",
         "caller SampleF, on whole batches",
         "cuda:1 copy to the GPU, on whole batches",

@@ -227,8 +227,12 @@ def test_annotations_follow_a_renamed_image():
 
 def test_an_operator_after_batch_does_not_leave_boxes_behind():
     batches = Pipeline.from_samples([scene(), scene()]).transform(image.Boxes()).batch(2)
-    with pytest.raises(UsageError, match="before batch"):
-        list(batches.transform(image.Flip(1)))
+    (flipped,), (alone,) = (
+        batches.transform(image.Flip(1)),
+        SampleTransformer([scene()], image.Boxes(), image.Flip(1)),
+    )
+    np.testing.assert_array_equal(flipped["boxes"], [alone["boxes"]] * 2)
+    assert not np.array_equal(alone["boxes"], scene()["boxes"])
     (batch,) = batches.transform(image.Convert("float32"))
     assert batch["image"].max() == 1 and batch["boxes"].shape == (2, 3, 4)
 

@@ -10,7 +10,7 @@ from tests.operators.dali import dali
 from tests.operators.shared import run
 from tfdata import image
 from tfdata.core import Random, TFDataError
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.pixels import PixelMap, Scatter
 from tfdata.operators import Entry
 

@@ -138,7 +138,7 @@ result = model.evaluate(((batch["x"], batch["y"] + 1) for batch in batches), ste
 
 def test_a_loaded_state_serves_one_pass_also_in_a_worker(uneven):
     first, second = IterableDataset(uneven.batch(5)), IterableDataset(uneven.batch(5))
-    assert first.state_dict()["batches"] == 0
+    assert first.state_dict()["stream"] == {}
     next(iter(first))
     second.load_state_dict(first.state_dict())
     assert second.state_dict() == first.state_dict()

@@ -8,8 +8,10 @@ from importlib import import_module
 from pathlib import Path
 
 from tfdata.core import Sample
-from tfdata.pipeline.fusion import fuse
-from tfdata.transform.steps import ChunkContext, name_stages
+from tfdata.core.step import StepContext
+from tfdata.core.table import Table
+from tfdata.plan.fusion import fuse
+from tfdata.transform.stages import name_stages
 
 CASES = [
     case
@@ -23,7 +25,7 @@ def run(operators, sample, device="cpu", seed=0):
     outcome = sample if isinstance(sample, Sample) else Sample(sample)
     for step in fuse(name_stages(operators, Counter()), device):
         try:
-            (outcome,) = step.run([outcome], ChunkContext(seed))
+            (outcome,) = step.run(Table.of([outcome]), StepContext(seed)).rows()
             if isinstance(outcome, Exception):
                 raise outcome
             on_device = {

@@ -11,10 +11,11 @@ from tests.image.files import assert_within, encoded
 from tests.operators.case import picture
 from tests.operators.shared import run
 from tfdata import Pipeline, Sample, image
-from tfdata.kernels.cpu import CpuBackend
+from tfdata.core.step import StepContext
+from tfdata.kernels.cpu.backend import CpuBackend
 from tfdata.operators.steps import OperatorStep, group_stages
 from tfdata.transform import ID, SampleTransformer
-from tfdata.transform.steps import ChunkContext, name_stages
+from tfdata.transform.stages import name_stages
 
 PHOTO = picture(131, 173)
 NORMALIZE = image.Normalize(image.IMAGENET_MEAN, image.IMAGENET_STD, "CHW")
@@ -66,7 +67,7 @@ def test_fused_equals_unfused(data, decoder, chain, seed):
 
 def primitives(chain):
     step = OperatorStep(name_stages(chain, Counter()), CpuBackend())
-    _, (program,), _ = step.lower([Sample(image=FILES[0])], ChunkContext())
+    _, (program,), _ = step.lower([Sample(image=FILES[0])], StepContext())
     return program.primitives
 
 

@@ -15,10 +15,8 @@ from tests.released.programs import summary
 from tests.released.record import FIXTURES
 from tfdata import Pipeline, StorageError, TarReader, UsageError, audio, image, tensor
 from tfdata.core import identity
-from tfdata.pipeline import state
 from tfdata.plan import identity as fingerprint
-from tfdata.stream.batching import Batch
-from tfdata.stream.cursor import Cursor
+from tfdata.plan.stages.batch import Batch
 
 RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(FIXTURES.glob("*.json"))}
 
@@ -151,8 +149,7 @@ def test_a_pattern_refuses_what_the_release_left_unfinished(stored):
 @pytest.mark.parametrize("release", RELEASES)
 def test_nothing_stored_depends_on_the_name_of_a_class(stored):
     plans = programs.operator_plans()
-    # The kernel of a primitive is found by its name, but none is ever stored.
-    names = {kind: kind.__name__ for kind in _our_classes() if ".kernels." not in kind.__module__}
+    names = {kind: kind.__name__ for kind in _our_classes()}
     try:
         for kind in names:
             kind.__name__ = f"Renamed{kind.__name__}"
@@ -187,12 +184,7 @@ def test_a_new_field_changes_nothing_that_is_stored(stored, monkeypatch):
     class WiderBatch(Batch):
         remembered: list = dataclasses.field(default_factory=list)
 
-    @dataclasses.dataclass
-    class WiderCursor(Cursor):
-        passes: int = 0
-
     monkeypatch.setattr("tfdata.pipeline.pipeline.Batch", WiderBatch)
-    monkeypatch.setattr(state, "Cursor", WiderCursor)
     assert_goes_on(programs.PLANS["folder"](), stored["plans"]["folder"])
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.sample import Sample
 from tfdata.kernels.arrays import Reshape, Store
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.program import FLOAT32
 from tfdata.operators.base import Operator
 from tfdata.operators.trace import Trace

@@ -8,6 +8,7 @@ from tfdata.cli.inspect import FeatureSummary
 from tfdata.cli.targets import Plans, Target
 from tfdata.cli.terminal import show, show_json, show_table, tell
 from tfdata.core.policy import Skip
+from tfdata.pipeline.pipeline import plan_of
 from tfdata.storage.locations import display_name
 
 RECORDS = 100
@@ -26,7 +27,7 @@ def dry_run(target: Target, plans: Plans, on_error: Skip | None, seed: int, as_j
                 for entry in entries_of(record):
                     features[entry.name].add(entry)
             notes |= records.notes
-        counts = [part.known_count() for part in plan._source.parts]
+        counts = [part.known_count() for part in plan_of(plan).source.parts]
         total = None if None in counts else sum(filter(None, counts))
         outputs.append({"split": split or None, "output": display_name(target.path(split)), "records": total})
     names = sorted(features)

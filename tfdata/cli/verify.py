@@ -12,6 +12,7 @@ from tfdata.cli.terminal import Json, progress_bar, show, show_json, tell
 from tfdata.core.errors import LossWarning, TFDataError
 from tfdata.core.policy import MAX_LISTED_ERRORS
 from tfdata.formats.verification import Verification
+from tfdata.pipeline.pipeline import plan_of
 from tfdata.sinks.report import Progress
 
 
@@ -20,7 +21,7 @@ def verify(sources: Sources, as_json: Json = False, *, flags: SourceFlags) -> No
     """Read every record, check its checksums, and compare shards with their manifest and indexes."""
     count, listed = 0, []
     with progress_bar("verifying") as progress, _losses_collected() as losses:
-        source = open_input(sources, flags).pipeline("raw")._source
+        source = plan_of(open_input(sources, flags).pipeline("raw")).source
         verification = Verification(source, lambda done: progress and progress(Progress(done, None)))
         for count, problem in enumerate(_with_losses(verification.problems(), losses), start=1):
             if count <= MAX_LISTED_ERRORS:

@@ -68,7 +68,7 @@ class TFExample:
     @property
     def features(self) -> Any:
         """The protobuf map from names to Feature messages."""
-        return self._parsed().context.feature
+        return (self._message or self._parsed()).context.feature
 
     @property
     def key(self) -> str | None:
@@ -266,6 +266,16 @@ class TFSequenceExample(TFExample):
             pieces += [wire.FIELD_2 + wire.varint(sum(map(len, entries))), *entries]
             wire.check_message_size(sum(map(len, pieces)))
         return pieces
+
+
+def example_of_pieces(pieces: Sequence[bytes], origin: Origin, names: tuple[str, ...]) -> TFExample:
+    """The Example whose message is `pieces`, joined, and whose features have the sorted `names`."""
+    return TFExample._of_pieces(pieces, origin, names)
+
+
+def pieces_of(example: TFExample) -> tuple[Sequence[bytes], tuple[str, ...]]:
+    """What `example_of_pieces` takes. A large value is a piece of its own, and has not been copied."""
+    return example._serialized_pieces(), example._sorted_names()
 
 
 def feature_values(feature: Any) -> list[Any] | None:

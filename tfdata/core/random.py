@@ -92,6 +92,15 @@ class Random:
         return np.random.Generator(np.random.Philox(key=self.bits()))
 
 
+def descendant(origin: Origin, *lineage: int) -> Origin:
+    """The origin of a record that was made from another. Each `lineage` gives one that draws apart."""
+    child = origin.child
+    for number in lineage:
+        for shift in range(0, number.bit_length() + 1, 64):
+            child = mix((child + 1) * _CHILD_STEP + ((number >> shift) + 1) * GOLDEN) >> 2
+    return origin._replace(child=child)
+
+
 def record_keys(stage: int, origins: ArrayLike) -> NDArray[np.uint64]:
     """`Random.for_record(stage, origin).key` for an (n, 3) array of origins."""
     file, record, child = np.asarray(origins, dtype=np.uint64).T

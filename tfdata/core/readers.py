@@ -3,15 +3,14 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
+from collections.abc import Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from tfdata.core.errors import TFDataError
-from tfdata.core.example import TFExample, as_example
+from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
 from tfdata.core.policy import ErrorTally, Skip
-from tfdata.core.sample import Sample, make_sample
+from tfdata.core.sample import Sample
 
 T = TypeVar("T")
 
@@ -108,68 +107,3 @@ def close_if_closable(iterator: object) -> None:
     close = getattr(iterator, "close", None)
     if close is not None:
         close()
-
-
-class Adopted(Iterator[Any]):
-    """Gives every record of a user's iterable an origin of its own.
-
-    A record without one inherits the last origin that the iterable pulled from a reader, with the next
-    child ordinal. If it pulled none, its position is its origin.
-    """
-
-    def __init__(self, records: Iterable[Any]) -> None:
-        self._records = iter(records)
-        self._position = -1
-        self._parent: Origin | None = None
-        self._parent_info: Any = None
-        self._previous: Origin | None = None
-        self._paths: dict[int, str | None] = {}
-        self._new_ordinals: dict[tuple[int, str | None], int] = {}
-
-    def __next__(self) -> Any:
-        last_pulled.origin = None
-        record = next(self._records)
-        self._position += 1
-        if last_pulled.origin is not None:
-            self._parent, self._parent_info = last_pulled.origin, last_pulled.info
-        origin = getattr(record, "origin", None)
-        if origin is None or origin == Origin():
-            origin = self._parent or Origin(0, self._position)
-        if self._paths.setdefault(origin.file, origin.path) != origin.path:
-            origin = origin._replace(file=self._renumbered(origin))
-        previous = self._previous
-        if previous is not None and origin[:2] == previous[:2] and origin.child <= previous.child:
-            origin = origin._replace(child=previous.child + 1)
-        self._previous = origin
-        return with_origin(record, origin, self._parent_info)
-
-    def _renumbered(self, origin: Origin) -> int:
-        """Every reader calls its first file 0, and the records of chained readers must not draw alike."""
-        place = origin.file, origin.path
-        if place not in self._new_ordinals:
-            self._new_ordinals[place] = next(n for n in count(len(self._paths)) if n not in self._paths)
-            self._paths[self._new_ordinals[place]] = origin.path
-        return self._new_ordinals[place]
-
-    def close(self) -> None:
-        close_if_closable(self._records)
-
-
-def with_origin(record: Any, origin: Origin, info: Any = None) -> Any:
-    """A user's record as one of ours, or an error in its place. The user's object is left as it is."""
-    if isinstance(record, Mapping):
-        return make_sample(record, origin, getattr(record, "info", None) or info or {})
-    if isinstance(record, bytes):
-        return record
-    try:
-        example = as_example(record)
-    except TFDataError:
-        return TFDataError(f"a record must be a dict or a TFExample, not {type(record).__name__}").at(origin)
-    example = example.copy()
-    example.origin = origin
-    return example
-
-
-def adopt(records: Iterable[Any]) -> Iterator[Any]:
-    """`records` as an iterator of outcomes."""
-    return records if isinstance(records, OutcomeReader) else Adopted(records)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from tfdata.core.errors import MissingEntryError
 from tfdata.core.fields import Field
@@ -30,9 +30,12 @@ class EntryInfo:
     """Whether an image's channels are blue, green and red."""
     file_name: str | None = None
     """The path of the file whose bytes the entry holds, as its folder or manifest gives it."""
+    rows: Any = None
+    """In a batch, what is known of the entry's rows, such as their origins."""
 
 
 NO_INFO = EntryInfo()
+Info: TypeAlias = Mapping[str, EntryInfo]
 
 
 class Sample(dict[str, Any]):

@@ -1,13 +1,14 @@
 """How large a record is, how large it may be, and how many go together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.example import TFExample
+from tfdata.core.columns import Column
+from tfdata.core.example import TFExample, pieces_of
 
 MAX_RECORD_BYTES = 2**31 - 1
 """A larger one fits in no Example. It is refused before it is read, whatever size a header claims."""
@@ -36,11 +37,11 @@ def approximate_size(record: Any) -> int:
     if isinstance(record, list | tuple):
         return len(record) * approximate_size(record[0]) if record else 0
     if isinstance(record, TFExample):
-        return sum(map(len, record._serialized_pieces()))
+        return sum(map(len, pieces_of(record)[0]))
     return _SMALL_VALUE_BYTES
 
 
-def sizes_of(items: Sequence[Any]) -> NDArray[np.int64]:
+def sizes_of(items: Column) -> NDArray[np.int64]:
     """A sequence that holds no object for each item has a method `sizes`."""
     if hasattr(items, "sizes"):
         sizes: NDArray[np.int64] = items.sizes()

@@ -1,8 +1,11 @@
 """Where a run spends its time."""
 
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from tfdata.core.errors import TFDataWarning, listed
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Stats(Mapping[str, StageStats]):
 
     def __init__(self) -> None:
         self._stages: dict[str, StageStats] = {}
+        self.names_found: dict[tuple[str, str], bool] = {}
+        """For a stage and an entry that it names, whether any of the records that it met had that entry."""
 
     def add(self, name: str, started: float, records_in: int, records_out: int) -> float:
         """Count work that began at `started` and ends now, and return now."""
@@ -35,6 +40,21 @@ class Stats(Mapping[str, StageStats]):
     def merge(self, other: "Stats") -> None:
         for name, stage in list(other._stages.items()):
             self._include(name, stage)
+        for named, is_found in list(other.names_found.items()):
+            self.look_for(*named, is_found)
+
+    def look_for(self, stage: str, name: str, is_found: bool) -> None:
+        self.names_found[stage, name] = is_found or self.names_found.get((stage, name), False)
+
+    def warn_of_unfound_names(self, stacklevel: int) -> None:
+        unfound: dict[str, list[str]] = {}
+        for (stage, name), is_found in list(self.names_found.items()):
+            if not is_found:
+                unfound.setdefault(stage, []).append(name)
+                self.names_found[stage, name] = True  # Once is enough.
+        for stage, names in unfound.items():
+            message = f"{stage} names {listed(names)}, which no record that was read has"
+            warnings.warn(message, TFDataWarning, stacklevel=stacklevel + 1)
 
     def _include(self, name: str, stage: StageStats) -> None:
         self._stages[name] = self._stages[name] + stage if name in self._stages else stage

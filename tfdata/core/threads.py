@@ -15,7 +15,6 @@ from weakref import WeakSet
 
 from tfdata.core.channel import Channel
 from tfdata.core.readers import close_if_closable
-from tfdata.transform.steps import this_worker
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +29,14 @@ _GRACE_SECONDS = 1.5
 """A record that takes longer after its consumer has left, as in a function that hangs, is left behind."""
 _EXIT_SECONDS = 30.0
 _POLL_SECONDS = 0.1
+
+
+class _Worker(threading.local):
+    abandoned: threading.Event | None = None
+    """On a pool's thread, it is set once nobody waits for the results."""
+
+
+this_worker = _Worker()
 
 
 def _unweighed(item: object) -> int:

@@ -8,7 +8,10 @@ Encoded: TypeAlias = tuple[bytes | list[bytes], tuple[str, ...], str | None]
 
 class RecordFormat(Protocol):
     name: str
+    header: bytes
     trailer: bytes
+    is_light: bool
+    """Whether encoding is slight work that holds the GIL."""
     has_checksums: bool
     """Whether the last four bytes of each record are its checksum."""
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_choice, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.formats.classes import Names, class_name, read_classes, read_names
-from tfdata.formats.listed import Listed, digest, info_of, load_listed
+from tfdata.formats.listed import Listed, digest, info_of, listed_source
 from tfdata.formats.media import Media, media_of, without_extension
-from tfdata.formats.source import Ordinals, Source, SourceReader
+from tfdata.formats.source import Source, SourceReader
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.tree import Tree, TreePart, sorting_key
 from tfdata.storage.paths import Path
@@ -65,10 +66,9 @@ def folder_source(
     part = FolderPart(open_tree(path), media, given or ())
     names = part.label_by_folder(given) if labels is None else part.label_by_list(read_names(labels), given)
     part.leave_out_empty_files()
-    return Source(
+    return listed_source(
         f"folder({part.media})",
         [part],
-        load_listed,
         fields=_FIELDS,
         slow_to_load=True,
         classes=dict(enumerate(names)),

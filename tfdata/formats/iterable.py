@@ -2,18 +2,22 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from tfdata.core.adoption import adopt, with_origin
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import UsageError, as_error
 from tfdata.core.example import TFExample
-from tfdata.core.origin import Origin
-from tfdata.core.readers import adopt, last_pulled, with_origin
+from tfdata.core.origin import BRANCH_SHIFT, Origin
+from tfdata.core.random import descendant
+from tfdata.core.readers import last_pulled
 from tfdata.core.sizes import approximate_size
-from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
+from tfdata.formats.source import READ_BYTES, Part, Source
 
 _MAX_ITEMS = 256
 _MAX_WAIT_SECONDS = 0.01
@@ -28,7 +32,7 @@ def iterable_source(records: Iterable[Any], stage: str = "from_samples") -> Sour
         raise UsageError(f"expected an iterable of dicts, not {type(records).__name__}{advice}")
     if hasattr(records, "to_dict") and hasattr(records, "columns"):
         raise UsageError('a DataFrame iterates over its column names; pass frame.to_dict("records")')
-    return Source("samples", [IterablePart(records, stage)], _load)
+    return Source("samples", [IterablePart(records, stage)], partial(_load, stage == "pipe"))
 
 
 def _is_sequence(records: Any) -> bool:
@@ -43,9 +47,18 @@ def _is_sequence(records: Any) -> bool:
     return True
 
 
-def _load(item: Any, origin: Origin) -> Any:
-    # A record that came through a reader keeps the place that it had there.
-    return item if getattr(getattr(item, "origin", None), "path", None) else with_origin(item, origin)
+def _load(is_piped: bool, item: Any, origin: Origin) -> Any:
+    """A record that came through a reader keeps the place that it had there, in this branch and this pass."""
+    own = getattr(item, "origin", None)
+    if own is None or not own.path:
+        return with_origin(item, origin)
+    if own.file >> BRANCH_SHIFT:
+        if is_piped:
+            return item
+        # Its branch and its pass are those of another run, whose numbers this run uses too.
+        own = descendant(own, own.file, 1)._replace(file=own.file % (1 << BRANCH_SHIFT))
+    item.origin = own._replace(file=own.file + origin.file) if origin.file else own
+    return item
 
 
 class IterablePart(Part):
@@ -117,13 +130,13 @@ class IterablePart(Part):
             sampled: Iterable[Any] = map(self._own_copy, range(0, count, count // _SAMPLED_RECORDS + 1))
         else:
             sampled = self._items(0, _SAMPLED_RECORDS)
-        return [count, _digest(sampled)]
+        return [count, digest_of(sampled)]
 
     def stamp(self) -> object:
-        return _digest(self._items(0, None))
+        return digest_of(self._items(0, None))
 
 
-def _digest(records: Iterable[Any]) -> str:
+def digest_of(records: Iterable[Any]) -> str:
     digest = blake2b(digest_size=8)
     for record in records:
         pending = [record]

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
-from tfdata.formats.listed import Listed, Texts, digest, info_of, load_listed
+from tfdata.formats.listed import Listed, Texts, digest, info_of, listed_source
 from tfdata.formats.media import media_of, without_extension
-from tfdata.formats.source import Ordinals, Source, SourceReader
+from tfdata.formats.source import Source, SourceReader
 from tfdata.formats.trees import open_trees
 from tfdata.formats.trees.tree import Tree, TreePart
 from tfdata.storage.paths import Paths
@@ -43,7 +44,7 @@ class LibriSpeechReader(SourceReader):
 
 def librispeech_source(paths: Paths | list[Tree]) -> Source:
     parts = [LibriSpeechPart(tree) for tree in open_trees(paths)]
-    return Source("librispeech", parts, load_listed, fields=_FIELDS, slow_to_load=True)
+    return listed_source("librispeech", parts, fields=_FIELDS, slow_to_load=True)
 
 
 def has_transcripts(tree: Tree) -> bool:

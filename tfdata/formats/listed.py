@@ -4,18 +4,19 @@ Their items hold the cheap entries. Files stay unread until a worker loads the r
 """
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
 from tfdata.core.sizes import approximate_size, runs_within
-from tfdata.formats.source import READ_BYTES, Ordinals, Part
+from tfdata.formats.source import READ_BYTES, Part, Source
 
 _ITEMS_AT_ONCE = 256
 
@@ -68,6 +69,19 @@ def load_listed(item: Listed, origin: Origin) -> Sample:
             if value.file_name is not None:
                 sample.set_info(name, EntryInfo(file_name=value.file_name))
     return sample
+
+
+def load_listed_only(keeps: Callable[[str], bool], item: Listed, origin: Origin) -> Sample:
+    """The files of the entries that are not wanted stay unread."""
+    entries = {
+        name: None if isinstance(value, Deferred) and not keeps(name) else value
+        for name, value in item.entries.items()
+    }
+    return load_listed(item._replace(entries=entries), origin)
+
+
+def listed_source(description: str, parts: Sequence[Part], **known: Any) -> Source:
+    return Source(description, parts, load_listed, load_only=load_listed_only, **known)
 
 
 def info_of(fields: Mapping[str, Field]) -> dict[str, EntryInfo]:

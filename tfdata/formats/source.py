@@ -8,23 +8,23 @@ ordinal, so exactly one rank meets it; damage that ends a file is one last such 
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tfdata.core.columns import FileList, Ordinals, Origins, joined, taken
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, SampleReader
 from tfdata.core.sample import Sample
+from tfdata.core.table import Outcome, Table
 from tfdata.storage.inputs import InputFile
 
 RecordType: TypeAlias = Literal["sample", "example", "sequence", "raw"]
-Ordinals: TypeAlias = NDArray[np.int64]
 
 READ_BYTES = 2 << 20
 """About how much a part reads at a time."""
@@ -81,6 +81,13 @@ class Part:
         """The items with these ordinals."""
         raise NotImplementedError
 
+    def selecting(self, keeps: Callable[[str], bool]) -> "Part":
+        """This part for a plan that wants only some entries. The others may come with any value."""
+        return self
+
+    def use_compiled_code(self) -> None:
+        """The plan loads compiled code anyway, so reading may too."""
+
     def offset_of(self, ordinal: int) -> int | None:
         """Where an item that has just been read starts, for messages."""
         return None
@@ -122,6 +129,12 @@ class Source:
     """Has these parts scanned on other machines, and puts the scanned ones in their places."""
     classes: Mapping[int, str] = field(default_factory=dict)
     """The name of each label, if the source knows them."""
+    numbers: Ordinals | None = None
+    """Each part's `Origin.file`, if that is not its position, as in a `concat`."""
+    load_only: Callable[[Callable[[str], bool], Any, Origin], Any] | None = None
+    """Like `load`, but it may leave the entries unread for whose names the first argument is false."""
+    definition: object = None
+    """The user's code behind this source, which a resumed conversion must find unchanged."""
 
     @property
     def one_shot(self) -> bool:
@@ -141,71 +154,87 @@ class Source:
         step = -(-len(self.parts) // _CONTENT_SAMPLES)
         return [self.description, [part.identity(i % step == 0) for i, part in enumerate(self.parts)]]
 
-    def read(self, file: int, start: int = 0, stop: int | None = None) -> Generator["Block", None, None]:
+    def read(self, file: int, start: int = 0, stop: int | None = None) -> Generator[Table, None, None]:
         part = self.parts[file]
         for items in (part.read_mapped if self.mapped else part.read)(start, stop):
             if count := len(items):
-                yield Block(items, np.full(count, file), np.arange(start, start + count))
+                yield Table(items, np.full(count, file), np.arange(start, start + count))
                 start += count
 
-    def fetch(self, block: "Block") -> "Block":
-        """`block` with its items, if it had only their places."""
-        if block.items is not None:
-            return block
-        items: list[Any] = [None] * len(block)
-        for slots in _by_file(block, np.lexsort((block.records, block.files))):
-            fetched = self.parts[block.files[slots[0]]].fetch(block.records[slots])
-            for slot, item in zip(slots.tolist(), fetched):
-                items[slot] = item
-        return Block(items, block.files, block.records)
+    def fetch(self, table: Table) -> Table:
+        """`table` with its items, if it had only their places."""
+        if table.items is not None:
+            return table
+        by_place = np.lexsort((table.records, table.files))
+        fetched = [
+            self.parts[table.files[slots[0]]].fetch(table.records[slots])
+            for slots in _by_file(table, by_place)
+        ]
+        return table.with_items(taken(joined(fetched), np.argsort(by_place)))
 
-    def sizes_in(self, block: "Block") -> Ordinals:
-        """`Part.sizes_at` for each slot of `block`."""
-        sizes = np.empty(len(block), np.int64)
-        for slots in _by_file(block, np.argsort(block.files, kind="stable")):
-            sizes[slots] = self.parts[block.files[slots[0]]].sizes_at(block.records[slots])
+    def selecting(self, keeps: Callable[[str], bool]) -> "Source":
+        """This source for a plan that wants only the entries for whose names `keeps` is true."""
+        parts = [part.selecting(keeps) for part in self.parts]
+        load = self.load if self.load_only is None else partial(self.load_only, keeps)
+        return replace(self, parts=parts, load=load, load_only=None)
+
+    def sizes_in(self, table: Table) -> Ordinals:
+        """`Part.sizes_at` for each slot of `table`."""
+        sizes = np.empty(len(table), np.int64)
+        for slots in _by_file(table, np.argsort(table.files, kind="stable")):
+            sizes[slots] = self.parts[table.files[slots[0]]].sizes_at(table.records[slots])
         return sizes
 
     def loader(self) -> "Loader":
-        return Loader(self.load, [part.name for part in self.parts], self.parts)
+        return Loader(self.load, self.files, self.parts)
+
+    @cached_property
+    def files(self) -> FileList:
+        return FileList([part.name for part in self.parts], self.numbers)
 
     def outcomes(self) -> Iterator[Any]:
         """Every record in order, with errors in place."""
         load = self.loader()
         for file in range(len(self.parts)):
-            for block in self.read(file):
-                for few in self.few_at_a_time(block):
+            for table in self.read(file):
+                for few in self.few_at_a_time(table):
                     yield from load(few)
 
-    def few_at_a_time(self, block: "Block") -> Iterator["Block"]:
-        """`block` in pieces that take little memory once they are loaded."""
+    def few_at_a_time(self, table: Table) -> Iterator[Table]:
+        """`table` in pieces that take little memory once they are loaded."""
         step = 1 if self.slow_to_load else _LOADED_AT_ONCE
-        return (block[start : start + step] for start in range(0, len(block), step))
+        return (table[start : start + step] for start in range(0, len(table), step))
 
 
-def _by_file(block: "Block", sorted_slots: Ordinals) -> list[Ordinals]:
-    return np.split(sorted_slots, np.flatnonzero(np.diff(block.files[sorted_slots])) + 1)
+def _by_file(table: Table, sorted_slots: Ordinals) -> list[Ordinals]:
+    return np.split(sorted_slots, np.flatnonzero(np.diff(table.files[sorted_slots])) + 1)
 
 
 @dataclass(frozen=True)
 class Loader:
-    """Makes outcomes of a block's items."""
+    """Makes outcomes of a table's items."""
 
     load: Callable[[Any, Origin], Any]
-    names: Sequence[str]
+    files: FileList
     parts: Sequence[Part] = ()
     """Only to find the offsets of bad records."""
 
-    def __call__(self, block: "Block") -> list[Any]:
-        assert block.items is not None
-        load, names, new = self.load, self.names, tuple.__new__
-        outcomes = []
-        for item, file, record in zip(block.items, block.files.tolist(), block.records.tolist()):
-            origin = new(Origin, (file, record, 0, names[file]))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loader, (self.load, self.files)  # The parts hold indexes, and stay in this process.
+
+    def origins(self, table: Table) -> Origins:
+        return Origins(table.files, table.records, self.files, table.offset)
+
+    def __call__(self, table: Table) -> list[Outcome]:
+        assert table.items is not None
+        load, outcomes = self.load, list[Outcome]()
+        for item, origin in zip(table.items, self.origins(table)):
             try:
                 outcomes.append(item.at(origin) if isinstance(item, TFDataError) else load(item, origin))
             except Exception as error:
-                offset = self.parts[file].offset_of(record) if self.parts else None
+                offset = (
+                    self.parts[table.files[len(outcomes)]].offset_of(origin.record) if self.parts else None
+                )
                 outcomes.append(as_error(error).at(origin, offset=offset))
         return outcomes
 
@@ -231,37 +260,3 @@ def place_sample(sample: Sample, origin: Origin) -> Sample:
     """The `load` of a source whose items are fresh samples already, with no info."""
     sample.origin, sample.info = origin, _NO_INFO
     return sample
-
-
-class Block:
-    """Items with their file and record ordinals. `items` is `None` until they have been fetched."""
-
-    __slots__ = ("files", "items", "records")
-
-    def __init__(self, items: Sequence[Any] | None, files: Ordinals, records: Ordinals) -> None:
-        self.items = items
-        self.files = files
-        self.records = records
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, slots: slice) -> "Block":
-        items = None if self.items is None else self.items[slots]
-        return Block(items, self.files[slots], self.records[slots])
-
-    def take(self, slots: Ordinals) -> "Block":
-        items = None if self.items is None else list(map(list(self.items).__getitem__, slots.tolist()))
-        return Block(items, self.files[slots], self.records[slots])
-
-    @staticmethod
-    def join(blocks: Sequence["Block"]) -> "Block":
-        if len(blocks) == 1:
-            return blocks[0]
-        items = None if blocks[0].items is None else list(chain.from_iterable(b.items or () for b in blocks))
-        files = np.concatenate([block.files for block in blocks])
-        return Block(items, files, np.concatenate([block.records for block in blocks]))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        items = self.items and [bytes(item) if isinstance(item, memoryview) else item for item in self.items]
-        return Block, (items, self.files, self.records)

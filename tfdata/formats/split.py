@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdata.core import values
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import MissingEntryError, TFDataError, UsageError
 from tfdata.core.example import TFExample, feature_values
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY
 from tfdata.core.sizes import approximate_size, runs_within
 from tfdata.formats.listed import Deferred, Listed, ListedPart
-from tfdata.formats.source import READ_BYTES, Ordinals, Part, Source
+from tfdata.formats.source import READ_BYTES, Part, Source
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_][\w-]*", re.A)
 MAX_SPLITS = 255

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from crc32c import crc32c
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError
-from tfdata.formats.source import Ordinals, Source
+from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES
 from tfdata.formats.tfrecord.index import format_index, stale_index
 from tfdata.storage.files import listing
@@ -40,10 +41,10 @@ class Verification:
         part, load = self.source.parts[number], self.source.loader()
         is_framed = self.source.record_type != "sample"
         count, checksum, sizes = 0, 0, [np.empty(0, np.int64)]
-        for block in self.source.read(number):
-            for few in self.source.few_at_a_time(block):
+        for table in self.source.read(number):
+            for few in self.source.few_at_a_time(table):
                 yield from [outcome for outcome in load(few) if isinstance(outcome, TFDataError)]
-            whole = [item for item in block.items or () if not isinstance(item, TFDataError)]
+            whole = [item for item in table.items or () if not isinstance(item, TFDataError)]
             if is_framed:
                 checksum = crc32c(b"".join([record[-FOOTER_BYTES:] for record in whole]), checksum)
                 sizes.append(np.fromiter(map(len, whole), np.int64))

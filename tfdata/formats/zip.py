@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, check_choice
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
-from tfdata.formats.listed import Listed, load_listed
-from tfdata.formats.source import Ordinals, Source, SourceReader
+from tfdata.formats.listed import Listed, listed_source
+from tfdata.formats.source import Source, SourceReader
 from tfdata.formats.tar.grouping import TWICE, Split, decoded, field_name, split_name
 from tfdata.formats.trees import open_trees
 from tfdata.formats.trees.tree import Tree, TreePart
@@ -31,7 +32,7 @@ class ZipReader(SourceReader):
 def zip_source(paths: Paths | list[Tree], *, split: Split = "first") -> Source:
     check_choice("split", split, ("first", "last"))
     parts = [ZipPart(tree, split) for tree in open_trees(paths)]
-    return Source(f"zip(split={split})", parts, load_listed, slow_to_load=True)
+    return listed_source(f"zip(split={split})", parts, slow_to_load=True)
 
 
 class ZipPart(TreePart):

@@ -53,6 +53,14 @@ class ImageAugmentation(ImageOperator, Augmentation):
     """An image operator that is applied with probability `p`."""
 
 
+@dataclass(frozen=True)
+class GeometricAugmentation(ImageAugmentation):
+    """One that moves pixels, by the functions of `moves`, so that boxes, masks and keypoints move too."""
+
+    any_dtype = True
+    geometry = "moves"
+
+
 def hold_channels_last(trace: Trace) -> None:
     if trace.layout is None:
         trace.set_layout(guess_layout(trace.shape))

@@ -41,7 +41,7 @@ class Brightness(ColourAugmentation):
     beta: Scalar | None = effect(0, (0, 25))
 
     def lower(self, trace: Trace, random: Random) -> None:
-        _scale_and_shift(trace, *self.draw(trace.sample, random))
+        scale_levels(trace, *self.draw(trace.sample, random))
 
 
 @tagged("Contrast")
@@ -57,7 +57,7 @@ class Contrast(ColourAugmentation):
 
     def lower(self, trace: Trace, random: Random) -> None:
         factor, center = self.draw(trace.sample, random)
-        _scale_and_shift(trace, factor, center * (1 - factor))
+        scale_levels(trace, factor, center * (1 - factor))
 
 
 @tagged("Exposure")
@@ -69,7 +69,7 @@ class Exposure(ColourAugmentation):
 
     def lower(self, trace: Trace, random: Random) -> None:
         (factor,) = self.draw(trace.sample, random)
-        _scale_and_shift(trace, 2.0**factor, 0.0)
+        scale_levels(trace, 2.0**factor, 0.0)
 
 
 @tagged("Gamma")
@@ -94,7 +94,7 @@ class ColorTemp(ColourAugmentation):
 
     def lower(self, trace: Trace, random: Random) -> None:
         (adjustment,) = self.draw(trace.sample, random)
-        _scale_and_shift(trace, 1.0, *in_channel_order(trace, (adjustment, 0, -adjustment)))
+        scale_levels(trace, 1.0, *in_channel_order(trace, (adjustment, 0, -adjustment)))
 
 
 @tagged("Hue")
@@ -206,8 +206,8 @@ def _check_has_not_been_normalized(normalization: tuple[tuple[float, ...], ...] 
         raise UsageError("the image is normalised, so it has no black and white; put Normalize after this")
 
 
-def _scale_and_shift(trace: Trace, factor: float, *shifts: float) -> None:
-    """factor * p + shift, with one shift or one for each channel."""
+def scale_levels(trace: Trace, factor: float, *shifts: float) -> None:
+    """Make each level p, from 0 to 255, into factor * p + shift. There is one shift, or one for each channel."""
     if len(shifts) == 1 and [type(each) for each in trace.primitives] == [View]:
         # Planar input can stay so, since every channel is treated alike.
         trace.hold(trace.layout)

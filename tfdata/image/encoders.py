@@ -19,7 +19,7 @@ from tfdata.image.conversion import Convert
 from tfdata.image.decoders import Decode, checked_header
 from tfdata.image.resizing import Resize
 from tfdata.image.windows import nearest
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.headers import ORIENTATION_TAG, Encoded, ImageHeader, has_deep_colour, image_format
 from tfdata.kernels.program import UINT8, UINT16
 from tfdata.operators.trace import Trace, evaluate_traces

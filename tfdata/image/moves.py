@@ -71,7 +71,7 @@ def warp(trace: Trace, primitive: Warp) -> None:
 
 def follow(trace: Trace, old: tuple[int, int], primitive: View | Resample | Warp) -> None:
     """Move the annotations of an image that `primitive` has changed from the size `old`."""
-    following = followers(trace)
+    following, trace.is_followed = followers(trace), True
     if following:
         compare_annotations(trace.sample, trace.key, old)
         move = Move(old, (trace.shape[-3], trace.shape[-2]), _matrix(primitive), primitive)

@@ -11,7 +11,7 @@ from typing import Any
 from ray.data import Datasink, Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
-from tfdata.core.errors import TFDataError, as_error, check_count
+from tfdata.core.errors import TFDataError, UsageError, as_error, check_count
 from tfdata.core.example import TFExample
 from tfdata.core.fields import Types, as_fields
 from tfdata.core.policy import ErrorTally, Skip
@@ -21,11 +21,12 @@ from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.order.orders import CountedOrder, Order
 from tfdata.order.survey import ask_each
 from tfdata.pipeline import Pipeline
-from tfdata.pipeline.epoch import lay_out
-from tfdata.pipeline.execution import recipe_for
-from tfdata.pipeline.sinks import why_unplanned
+from tfdata.pipeline.pipeline import plan_of
+from tfdata.plan.job import Job, order_of, why_inseparable
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.processes import pickled
+from tfdata.runtime.reader import StreamReader
+from tfdata.runtime.stream import Context
 from tfdata.sinks.conversion import Observer, report_on
 from tfdata.sinks.distributed import scan_shared_parts, scanned_by, threads_for
 from tfdata.sinks.report import Report
@@ -37,7 +38,6 @@ from tfdata.sinks.units import Receipt, plan_units
 from tfdata.storage.compression import Compression
 from tfdata.storage.naming import DEFAULT_TEMPLATE
 from tfdata.storage.paths import PathLike
-from tfdata.stream.workers import Tally, Workers
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.encoding import ExampleEncoder
 
@@ -62,6 +62,8 @@ class PipelineDatasource(Datasource):  # type: ignore[misc]
         self, pipeline: Pipeline, *, seed: int = 0, epoch: int = 0, on_error: Skip | None = None
     ) -> None:
         super().__init__()
+        if plan_of(pipeline).tree.is_endless:
+            raise UsageError("this plan has no end, so Ray cannot read it; add a take()", stage="repeat")
         self._pipeline = pipeline
         self._options = RunOptions.checked(seed, epoch, 0, "cpu", False)
         self._on_error = ErrorTally(on_error).policy
@@ -71,14 +73,15 @@ class PipelineDatasource(Datasource):  # type: ignore[misc]
         return vars(self) | {"_pipeline": None, "_shipped": None}
 
     def estimate_inmemory_data_size(self) -> int | None:
-        return sum(filter(None, ask_each(lambda part: part.byte_size, self._pipeline._source.parts))) or None
+        parts = plan_of(self._pipeline).source.parts
+        return sum(filter(None, ask_each(lambda part: part.byte_size, parts))) or None
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
-        source, segments = self._pipeline._source, self._pipeline._segments
+        plan = plan_of(self._pipeline)
         reads: list[Any]
-        if source.one_shot:
+        if plan.source.one_shot:
             reads = [partial(received, [block]) for block in self._blocks_read_here]
-        elif why_unplanned(source, segments) or segments[0].batch or any(s.even for s in segments[0].shards):
+        elif why_inseparable(plan.tree):
             reads = [
                 partial(_read_whole, Environment(), pickled(self._pipeline), self._options, self._on_error)
             ]
@@ -92,12 +95,13 @@ class PipelineDatasource(Datasource):  # type: ignore[misc]
 
     @cached_property
     def _shipped(self) -> tuple[CountedOrder, Shipment]:
-        source, segments = scanned_by(Tasks(None), self._pipeline._source), self._pipeline._segments
-        order = lay_out(source, segments, self._options.seed, self._options.epoch).order.counted()
+        plan = plan_of(self._pipeline)
+        source = scanned_by(Tasks(None), plan.source)
+        order = order_of(plan.tree, source, self._options).counted()
         # Ray asks for several numbers of tasks in turn, so this is prepared for a large one.
         units = plan_units(order, max(min(len(order), _MANY_TASKS), 1), None)
         scan_shared_parts(units, range(len(units)))
-        return order, Shipment.of(source, recipe_for(source, segments[0], self._options))
+        return order, Shipment.of(source, Job.of(plan.tree, self._options))
 
     @cached_property
     def _blocks_read_here(self) -> list[Any]:
@@ -105,22 +109,11 @@ class PipelineDatasource(Datasource):  # type: ignore[misc]
 
 
 def _read_span(shipment: Shipment, order: Order, on_error: Skip | None) -> Iterator[Any]:
-    order, recipe = shipment.open(order)
-    errors = ErrorTally(_announcing(on_error))
-
-    def records(results: Iterable[Any]) -> Iterator[Any]:
-        for result in results:
-            for run, _ in result.runs():
-                if isinstance(run, TFDataError):
-                    errors.handle(run)
-                else:
-                    yield from run
-
-    with (
-        closing(Workers(recipe, threads_for(order))) as workers,
-        closing(workers.results(order, Tally())) as results,
-    ):
-        yield from _blocks(records(results))
+    order, job = shipment.open(order)
+    job = replace(job, options=replace(job.options, workers=threads_for(order)))
+    context = Context.of(job.options, ErrorTally(_announcing(on_error)))
+    with closing(job.over(order)) as work, StreamReader(work.stream(context, {}), context.tally) as records:
+        yield from _blocks(records)
 
 
 def _read_whole(
@@ -134,7 +127,7 @@ def _blocks_of(pipeline: Pipeline, options: RunOptions, on_error: Skip | None) -
     with pipeline.run(
         seed=options.seed, epoch=options.epoch, workers=1, on_error=_announcing(on_error)
     ) as run:
-        yield from _blocks(_unbatched(run) if pipeline._segments[-1].batch else run)
+        yield from _blocks(_unbatched(run) if plan_of(pipeline).tree.gives_batches else run)
 
 
 def _unbatched(batches: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -13,12 +13,15 @@ from tfdata.core.cores import usable_cores
 from tfdata.core.errors import TFDataWarning, UsageError, check_count
 from tfdata.core.policy import Skip
 from tfdata.order.arrange import Shard, Slice, Take
+from tfdata.order.skip import SkipFirst
 from tfdata.pipeline import Pipeline, Run
-from tfdata.pipeline.access import Positions, length_of
-from tfdata.pipeline.stages import Pipe
+from tfdata.pipeline.pipeline import plan_of
+from tfdata.plan.plan import Positions
+from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.map_windows import MapWindows
+from tfdata.plan.stages.pipe import Pipe
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.processes import pickled, unpickled
-from tfdata.stream.batching import Batch
 
 __all__ = ["IterableDataset", "MapDataset"]
 
@@ -74,14 +77,16 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         device: str = "cpu",
         on_error: Skip | None = None,
     ) -> None:
-        stages = pipeline._stages
+        source, stages = plan_of(pipeline).source, plan_of(pipeline).stages
         if any(isinstance(stage, Shard) for stage in stages):
             raise UsageError("this pipeline is sharded already, and the dataset shards it; remove shard()")
         self._split_at = next(
-            (i for i, stage in enumerate(stages) if isinstance(stage, Pipe | Batch)), len(stages)
+            (i for i, stage in enumerate(stages) if isinstance(stage, Pipe | Batch | MapWindows)), len(stages)
         )
-        if any(isinstance(stage, Take) for stage in stages[self._split_at :]):
-            raise UsageError("every worker would apply this take() anew; put it before batch() and pipe()")
+        if any(isinstance(stage, Take | SkipFirst) for stage in stages[self._split_at :]):
+            raise UsageError(
+                "every worker would apply this take() or skip() anew; put it before batch(), pipe() and map_windows()"
+            )
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
         self._given_shard = None if rank is None or world_size is None else Shard(rank, world_size, even)
@@ -97,7 +102,7 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         self._current: tuple[int, Run] | None = None
         self._saved: tuple[int, Mapping[str, Any]] | None = None
         """Each with the number of the pass that it belongs to."""
-        for part in () if pipeline._source.one_shot else pipeline._source.parts:
+        for part in () if source.one_shot else source.parts:
             part.count()  # Here once, not in every worker in every epoch.
 
     def set_epoch(self, epoch: int) -> None:
@@ -125,13 +130,12 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         return Shard(int(os.environ.get("RANK", "0")), world_size, self._even)
 
     def _plan(self, worker: int = 0, workers: int = 1) -> Pipeline:
-        stages, shard = self._pipeline._stages, self._shard()
+        plan, shard = plan_of(self._pipeline), self._shard()
+        stages = plan.stages
         shares: list[Shard | Slice] = [shard] if shard.world_size > 1 else []
         if workers > 1:
             shares.append(Slice(worker, workers, next((s.size for s in stages if isinstance(s, Batch)), 1)))
-        return Pipeline(
-            self._pipeline._source, [*stages[: self._split_at], *shares, *stages[self._split_at :]]
-        )
+        return Pipeline(plan.source, [*stages[: self._split_at], *shares, *stages[self._split_at :]])
 
     def __iter__(self) -> Iterator[Any]:
         worker, workers = _this_worker()
@@ -143,7 +147,7 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
             self._pending_state(worker),
             self._next_epoch(worker),
         )
-        if self._passes[worker] and not worker and any(segment.is_random for segment in plan._segments):
+        if self._passes[worker] and not worker and plan_of(plan).tree.is_random:
             self._warn_of_epochs(epoch)
         if saved is not None and self._epoch_set < 0:
             self._passes[worker::workers] = epoch = saved["epoch"]
@@ -193,8 +197,7 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
             self._skipped[worker] += run.skipped - counted
 
     def __len__(self) -> int:
-        plan = self._plan()
-        return length_of(plan._source, plan._segments, max(int(self._epoch_set), 0))
+        return plan_of(self._plan()).length(max(int(self._epoch_set), 0))
 
     def state_dict(self) -> dict[str, Any]:
         """Where this process stands in its pass."""
@@ -238,9 +241,9 @@ class MapDataset(_SendsPipeline, torch.utils.data.Dataset[Any]):
         self._epoch.fill_(check_count("epoch", epoch, minimum=0))
 
     def _positions(self) -> Positions:
-        epoch, plan = int(self._epoch), self._pipeline
+        epoch, plan = int(self._epoch), plan_of(self._pipeline)
         if self._current is None or self._current[0] != epoch:
-            self._current = epoch, Positions(plan._source, plan._segments, RunOptions(self._seed, epoch))
+            self._current = epoch, Positions(plan, RunOptions(self._seed, epoch))
         return self._current[1]
 
     def __len__(self) -> int:

@@ -4,15 +4,12 @@ Every primitive takes one array and gives one. It never changes its input. Arith
 storing to an integer type rounds halves to even, then saturates. NaN is stored as the type's lowest value.
 """
 
-import re
 from collections.abc import Callable, Sequence
-from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from tfdata.transform.steps import BatchRows
+from tfdata.core.step import BatchRows
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -61,14 +58,6 @@ class Backend(Protocol):
         """
 
     def close(self) -> None: ...
-
-
-@cache
-def implementation(package: str, kind: type) -> Callable[..., Any]:
-    """For the primitive `tfdata.kernels.family.SomeName`, the function `package.family.some_name`."""
-    module = import_module(f"{package}.{kind.__module__.rpartition('.')[2]}")
-    function: Callable[..., Any] = getattr(module, re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower())
-    return function
 
 
 MergeRule: TypeAlias = Callable[[list[Any], Any, Shape], bool]

@@ -19,7 +19,8 @@ from tfdata.formats.listed import info_of
 from tfdata.image.annotations import Boxes
 from tfdata.kernels.headers import ImageHeader
 from tfdata.layouts.pictures import as_rgb_jpeg, as_sample, encoded_image, file_name_of, is_plain_jpeg
-from tfdata.layouts.plans import Plan, Report
+from tfdata.pipeline.pipeline import Pipeline
+from tfdata.sinks.report import Report
 
 _BYTES, _INT64 = Field(FeatureType.BYTES), Field(FeatureType.INT64)
 _FLOATS, _INT64S, _STRINGS = (Field(FeatureType(f"{kind}_list")) for kind in ("float32", "int64", "bytes"))
@@ -142,7 +143,7 @@ def _annotated_size(sample: Sample, header: ImageHeader) -> tuple[int, int]:
 
 
 def write_detection(
-    pipeline: Plan[Report], output: Any, *, classes: Mapping[int, str] | None = None, **options: Any
+    pipeline: Pipeline, output: Any, *, classes: Mapping[int, str] | None = None, **options: Any
 ) -> Report:
     """Write `Detection` records, and `label_map-<name>.pbtxt` beside them. Returns the `Report`.
 

@@ -16,7 +16,8 @@ from tfdata.formats.companions import class_list_of
 from tfdata.formats.folder import LABEL
 from tfdata.formats.listed import info_of
 from tfdata.layouts.pictures import as_rgb_jpeg, as_sample, encoded_image, file_name_of, is_plain_jpeg
-from tfdata.layouts.plans import Plan, Report
+from tfdata.pipeline.pipeline import Pipeline
+from tfdata.sinks.report import Report
 
 _BYTES, _INT64 = Field(FeatureType.BYTES), Field(FeatureType.INT64)
 _TYPES = {
@@ -97,7 +98,7 @@ class ImageNet:
         return make_sample(features, sample.origin, _INFO)
 
 
-def imagenet_for(pipeline: Plan[Any], classes: Names | None, label_offset: int) -> ImageNet:
+def imagenet_for(pipeline: Pipeline, classes: Names | None, label_offset: int) -> ImageNet:
     known = list(pipeline.classes.values())
     if classes is not None and known and read_classes(classes) != known:
         raise UsageError("the source has numbered its classes otherwise; pass classes= to the source instead")
@@ -105,7 +106,7 @@ def imagenet_for(pipeline: Plan[Any], classes: Names | None, label_offset: int) 
 
 
 def write_imagenet(
-    pipeline: Plan[Report],
+    pipeline: Pipeline,
     output: Any,
     *,
     classes: Names | None = None,

@@ -16,9 +16,10 @@ from tfdata.formats.folder import LABEL
 from tfdata.formats.split import SPLIT_NAME
 from tfdata.formats.tfds import FEATURES_NAME, INFO_NAME, TEMPLATE, VERSION, read_json
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
-from tfdata.layouts.plans import Plan, Report
 from tfdata.layouts.tfds_features import Features, find_features, slimmed
+from tfdata.pipeline.pipeline import Pipeline, plan_of
 from tfdata.sinks.group import Group, Member
+from tfdata.sinks.report import Report
 from tfdata.storage.files import listing, remove, write_file
 from tfdata.storage.inputs import input_file
 from tfdata.storage.locations import as_location, display_name
@@ -85,23 +86,23 @@ def _json(document: Any) -> bytes:
     return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def features_of(splits: Mapping[str, Plan[Any]], types: Types | None) -> Features:
+def features_of(splits: Mapping[str, Pipeline], types: Types | None) -> Features:
     samples: list[Any] = []
     known: dict[str, Field] = {}
     for plan in splits.values():
-        plan._source.require_rereadable("the tfds layout")
+        plan_of(plan).source.require_rereadable("the tfds layout")
         # Writing will meet the bad records, under the caller's policy.
         with (
             plan.take(SAMPLED_RECORDS).run(epoch=0, workers=0, on_error=Skip()) as first,
             suppress(SkipLimitError),
         ):
             samples += map(slimmed, first)
-        known |= plan._source.fields
+        known |= plan_of(plan).source.fields
     return find_features(samples, as_fields(types), known)
 
 
 def write_tfds(
-    splits: Plan[Report] | Mapping[str, Plan[Report]],
+    splits: Pipeline | Mapping[str, Pipeline],
     output: PathLike,
     *,
     types: Types | None = None,
@@ -154,7 +155,7 @@ def write_tfds(
         }
     has_records = bool(kept)
     for name in plans:
-        report: Any = reports[name]
+        report = reports[name]
         if report.written:
             optional |= set(report.missing) | (written ^ set(report.features) if has_records else set())
             written, has_records = written | set(report.features), True

@@ -33,6 +33,9 @@ class Declaration(NamedTuple):
     """Whether it has been compared with the image, whose size is unknown until that is decoded."""
     is_batched: bool = False
 
+    def in_batch(self, is_batched: bool) -> "Declaration":
+        return self._replace(is_batched=is_batched)
+
     def renamed(self, old: str, new: str, keep: bool) -> "Declaration":
         """This, once the entry `old` is called `new`, or with `keep` has been copied there."""
         image = new if self.image == old and not keep else self.image
@@ -86,11 +89,6 @@ class Annotation(Operator):
 
     def renamed(self, old: str, new: str, keep: bool) -> Self:
         return self
-
-    @property
-    def batch_info(self) -> dict[str, EntryInfo]:
-        """What a batch knows of the entry: enough to refuse an operator that would leave it behind."""
-        return {self._target: EntryInfo(annotation=Declaration(self, self.image, True, is_batched=True))}
 
     def compare(self, sample: Sample, name: str, size: Pixels) -> None:
         """Check and tidy the entry `name`, now that the size of its image is known."""

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import UsageError, shown
 from tfdata.core.origin import Origin
-from tfdata.core.random import Random, stage_key
+from tfdata.core.random import Random
 from tfdata.core.sample import EntryInfo, Sample, make_sample
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
+from tfdata.operators.subclassing import check_class, lower_checked
 from tfdata.operators.trace import Trace, as_array, encoded_bytes, evaluate_traces
-from tfdata.transform.steps import stage_name_of
+from tfdata.transform.stages import Draws, Transformation
 
 
 class _NoDraws(Random):
@@ -29,7 +30,7 @@ _Part = TypeVar("_Part", bound="Operator")
 
 
 @dataclass(frozen=True, repr=False)
-class Operator:
+class Operator(Transformation):
     """Transforms the entry `key` of a sample, replacing it unless `out` names another.
 
     A subclass is a frozen dataclass. It checks its arguments in `check`, and in `lower` adds primitives to a
@@ -51,16 +52,20 @@ class Operator:
     """Whether it runs like a user's function: alone, on the CPU, whatever the device."""
     reuses_program: ClassVar[bool] = False
     """For quick kernels: called on like arrays, it is lowered once. Its `lower` must only add primitives."""
+    may_take_batches: ClassVar[bool] = False
+    """Whether, after `batch`, it gets the whole batch if its arguments fit none of the rows."""
     geometry: ClassVar[Geometry] = "stays"
     """What may become of a picture's pixels. "scales" keeps each at its fraction of the width and height."""
 
     _parameters: ClassVar[tuple[Parameter, ...]]
     _target: ClassVar[str]
+    _is_ours: ClassVar[bool] = False
     _has_random_part: ClassVar[bool] = False
     _last_program: ClassVar[tuple[object, Sequence[Any]]] = None, ()
 
     def __post_init__(self) -> None:
         try:
+            self._check_subclass()
             self.check_names()
             for each in fields(self):
                 self.keep(each.name, _frozen(getattr(self, each.name)))
@@ -69,6 +74,13 @@ class Operator:
             self.check()
         except UsageError as error:
             raise error.at(stage=type(self).__name__) from None
+
+    def _check_subclass(self) -> None:
+        kind = type(self)
+        if not self._is_ours:
+            check_class(kind)
+            if kind.lower is Operator.lower and kind.apply in (Operator.apply, Augmentation.apply):
+                raise UsageError("an operator needs the method lower(self, trace, random)")
 
     def check_names(self) -> None:
         check_name("key", self.key)
@@ -96,6 +108,10 @@ class Operator:
         return self._target
 
     @property
+    def is_operator(self) -> bool:
+        return True
+
+    @property
     def is_random(self) -> bool:
         return self.always_draws or self._has_random_part or any(each.is_random for each in self._parameters)
 
@@ -110,11 +126,18 @@ class Operator:
         return trace
 
     def lower(self, trace: Trace, random: Random) -> None:
+        """Add the primitives that do the work to `trace`."""
         raise NotImplementedError
 
     def apply(self, sample: Sample, random: Random) -> None:
         """Edit `sample`, which is a private copy, leaving traces for what kernels must compute."""
-        self.lower(self.open(sample), random)
+        self._lower(self.open(sample), random)
+
+    def _lower(self, trace: Trace, random: Random) -> None:
+        if self._is_ours:
+            self.lower(trace, random)
+        else:
+            lower_checked(self.lower, trace, random)
 
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
         """The transformed sample, with the draws of seed 0 and epoch 0."""
@@ -130,8 +153,7 @@ class Operator:
     def _random_for(self, sample: Mapping[str, Any], seed: int) -> Random:
         if not self._draws:
             return NO_DRAWS
-        key = stage_key(seed, 0, stage_name_of(self))
-        return Random.for_record(key, getattr(sample, "origin", Origin()))
+        return Draws(self.stage_name, 0).random(seed, 0, getattr(sample, "origin", Origin()))
 
     @cached_property
     def _draws(self) -> bool:
@@ -188,6 +210,7 @@ class Operator:
     def __init_subclass__(cls) -> None:
         # `dataclass` leaves alone a `__repr__` that the class itself has.
         cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+        cls._is_ours = cls.__module__.startswith("tfdata.")
 
 
 @dataclass(frozen=True)
@@ -212,7 +235,7 @@ class Augmentation(Operator):
     def apply(self, sample: Sample, random: Random) -> None:
         trace = self.open(sample)
         if self._chance.fixed or self._chance.value(sample, random):
-            self.lower(trace, random)
+            self._lower(trace, random)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfdata.core.errors import TFDataError, shown
+from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 from tfdata.kernels.arrays import Reshape, Store, View
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.program import UINT8, DType, Primitive, Program, Shape, extend
+from tfdata.kernels.registry import KERNELS
 from tfdata.kernels.resample import Resample
 
 _BYTES = (bytes, bytearray, memoryview)
@@ -29,6 +30,7 @@ class Trace:
         "bgr",
         "dtype",
         "held",
+        "is_followed",
         "key",
         "layout",
         "name",
@@ -55,6 +57,7 @@ class Trace:
         self.normalization = info.normalization
         self.annotation = info.annotation
         self.bgr = info.bgr
+        self.is_followed = False
         sample[name] = self
 
     @classmethod
@@ -75,6 +78,8 @@ class Trace:
         return trace
 
     def add(self, primitive: Primitive) -> None:
+        if type(primitive) not in KERNELS:
+            raise UsageError(f"{shown(primitive)} is no primitive; add one of those in tfdata.extend")
         extend(self.primitives, primitive, self.shape)
         self.shape, self.dtype = primitive.output(self.shape, self.dtype)
 

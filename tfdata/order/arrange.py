@@ -1,15 +1,17 @@
-"""The stages that decide which records are visited and in what order: shard, shuffle and take."""
+"""The stages that decide which records are visited and in what order: shard, shuffle, take and skip."""
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
 
 from tfdata.core.errors import UsageError, check_choice, check_count
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.random import Random, stage_key
 from tfdata.formats.source import Source
-from tfdata.order.orders import First, Interleaved, Order, Ranges, Strided, Windows
+from tfdata.order.chain import chained
+from tfdata.order.orders import First, Interleaved, Order, Range, Ranges, Strided, Windows
+from tfdata.order.skip import SkipFirst
 
 BALANCE_TOLERANCE = 0.05
 _TURNS_PER_WINDOW = 4
@@ -85,7 +87,23 @@ class Slice:
         }
 
 
-Ordering: TypeAlias = Shard | Shuffle | Take | Slice
+class Link(NamedTuple):
+    """The parts from `first` up to `stop`, which were a source of their own, and the ordering that they had."""
+
+    first: int
+    stop: int
+    slow_to_load: bool
+    stages: "Sequence[Ordering | Chain]"
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The first ordering of a `concat`."""
+
+    links: Sequence[Link]
+
+
+Ordering: TypeAlias = Shard | Shuffle | Take | SkipFirst | Slice
 
 
 @dataclass(frozen=True)
@@ -98,19 +116,30 @@ class Arrangement:
 
 def arrange(
     source: Source,
-    stages: Sequence[Ordering],
+    stages: Sequence[Ordering | Chain],
     seed: int,
     epoch: int,
     counted: bool = False,
     rotation: int = 0,
+    files: range | None = None,
 ) -> Arrangement:
     """The order that `stages` make. `counted` has every shard counted; `rotation` is added to each rank."""
-    order: Order = Ranges.whole(source)
+    files = range(len(source.parts)) if files is None else files
+    order: Order = Ranges(source, [Range(file, 0, None) for file in files])
     extremes: tuple[int, int] | None = None
     pending: list[tuple[Shuffle, int]] = []
     shuffles = 0
     for stage in stages:
-        if isinstance(stage, Shuffle):
+        if isinstance(stage, Chain):
+            orders = []
+            for first, stop, is_slow, own in stage.links:
+                alone = replace(source, slow_to_load=is_slow)
+                orders.append(arrange(alone, own, seed, epoch, False, rotation, files[first:stop]).order)
+            order = chained(source, orders)
+        elif isinstance(stage, SkipFirst):
+            order, pending = stage.of(_shuffled(order, pending)), []
+            extremes = extremes and (max(extremes[0] - stage.count, 0), max(extremes[1] - stage.count, 0))
+        elif isinstance(stage, Shuffle):
             pending.append((stage, stage_key(seed, epoch, "shuffle", shuffles)))
             shuffles += 1
         elif isinstance(stage, Take):

@@ -15,14 +15,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.origin import Origin
 from tfdata.core.random import Random
-from tfdata.formats.source import Block, Ordinals, Part, Source
+from tfdata.core.table import Table
+from tfdata.formats.source import Part, Source
 from tfdata.order.survey import survey
 
 Position: TypeAlias = tuple[Any, int]
-Blocks: TypeAlias = Generator[tuple[Block, Position], None, None]
-"""Blocks, each with the position of its first record."""
+Tables: TypeAlias = Generator[tuple[Table, Position], None, None]
+"""Tables, each with the position of its first record."""
 
 START: Position = (None, 0)
 _PLACES_AT_ONCE = 8192
@@ -38,7 +40,7 @@ class Range(NamedTuple):
 class Order:
     source: Source
 
-    def blocks(self, position: Position = START) -> Blocks:
+    def tables(self, position: Position = START) -> Tables:
         raise NotImplementedError
 
     def over(self, source: Source) -> "Order":
@@ -54,8 +56,8 @@ class Order:
         self.source.require_rereadable("counting records")
         survey(self.source, self.files_used())
         places_only = replace(self.source, parts=[_Places(part) for part in self.source.parts])
-        blocks = [Block(None, block.files, block.records) for block, _ in self.over(places_only).blocks()]
-        joined = Block.join(blocks) if blocks else Block(None, np.empty(0, np.int64), np.empty(0, np.int64))
+        tables = [Table(None, table.files, table.records) for table, _ in self.over(places_only).tables()]
+        joined = Table.join(tables) if tables else Table(None, np.empty(0, np.int64), np.empty(0, np.int64))
         return Places(self.source, joined.files, joined.records)
 
 
@@ -88,16 +90,16 @@ class Ranges(CountedOrder):
     def whole(cls, source: Source) -> "Ranges":
         return cls(source, [Range(file, 0, None) for file in range(len(source.parts))])
 
-    def blocks(self, position: Position = START) -> Blocks:
+    def tables(self, position: Position = START) -> Tables:
         checkpoint, skip = position
         first, resume_at = checkpoint or (0, None)
         for number in range(first, len(self.ranges)):
             file, start, stop = self.ranges[number]
             if number == first and resume_at is not None:
                 start = resume_at + skip
-            with closing(self.source.read(file, start, stop)) as blocks:
-                for block in blocks:
-                    yield block, ([number, int(block.records[0])], 0)
+            with closing(self.source.read(file, start, stop)) as tables:
+                for table in tables:
+                    yield table, ([number, int(table.records[0])], 0)
 
     def over(self, source: Source) -> "Ranges":
         return replace(self, source=source)
@@ -120,12 +122,12 @@ class Ranges(CountedOrder):
             total += stop - start
         return Ranges(self.source, ranges)
 
-    def _lengths(self) -> list[int]:
+    def lengths(self) -> list[int]:
         return [_known(stop) - start for _, start, stop in self.ranges]
 
     @cached_property
     def _starts(self) -> list[int]:
-        return list(accumulate(self._lengths(), initial=0))
+        return list(accumulate(self.lengths(), initial=0))
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -142,7 +144,7 @@ class Ranges(CountedOrder):
         return Ranges(self.source, ranges)
 
     def places(self) -> "Places":
-        files = np.repeat(np.array([file for file, _, _ in self.ranges], np.int64), self._lengths())
+        files = np.repeat(np.array([file for file, _, _ in self.ranges], np.int64), self.lengths())
         records = [np.arange(start, _known(stop)) for _, start, stop in self.ranges]
         return Places(self.source, files, np.concatenate([np.empty(0, np.int64), *records]))
 
@@ -154,16 +156,16 @@ class Ranges(CountedOrder):
 
 @dataclass(frozen=True)
 class Places(CountedOrder):
-    """Any records in any order. Its blocks have no items: workers fetch them."""
+    """Any records in any order. Its tables have no items: workers fetch them."""
 
     source: Source
     files: Ordinals
     records: Ordinals
 
-    def blocks(self, position: Position = START) -> Blocks:
+    def tables(self, position: Position = START) -> Tables:
         for start in range((position[0] or 0) + position[1], len(self), _PLACES_AT_ONCE):
             slots = slice(start, start + _PLACES_AT_ONCE)
-            yield Block(None, self.files[slots], self.records[slots]), (start, 0)
+            yield Table(None, self.files[slots], self.records[slots]), (start, 0)
 
     def over(self, source: Source) -> "Places":
         return replace(self, source=source)
@@ -186,7 +188,7 @@ class Places(CountedOrder):
 
     def sizes(self) -> Ordinals:
         whole = Ranges.whole(self.source).counted()
-        firsts = np.cumsum([0, *whole._lengths()])
+        firsts = np.cumsum([0, *whole.lengths()])
         sizes: Ordinals = whole.sizes()[firsts[self.files] + self.records]
         return sizes
 
@@ -209,10 +211,10 @@ class Interleaved(Order):
     def files_used(self) -> list[int]:
         return self.inner.files_used()
 
-    def blocks(self, position: Position = START) -> Blocks:
-        return _dropping(self._from(position[0]), position[1])
+    def tables(self, position: Position = START) -> Tables:
+        return dropping(self._from(position[0]), position[1])
 
-    def _from(self, checkpoint: Any) -> Blocks:
+    def _from(self, checkpoint: Any) -> Tables:
         ranges = self.inner.ranges
         upcoming, reached = checkpoint or (0, [])
         turns: deque[tuple[int, int, _Taker]] = deque()
@@ -230,43 +232,43 @@ class Interleaved(Order):
                     upcoming += 1
                 checkpoint, count = [upcoming, [[number, start] for number, start, _ in turns]], 0
                 number, start, taker = turns[0]
-                for block in taker.take(self.run):
-                    yield block, (checkpoint, count)
-                    count += len(block)
+                for table in taker.take(self.run):
+                    yield table, (checkpoint, count)
+                    count += len(table)
                 turns.popleft()
                 if count == self.run:
                     turns.append((number, start + count, taker))
         finally:
             for _, _, taker in turns:
-                taker.blocks.close()
+                taker.tables.close()
 
 
 class _Taker:
-    """Blocks, handed out by the number of records wanted."""
+    """Tables, handed out by the number of records wanted."""
 
-    def __init__(self, blocks: Generator[Any, None, None], positioned: bool = False) -> None:
-        self.blocks = blocks
+    def __init__(self, tables: Generator[Any, None, None], positioned: bool = False) -> None:
+        self.tables = tables
         self._positioned = positioned
-        self._rest: Block | None = None
+        self._rest: Table | None = None
         self.position = START
-        """Of the next record, if the blocks come with positions."""
+        """Of the next record, if the tables come with positions."""
 
-    def take(self, count: int) -> Iterator[Block]:
+    def take(self, count: int) -> Iterator[Table]:
         while count:
             if not self._rest:
-                upcoming = next(self.blocks, None)
+                upcoming = next(self.tables, None)
                 if upcoming is None:
                     return
                 self._rest, self.position = upcoming if self._positioned else (upcoming, START)
             assert self._rest is not None
-            block, self._rest = self._rest[:count], self._rest[count:]
-            self.position = self.position[0], self.position[1] + len(block)
-            count -= len(block)
-            yield block
+            table, self._rest = self._rest[:count], self._rest[count:]
+            self.position = self.position[0], self.position[1] + len(table)
+            count -= len(table)
+            yield table
 
 
 @dataclass(frozen=True)
-class _Around(Order):
+class Around(Order):
     inner: Order
 
     @property
@@ -281,44 +283,44 @@ class _Around(Order):
 
 
 @dataclass(frozen=True)
-class Windows(_Around):
+class Windows(Around):
     """Permutes each window of `size` records. The next window is read while this one is given out."""
 
     size: int
     key: int
 
-    def blocks(self, position: Position = START) -> Blocks:
-        return _dropping(self._from(position[0]), position[1])
+    def tables(self, position: Position = START) -> Tables:
+        return dropping(self._from(position[0]), position[1])
 
-    def _from(self, checkpoint: Any) -> Blocks:
+    def _from(self, checkpoint: Any) -> Tables:
         number, start = (checkpoint[0], (checkpoint[1], checkpoint[2])) if checkpoint else (0, START)
-        with closing(self.inner.blocks(start)) as blocks:
-            taker = _Taker(blocks, positioned=True)
+        with closing(self.inner.tables(start)) as tables:
+            taker = _Taker(tables, positioned=True)
             gathered = list(taker.take(self.size))
             while gathered:
-                window = Block.join(gathered)
+                window = Table.join(gathered)
                 window = window.take(Random.for_record(self.key, Origin(0, number)).permutation(len(window)))
                 checkpoint, start, gathered = [number, *start], taker.position, []
                 step = max(len(window) // _SLICES_PER_WINDOW, 256)
                 for first in range(0, len(window), step):
-                    block = window[first : first + step]
-                    yield block, (checkpoint, first)
-                    gathered += taker.take(len(block))
+                    table = window[first : first + step]
+                    yield table, (checkpoint, first)
+                    gathered += taker.take(len(table))
                 number += 1
 
 
 @dataclass(frozen=True)
-class First(_Around):
+class First(Around):
     count: int
 
-    def blocks(self, position: Position = START) -> Blocks:
+    def tables(self, position: Position = START) -> Tables:
         (checkpoint, before), skip = position[0] or (None, 0), position[1]
         given = before + skip
-        with closing(self.inner.blocks((checkpoint, skip))) as blocks:
-            while given < self.count and (upcoming := next(blocks, None)):
-                block, (checkpoint, skip) = upcoming
-                yield block[: self.count - given], ([checkpoint, given - skip], skip)
-                given += len(block)
+        with closing(self.inner.tables((checkpoint, skip))) as tables:
+            while given < self.count and (upcoming := next(tables, None)):
+                table, (checkpoint, skip) = upcoming
+                yield table[: self.count - given], ([checkpoint, given - skip], skip)
+                given += len(table)
 
     def counted(self) -> CountedOrder:
         if isinstance(self.inner, Ranges):
@@ -327,28 +329,28 @@ class First(_Around):
 
 
 @dataclass(frozen=True)
-class Strided(_Around):
+class Strided(Around):
     """Every `step`th record: the only way to share out a source that cannot be counted. Not resumable."""
 
     first: int
     step: int
 
-    def blocks(self, position: Position = START) -> Blocks:
+    def tables(self, position: Position = START) -> Tables:
         seen = 0
-        with closing(self.inner.blocks()) as blocks:
-            for block, _ in blocks:
-                slots = np.arange((self.first - seen) % self.step, len(block), self.step)
-                seen += len(block)
+        with closing(self.inner.tables()) as tables:
+            for table, _ in tables:
+                slots = np.arange((self.first - seen) % self.step, len(table), self.step)
+                seen += len(table)
                 if len(slots):
-                    yield block.take(slots), START
+                    yield table.take(slots), START
 
 
-def _dropping(blocks: Blocks, count: int) -> Blocks:
-    with closing(blocks):
-        for block, (checkpoint, skip) in blocks:
-            if count < len(block):
-                yield block[count:] if count else block, (checkpoint, skip + count)
-            count = max(count - len(block), 0)
+def dropping(tables: Tables, count: int) -> Tables:
+    with closing(tables):
+        for table, (checkpoint, skip) in tables:
+            if count < len(table):
+                yield table[count:] if count else table, (checkpoint, skip + count)
+            count = max(count - len(table), 0)
 
 
 def _known(stop: int | None) -> int:

@@ -1,4 +1,4 @@
-"""The Pipeline builder, and the planner that fuses its stages."""
+"""The Pipeline builder."""
 
 from tfdata.pipeline.pipeline import Pipeline as Pipeline
-from tfdata.pipeline.run import Run as Run
+from tfdata.runtime.run import Run as Run

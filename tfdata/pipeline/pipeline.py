@@ -8,12 +8,15 @@ from typing import Any, Literal, Unpack
 
 from tfdata.core.errors import TFDataWarning, UsageError
 from tfdata.core.fields import Types, as_fields
-from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.policy import Skip
 from tfdata.core.sample import Sample
 from tfdata.formats.classes import Names
 from tfdata.formats.coco.reader import coco_source
+from tfdata.formats.custom import Format, UsersFormat, users_source
+from tfdata.formats.custom import Source as UsersSource
 from tfdata.formats.folder import folder_source
 from tfdata.formats.iterable import iterable_source
+from tfdata.formats.joined import joined_source
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import ManifestOptions, manifest_source
 from tfdata.formats.media import Media
@@ -25,24 +28,33 @@ from tfdata.formats.tfds import TfdsFolder
 from tfdata.formats.tfrecord.reader import TFRecordType, tfrecord_source
 from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.formats.zip import zip_source
-from tfdata.order.arrange import Ordering, Shard, Shuffle, Take
-from tfdata.pipeline.access import Positions, length_of
-from tfdata.pipeline.execution import Execution, samples_before
-from tfdata.pipeline.explain import explain
-from tfdata.pipeline.planner import Segment, plan
-from tfdata.pipeline.run import Run
-from tfdata.pipeline.sinks import Sink, engine_for, write
-from tfdata.pipeline.stages import Filter, Pipe, PlanStage, ToExamples, ToSamples, Transform
-from tfdata.pipeline.state import States
+from tfdata.order.arrange import Shard, Shuffle, Take
+from tfdata.order.skip import SkipFirst
+from tfdata.plan.node import PlanStage, Stage
+from tfdata.plan.plan import Plan, Positions
+from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.concat import Concat
+from tfdata.plan.stages.drop import Drop
+from tfdata.plan.stages.filter import Filter
+from tfdata.plan.stages.flat_map import FlatMap
+from tfdata.plan.stages.map import Map
+from tfdata.plan.stages.map_windows import MapWindows
+from tfdata.plan.stages.pipe import Pipe
+from tfdata.plan.stages.repeat import Repeat
+from tfdata.plan.stages.select import Select
+from tfdata.plan.stages.transform import ToExamples, ToSamples, Transform
+from tfdata.plan.stages.unbatch import Unbatch
 from tfdata.runtime.options import RunOptions
+from tfdata.runtime.run import Run
 from tfdata.sinks.record_writer import Output
 from tfdata.sinks.report import Progress, Report
 from tfdata.sinks.shard import ShardFormat
 from tfdata.sinks.writers import tar_shard_format
+from tfdata.sinks.writing import Sink, engine_for, write
 from tfdata.storage.compression import Compression
 from tfdata.storage.paths import Path, PathLike, Paths
-from tfdata.stream.batching import Batch
-from tfdata.transform.steps import Stage, check_order, check_transformation
+from tfdata.transform.selecting import checked_names
+from tfdata.transform.stages import check_order, check_transformation
 
 
 class Pipeline:
@@ -56,6 +68,7 @@ class Pipeline:
             raise UsageError("make a Pipeline with Pipeline.from_tar, from_tfrecord or another from_ method")
         self._source = source
         self._stages = tuple(stages)
+        self._plan = Plan(source, self._stages)
         self._seeds_run: set[int] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -130,6 +143,24 @@ class Pipeline:
         source = replace(tfrecord_source(folder.shards(split)), classes=folder.classes())
         return cls(source).to_samples(folder.fields() if types is None else types)
 
+    @classmethod
+    def from_source(cls, source: UsersSource) -> "Pipeline":
+        """The records of your own `tfdata.extend.Source`."""
+        return cls(users_source(source))
+
+    @classmethod
+    def concat(cls, pipelines: Iterable["Pipeline"]) -> "Pipeline":
+        """One pipeline after the other, each with its own stages. `shard` and `shuffle` treat them as one.
+
+        Their records draw apart, even if one pipeline is given twice.
+        """
+        pipelines = [] if isinstance(pipelines, Pipeline) else list(pipelines)
+        if not pipelines or not all(isinstance(each, Pipeline) for each in pipelines):
+            raise UsageError("concat takes a list of pipelines, as in Pipeline.concat([a, b])")
+        plans = list(map(plan_of, pipelines))
+        sources = [plan.source for plan in plans]
+        return cls(joined_source(sources), [Concat(sources, [plan.stages for plan in plans])])
+
     @property
     def classes(self) -> dict[int, str]:
         """The name of each label, if the source knows them."""
@@ -152,17 +183,57 @@ class Pipeline:
         return Pipeline(self._source, self._stages + stages)
 
     def transform(self, *transformations: Any) -> "Pipeline":
-        """Apply transformations or operators to each record, in order; after `batch`, to each batch."""
+        """Apply transformations or operators to each record, in order.
+
+        After `batch`, an operator does to each row what it would have done before, and any other
+        transformation gets whole batches.
+        """
         for transformation in transformations:
             check_transformation(transformation)
         # None stands for a stage that may make new entries.
         earlier = [
             stage.transformation if isinstance(stage, Transform) else None
             for stage in self._stages
-            if not isinstance(stage, Filter | Ordering)
+            if isinstance(stage, Stage) and stage.makes_entries
         ]
         check_order([*earlier, *transformations])
         return self._then(*map(Transform, transformations))
+
+    def map(self, function: Callable[..., Any], random: bool = False) -> "Pipeline":
+        """Replace each sample, Example or batch by `function(record)`, a dict or an Example.
+
+        With `random=True` it is called as `function(record, random)`, where `random` is a `tfdata.Random`
+        that depends only on the seed, the epoch, the record's origin and this stage.
+        """
+        return self._then(Map(_function("map", function), random))
+
+    def flat_map(self, function: Callable[..., Iterable[Any]], random: bool = False) -> "Pipeline":
+        """Replace each record by those that `function(record)` yields or returns, which may be none.
+
+        They are held in memory together, and draw apart in later stages. `random` is as for `map`.
+        """
+        return self._then(FlatMap(_function("flat_map", function), random))
+
+    def map_windows(
+        self, function: Callable[..., Iterable[Any]], size: int, random: bool = False
+    ) -> "Pipeline":
+        """Replace each `size` records by those that `function(records)` yields or returns.
+
+        The last list may be shorter. The function must keep nothing from one call to the next; then a run
+        that packs or sorts records this way resumes exactly. `random` is as for `map`.
+        """
+        return self._then(MapWindows(_function("map_windows", function), size, random))
+
+    def select(self, *names: str) -> "Pipeline":
+        """Keep only these entries or features. The others are left unread or unparsed where that can be done.
+
+        `__key__` stays only if it is named. A name that no record has is reported with a warning.
+        """
+        return self._then(Select(checked_names("select", names)))
+
+    def drop(self, *names: str) -> "Pipeline":
+        """Leave out these entries or features, as `select` leaves out the others."""
+        return self._then(Drop(checked_names("drop", names)))
 
     def filter(self, predicate: Callable[[Any], object]) -> "Pipeline":
         """Keep the records for which `predicate` is true."""
@@ -207,6 +278,14 @@ class Pipeline:
         """Stop after `count` records or, after `batch`, that many batches."""
         return self._then(Take(count))
 
+    def skip(self, count: int) -> "Pipeline":
+        """Leave out what `take(count)` would give."""
+        return self._then(SkipFirst(count))
+
+    def repeat(self, count: int | None = None) -> "Pipeline":
+        """`count` passes, or passes for ever. Each has a new order and new draws."""
+        return self._then(Repeat(count))
+
     def batch(
         self,
         size: int,
@@ -233,23 +312,15 @@ class Pipeline:
         padding = (last_batch, pad_last_batch, stick_to_shard, shard_size, pad, pad_value)
         return self._then(Batch(size, *padding, bucket_by, bucket_batches))
 
+    def unbatch(self) -> "Pipeline":
+        """Undo `batch`, without the padding: `batch(256).map(tokenise).unbatch()` applies a batched function."""
+        return self._then(Unbatch())
+
     def pipe(self, function: Callable[[Any], Iterable[Any]]) -> "Pipeline":
         """Apply a function from a reader to a reader, such as a generator function, on this thread."""
         return self._then(Pipe(_function("pipe", function)))
 
     # Running
-
-    @cached_property
-    def _segments(self) -> list[Segment]:
-        segments = plan(self._stages)
-        for number, segment in enumerate(segments):
-            for position, stage in enumerate(segment.work):
-                if isinstance(stage, Stage) and getattr(stage.transformation, "needs_scan", False):
-                    samples = samples_before(self._source, segments, number, position)
-                    segment.work[position] = stage._replace(
-                        transformation=stage.transformation.after_scan(samples)
-                    )
-        return segments
 
     def run(
         self,
@@ -268,18 +339,16 @@ class Pipeline:
         It defaults to the usable cores, and with 0 all work is done on the calling thread. `processes` puts
         the workers in processes, for functions that hold the GIL. `state` comes from `Run.state()`.
         """
-        states, cursor = States(self._source, self._stages, self._segments), None
-        if state is not None:
-            resumed = states.restore(state, seed, epoch)
-            seed, epoch, cursor = resumed.seed, resumed.epoch, resumed.cursor
+        start = None if state is None else self._plan.restored(state, seed, epoch)
+        if start is not None:
+            seed, epoch = start.seed, start.epoch
         options = RunOptions.checked(seed or 0, epoch or 0, workers, device, processes)
         if epoch is None:
             self._warn_of_repetition(options.seed)
-        errors = ErrorTally(on_error, cursor.skipped if cursor else 0)
-        return Run(Execution(self._source, self._segments, options, errors, cursor), errors, states, options)
+        return self._plan.run(options, on_error, start)
 
     def _warn_of_repetition(self, seed: int) -> None:
-        if seed in self._seeds_run and any(segment.is_random for segment in self._segments):
+        if seed in self._seeds_run and self._plan.tree.is_random:
             message = "this pipeline repeats the order and random draws of its last run; pass run(epoch=n)"
             warnings.warn(message, TFDataWarning, stacklevel=3)
         self._seeds_run.add(seed)
@@ -289,28 +358,28 @@ class Pipeline:
 
     def __len__(self) -> int:
         """The number of records or batches, from manifests, indexes or one scan."""
-        return length_of(self._source, self._segments)
+        return self._plan.length()
 
     def __bool__(self) -> bool:
         return True
 
     @cached_property
     def _positions(self) -> Positions:
-        return Positions(self._source, self._segments, RunOptions())
+        return Positions(self._plan, RunOptions())
 
     def __getitem__(self, position: int) -> Any:
         """The record that a run with the default seed and epoch gives at `position`."""
         return self._positions.records([position])[0]
 
     def explain(self, *, device: str = "cpu") -> None:
-        """Print what runs where, and what has been fused."""
-        print(explain(self._source, self._segments, RunOptions.checked(0, 0, 0, device, False).device))
+        """Print what runs where, what has been fused, and any stage that turns columns into rows."""
+        print(self._plan.explanation(RunOptions.checked(0, 0, 0, device, False)))
 
     def preview(self, path: PathLike | None = "preview.png", **options: Any) -> Any:
         """Write a contact sheet of the first records. See `tfdata.preview.preview` for options."""
         from tfdata.preview import preview
 
-        return preview(self, path, **options)
+        return preview(self._plan, path, **options)
 
     def __repr__(self) -> str:
         names = (type(getattr(stage, "transformation", stage)).__name__ for stage in self._stages)
@@ -350,7 +419,7 @@ class Pipeline:
         options = RunOptions.checked(seed, epoch, workers, device, processes)
         runner = engine_for(engine, address, workers, options)
         sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
-        return write(self._source, self._stages, self._segments, sink, options, on_error, progress)
+        return write(self._plan, sink, options, on_error, progress)
 
     def write_tar(
         self,
@@ -378,7 +447,40 @@ class Pipeline:
         options = RunOptions.checked(seed, epoch, workers, device, processes)
         runner = engine_for(engine, address, workers, options)
         sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
-        return write(self._source, self._stages, self._segments, sink, options, on_error, progress)
+        return write(self._plan, sink, options, on_error, progress)
+
+    def write(
+        self,
+        output: Output,
+        format: Format,
+        *,
+        compression: Compression | None = None,
+        shards: int | None = None,
+        shard_size: int | str | None = None,
+        name_template: str | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        workers: int | None = None,
+        device: str = "cpu",
+        on_error: Skip | None = None,
+        processes: bool = False,
+        engine: Literal["local", "ray"] = "local",
+        address: str | None = None,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> Report:
+        """Write files in your own `tfdata.extend.Format`. The options are `write_tfrecord`'s."""
+        shard_format = ShardFormat(UsersFormat(format), compression)
+        options = RunOptions.checked(seed, epoch, workers, device, processes)
+        runner = engine_for(engine, address, workers, options)
+        sink = Sink(output, shard_format, shards, shard_size, name_template, overwrite, resume, runner)
+        return write(self._plan, sink, options, on_error, progress)
+
+
+def plan_of(pipeline: Pipeline) -> Plan:
+    """For the library's own use: what lies behind the builder."""
+    return pipeline._plan
 
 
 def _function(stage: str, function: Any) -> Any:

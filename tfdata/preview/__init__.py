@@ -5,23 +5,26 @@ import math
 import posixpath
 import warnings
 from collections.abc import Sequence
-from itertools import takewhile
 
 from PIL import Image
 
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_count, listed
 from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.step import failure
 from tfdata.image import Boxes
-from tfdata.pipeline.pipeline import Pipeline
-from tfdata.pipeline.stages import Pipe, Transform
+from tfdata.order.arrange import Ordering
+from tfdata.plan.plan import Plan
+from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.filter import Filter
+from tfdata.plan.stages.repeat import Repeat
+from tfdata.plan.stages.unbatch import Unbatch
 from tfdata.preview.options import TileOptions
 from tfdata.preview.sheet import CAPTION_HEIGHT, GAP, arrange
 from tfdata.preview.tiles import Tile, tile_of
+from tfdata.runtime.options import RunOptions
 from tfdata.storage.files import write_file
 from tfdata.storage.locations import as_location, display_name, filesystem_of, storage_errors
 from tfdata.storage.paths import PathLike
-from tfdata.stream.batching import Batch
-from tfdata.transform.steps import failure
 
 MAX_SHEET_PIXELS = 2**26
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -30,7 +33,7 @@ _LONGEST_SIDE = 12_000
 
 
 def preview(
-    pipeline: Pipeline,
+    plan: Plan,
     path: PathLike | None = "preview.png",
     *,
     count: int = 20,
@@ -57,7 +60,7 @@ def preview(
     location = None if path is None else _checked_location(path, overwrite)
     errors = ErrorTally(on_error)
     tiles: list[Tile] = []
-    with _before_batching(pipeline).run(seed=seed, epoch=epoch, workers=0, on_error=on_error) as records:
+    with _unbatched(plan).run(RunOptions.checked(seed, epoch, 0, "cpu", False), on_error) as records:
         for record in records:
             try:
                 tiles.append(tile_of(record, options))
@@ -114,9 +117,14 @@ def _checked_location(path: PathLike, overwrite: bool) -> str:
     return location
 
 
-def _before_batching(pipeline: Pipeline) -> Pipeline:
-    """A batch no longer knows its entries' layouts, normalisation or boxes."""
-    stages = list(takewhile(lambda stage: not isinstance(stage, Batch), pipeline._stages))
-    if any(isinstance(stage, Transform | Pipe) for stage in pipeline._stages[len(stages) :]):
+def _unbatched(plan: Plan) -> Plan:
+    if plan.tree.collate is None:
+        return plan
+    batches = [position for position, stage in enumerate(plan.stages) if isinstance(stage, Batch)]
+    if not batches:  # They were made in the pipelines of a `concat`.
+        return Plan(plan.source, (*plan.stages, Unbatch()))
+    undone = sum(isinstance(stage, Unbatch) for stage in plan.stages)
+    position = batches[min(undone, len(batches) - 1)]
+    if not all(isinstance(stage, Batch | Filter | Ordering | Repeat) for stage in plan.stages[position:]):
         warnings.warn("the preview leaves out the stages after batch", TFDataWarning, stacklevel=4)
-    return Pipeline(pipeline._source, stages)
+    return Plan(plan.source, plan.stages[:position])

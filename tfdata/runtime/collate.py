@@ -1,20 +1,22 @@
 """Rows as a batch: a dict of arrays, with lists for bytes and text."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from tfdata.core.batches import LENGTH_SUFFIX, BatchOrigins, Stacked, stacked_info
+from tfdata.core.columns import Column, Ragged, Row, is_on_gpu, joined
 from tfdata.core.errors import TFDataError, UsageError, listed
-from tfdata.core.sample import Sample
-from tfdata.stream.columns import Columns, Ragged, joined
-from tfdata.stream.rows import Row
+from tfdata.core.sample import NO_INFO, EntryInfo, Sample
+from tfdata.core.samples import Samples, have_same_columns, joined_info
+from tfdata.core.step import Line
+from tfdata.runtime.buffers import stack_rows
 
-LENGTH_SUFFIX = "__length"
-PADDING = "__padding__"
-
+_STRINGS = {bytes, str}
+_SEQUENCES = list, tuple, np.ndarray
 _NUMBER = (int, float, complex, np.number, np.bool_)
 
 
@@ -24,23 +26,53 @@ class Collate:
     """Entries to pad on every axis, though nothing declares them ragged."""
     pad_value: float | Mapping[str, float] = 0
 
-    def __call__(self, pieces: Sequence[Any]) -> dict[str, Any]:
-        """`pieces` are lists of samples, or `Columns`."""
+    def lines(self) -> Iterator[Line]:
+        return iter(())
+
+    def gathered(self, pieces: Sequence[Any]) -> Samples:
+        """`pieces`, which are lists of samples or `Samples`, as one."""
+        if not have_same_columns(pieces):
+            return _as_columns(list(chain.from_iterable(pieces)))
+        if len(pieces) == 1:
+            only: Samples = pieces[0]
+            return only
+        entries = {name: self.join([each.entries[name] for each in pieces]) for name in pieces[0].entries}
+        origins = joined([each.origins for each in pieces])
+        return Samples(entries, len(origins), origins, joined_info(pieces))
+
+    def stacked(self, samples: Samples) -> dict[str, Any]:
+        """The entries of the batch."""
         batch: dict[str, Any] = {}
-        if isinstance(pieces[0], Columns):
-            self._check_named(pieces[0].columns)
-            for name in pieces[0].columns:
-                column = joined([piece.columns[name] for piece in pieces])
-                batch |= self._pad_ragged(name, column) if isinstance(column, Ragged) else {name: column}
-            return batch
-        samples = list(chain.from_iterable(pieces))
-        _check_alike(samples)
-        self._check_named(samples[0])
-        for name in samples[0]:
-            batch |= self._column(name, [sample[name] for sample in samples], samples)
+        for name, column in samples.entries.items():
+            if type(column) is Ragged and (name not in self.pad or column.values.ndim == 1):
+                batch |= self._pad_ragged(name, column)
+            elif (
+                (type(column) is np.ndarray or is_on_gpu(column))
+                and name not in self.pad
+                and samples.info_of(name).ragged_axis is None
+            ):
+                batch[name] = column
+            else:
+                batch |= self._column(name, samples.values(name), samples)
         return batch
 
-    def _check_named(self, present: Collection[str]) -> None:
+    def described(
+        self, samples: Samples, batch: dict[str, Any], origins: BatchOrigins
+    ) -> dict[str, EntryInfo]:
+        """The info of the `batch` that was made of `samples`."""
+        described = {}
+        for name, column in samples.entries.items():
+            infos = [samples.info_of(name)]
+            if isinstance(samples.info, list):
+                each = [info.get(name, NO_INFO) for info in samples.info]
+                infos = infos if all(info is infos[0] for info in each) else each
+            lengths = None if name + LENGTH_SUFFIX in samples.entries else batch.get(name + LENGTH_SUFFIX)
+            were_lists = type(column) is list and isinstance(column[0], list | tuple)
+            shape = getattr(batch[name], "shape", None)
+            described[name] = stacked_info(Stacked(origins, infos, shape, lengths, were_lists))
+        return described
+
+    def check_named(self, present: Collection[str]) -> None:
         for name in (*self.pad, *(self.pad_value if isinstance(self.pad_value, Mapping) else ())):
             if name not in present:
                 raise UsageError(
@@ -57,7 +89,7 @@ class Collate:
         return value
 
     def _pad_ragged(self, name: str, column: Ragged) -> dict[str, Any]:
-        lengths, held = np.diff(column.bounds), column.held
+        lengths, held = column.lengths, column.held
         shape = (len(lengths), int(lengths.max()), *held.shape[1:])
         if shape[0] * shape[1] == len(held):
             padded = held.reshape(shape)
@@ -66,9 +98,11 @@ class Collate:
             padded[np.arange(shape[1]) < lengths[:, None]] = held
         return {name: padded, name + LENGTH_SUFFIX: lengths}
 
-    def _column(self, name: str, values: list[Any], samples: Sequence[Sample]) -> dict[str, Any]:
-        info = samples[0].info_of(name)
+    def _column(self, name: str, values: list[Any], samples: Samples) -> dict[str, Any]:
         kinds = set(map(type, values))
+        if kinds <= _STRINGS:
+            return {name: values}
+        info = samples.info_of(name)
         is_ragged = info.ragged_axis is not None or name in self.pad
         if any(issubclass(kind, Row) for kind in kinds):
             if len(kinds) == 1 and not is_ragged and len({row.rows.shape[1:] for row in values}) == 1:
@@ -77,7 +111,9 @@ class Collate:
         is_float32 = info.field is not None and info.field.type.kind == "float_list"
         if all(issubclass(kind, _NUMBER) for kind in kinds):
             return {name: np.array(values, np.float32 if is_float32 and kinds == {float} else None)}
-        if all(isinstance(value, list | tuple) for value in values):
+        if any(issubclass(kind, list | tuple) for kind in kinds) and all(
+            issubclass(kind, _SEQUENCES) for kind in kinds
+        ):
             holds_bytes = info.field is not None and info.field.type.kind == "bytes_list"
             arrays = None if holds_bytes else _as_number_arrays(values, is_float32)
             if arrays is None:
@@ -115,8 +151,14 @@ class Collate:
         """Entries of a batch, with their arrays where this keeps a batch's."""
         return entries
 
+    def close(self) -> None:
+        """The run is over."""
+
+    def join(self, columns: Sequence[Column]) -> Column:
+        return joined(columns)
+
     def stack_rows(self, rows: Sequence[Row]) -> Any:
-        return Row.stack(rows)
+        return stack_rows(rows)
 
     def stack(self, arrays: list[Any]) -> Any:
         return np.stack(arrays)
@@ -141,17 +183,18 @@ def _as_number_arrays(lists: list[Any], is_float32: bool) -> list[Any] | None:
     return [array.astype(dtype, copy=False) if len(array) else empty for array in arrays]
 
 
-def _check_alike(samples: list[Any]) -> None:
-    first = samples[0]
-    if not isinstance(first, Sample):
-        raise UsageError(f"batch takes samples, not {type(first).__name__}s; put to_samples() before it")
-    for sample in samples:
-        if sample.keys() != first.keys():
-            odd = sorted(sample.keys() ^ first.keys())
+def _as_columns(rows: list[Any]) -> Samples:
+    if (samples := Samples.of(rows)) is not None:
+        return samples
+    for row in rows:
+        if not isinstance(row, Sample):
+            raise UsageError(f"batch takes samples, not {type(row).__name__}s; put to_samples() before it")
+        if odd := sorted(row.keys() ^ rows[0].keys()):
             reason = (
                 f"this record and the first of its batch differ in having {listed(odd)}; select or fill them"
             )
-            raise _fatal(reason, sample, odd[0])
+            raise _fatal(reason, row, odd[0])
+    return _as_columns([Sample.copy(row) for row in rows])  # Some were of a user's subclass.
 
 
 def _mismatch(name: str, samples: Sequence[Sample], arrays: list[Any], advice: str) -> TFDataError:

@@ -2,13 +2,16 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 from tfdata.core.cores import usable_cores
 from tfdata.core.errors import UsageError, check_count
 
+Ending: TypeAlias = Literal["rows", "anywhere", "host", "gpu"]
+"""Where arrays must be after some work. "rows" is anywhere, and on their way into a batch."""
+
 _MOST_GPU_WORKERS = 16
-"""By default. Each holds a batch in GPU memory."""
+"""A GPU run has no more workers by default, since each holds a batch in GPU memory."""
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,11 @@ class ByExampleF:
         return _keys(self.function(example))
 
 
+def goes_by_name(selection: object) -> bool:
+    """Whether it picks a name or not, whatever the values and the other names are."""
+    return type(selection) in (ByKey, ByPrefix, BySuffix, BySubstring)
+
+
 def _plain(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

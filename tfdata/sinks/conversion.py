@@ -10,18 +10,18 @@ from tfdata.core.errors import StorageError
 from tfdata.core.policy import ErrorTally
 from tfdata.core.stats import Stats
 from tfdata.formats.source import Source
+from tfdata.plan.job import Job
 from tfdata.sinks.report import Progress, Report, missing_features
 from tfdata.sinks.shard import ShardTarget
 from tfdata.sinks.shard_set import ShardSet
 from tfdata.sinks.skip_list import read_skip_list
 from tfdata.sinks.units import Receipt, Units
-from tfdata.stream.workers import Recipe
 
 
 @dataclass(frozen=True)
 class Conversion:
     units: Units
-    recipe: Recipe
+    job: Job
     """Its last step encodes each record for writing."""
 
 

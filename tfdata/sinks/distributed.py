@@ -44,7 +44,7 @@ class RayEngine:
         units, policy = conversion.units, observer.errors.policy
         scan_shared_parts(units, list(targets))
         source, skip = units.order.source, policy and Skip(policy.limit)
-        shipment = Shipment.of(source, conversion.recipe)
+        shipment = Shipment.of(source, conversion.job)
         beacon = Beacon(next(iter(targets.values())).work)
 
         def arguments_of(number: int) -> tuple[object, ...]:
@@ -140,12 +140,12 @@ def _write_unit(
     target: ShardTarget,
     skip: Skip | None,
 ) -> _Outcome:
-    order, recipe = shipment.open(order)
+    order, job = shipment.open(order)
     # A task may outlive its driver. The next conversion then removes the beacon.
     confirm = partial(beacon.check, target.location)
     confirm()
     observer = Observer(ErrorTally(skip and Skip(skip.limit)), lambda _: None, confirm)
-    conversion = Conversion(Units(order, None if length is None else [0, length]), recipe)
+    conversion = Conversion(Units(order, None if length is None else [0, length]), job)
     receipts = LocalEngine(threads_for(order)).run(conversion, {0: target}, observer)
     # A shuffle's parts have all been scanned, so the driver has their notes.
     files = () if isinstance(order, Places) else order.files_used()

@@ -9,15 +9,15 @@ from typing import IO, Any, Self, TypeAlias
 
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError
 from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.step import failure
 from tfdata.formats.encoded import Encoded, encoded_size
-from tfdata.sinks.shard import ShardFile, ShardFormat
+from tfdata.sinks.shard import ShardFile, ShardFormat, repeated_key
 from tfdata.sinks.shard_set import ShardSet
 from tfdata.storage.files import BorrowedOutput
 from tfdata.storage.locations import storage_errors
 from tfdata.storage.naming import DEFAULT_TEMPLATE, check_shard_count, parse_size
 from tfdata.storage.paths import PathLike
 from tfdata.storage.sidecars import Shard
-from tfdata.transform.steps import failure
 
 Output: TypeAlias = PathLike | IO[bytes]
 
@@ -35,10 +35,6 @@ def template_for(shards: int | None, shard_size: int | str | None, template: str
     if shards is not None:
         check_shard_count(shards)
     return template or DEFAULT_TEMPLATE
-
-
-def repeated_key(key: str) -> TFDataError:
-    return TFDataError("this key is in the shard already, and the two samples would merge", key=key)
 
 
 class RecordWriter:
@@ -121,6 +117,10 @@ class RecordWriter:
         if self._buffered_bytes >= _BUFFER_BYTES:
             self._flush()
         return None
+
+    def add_all(self, records: Sequence[Encoded]) -> list[tuple[int, TFDataError]]:
+        refusals = enumerate(map(self.add, records))
+        return [(position, refusal) for position, refusal in refusals if refusal is not None]
 
     def replaces_records(self) -> bool:
         return self._set is not None and self._set.replaces_records()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
-from tfdata.core.errors import UsageError, check_choice
+from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.formats.encoded import Encoded, RecordFormat, encoded_size
 from tfdata.formats.tfrecord.index import format_index
 from tfdata.sinks.skip_list import SKIP_LIST_ENDING
@@ -82,12 +82,22 @@ class ShardFile:
         self._key_hashes: set[int] = set()
         self.records = 0
         self.field_sets: Counter[tuple[str, ...]] = Counter()
+        if format.records.header:
+            self._add([format.records.header])
 
     def claim_key(self, key: str) -> bool:
         """Whether `key` is new to this shard."""
         known = len(self._key_hashes)
         self._key_hashes.add(hash(key))
         return len(self._key_hashes) > known
+
+    def add_all(self, records: Sequence[Encoded]) -> list[tuple[int, TFDataError]]:
+        refused = {}
+        if records and records[0][2] is not None:
+            keys = (str(record[2]) for record in records)
+            refused = {at: repeated_key(key) for at, key in enumerate(keys) if not self.claim_key(key)}
+        self.write([each for at, each in enumerate(records) if at not in refused] if refused else records)
+        return list(refused.items())
 
     def write(self, records: Sequence[Encoded]) -> None:
         if not records:
@@ -130,3 +140,7 @@ class ShardFile:
     def close(self) -> None:
         """Remove what there is, unless the shard has been finished."""
         self._file.discard()
+
+
+def repeated_key(key: str) -> TFDataError:
+    return TFDataError("this key is in the shard already, and the two samples would merge", key=key)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from tfdata.core.adoption import with_origin
 from tfdata.core.errors import check_choice
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
-from tfdata.core.readers import with_origin
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.writer import TarFormat
 from tfdata.formats.tfrecord.writer import TFRecordFormat

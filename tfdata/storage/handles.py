@@ -34,6 +34,10 @@ class Handle:
             yield chunk
             offset += len(chunk)
 
+    def local(self) -> tuple[int, int] | None:
+        """A descriptor and the offset in it at which the bytes start, if they lie in a local file."""
+        return None
+
     def expect_jumps(self) -> None:
         """The reads to come are scattered, even where some happen to be near each other."""
 
@@ -85,6 +89,9 @@ class DescriptorHandle(Handle):
         except OSError as error:
             raise StorageError(f"cannot read: {error.strerror}", file=self._name, offset=offset) from error
         return data
+
+    def local(self) -> tuple[int, int]:
+        return self._descriptor, self._start
 
     def view_at(self, offset: int, size: int) -> bytes | memoryview:
         size = min(size, self.length - offset)

@@ -18,6 +18,8 @@ Axes: TypeAlias = int | tuple[int, ...] | str
 class TensorOperator(Operator):
     """An operator on an array, whose axes `lower` sees in the order of its layout."""
 
+    may_take_batches = True
+
     def open(self, sample: Sample) -> Trace:
         trace = super().open(sample)
         if trace.name != trace.key:

@@ -8,7 +8,7 @@ from tfdata.transform.readers import (
     TFExamplesToSamples,
     TFExampleTransformer,
 )
-from tfdata.transform.steps import SampleTransformation, TFExampleTransformation
+from tfdata.transform.stages import SampleTransformation, TFExampleTransformation
 from tfdata.transform.transformations import (
     ID,
     ExampleF,

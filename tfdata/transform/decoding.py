@@ -33,12 +33,15 @@ class ExampleDecoder:
             for name, field in fields.items()
         ]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExampleDecoder, (self.fields,)
+
     def __call__(self, example: TFExample) -> Sample:
         if not isinstance(example, TFExample):
             raise UsageError(f"expected TFExamples to convert, found {type(example).__name__}")
         if self.fields is None:
             return _all_as_lists(example)
-        features = (example._message or example._parsed()).context.feature
+        features = example.features
         sample = Sample()
         sample.origin, sample.info = example.origin, self.info
         try:

@@ -1,6 +1,6 @@
 """Samples as Examples."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import repeat
 from operator import add
@@ -10,9 +10,10 @@ import numpy as np
 
 from tfdata.core import values, wire
 from tfdata.core.errors import TFDataError, UsageError, as_error, shown
-from tfdata.core.example import TFExample
+from tfdata.core.example import TFExample, example_of_pieces
 from tfdata.core.fields import FeatureType, Field, Types, as_fields
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
+from tfdata.core.samples import Samples
 
 # A map entry in two pieces, so that a large value is never copied.
 _Entry = tuple[bytes, bytes]
@@ -43,6 +44,9 @@ class ExampleEncoder:
         self._declared = {name: _encoder(name, field) for name, field in self.fields.items()}
         self._layouts: dict[tuple[str, ...], _Layout] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExampleEncoder, (self.fields, self._infer)
+
     def __call__(self, sample: Sample) -> TFExample:
         if not isinstance(sample, Sample):
             raise UsageError(f"expected samples to convert, found {type(sample).__name__}")
@@ -62,29 +66,21 @@ class ExampleEncoder:
         except Exception as error:
             raise as_error(error).at(field=name)  # noqa: B904
         pieces[0] = wire.features_opening(sum(map(len, pieces)))
-        return TFExample._of_pieces(pieces, sample.origin, names)
+        return example_of_pieces(pieces, sample.origin, names)
 
-    def serialize_alike(
-        self, samples: list[Sample], limit: int
-    ) -> tuple[list[bytes], tuple[str, ...]] | None:
-        """The payloads and the feature names of samples that all have the same entries, a column at a time.
+    def serialize_columns(self, samples: Samples, limit: int) -> tuple[list[bytes], tuple[str, ...]] | None:
+        """The payloads and the feature names of samples without gaps, a column at a time.
 
-        Gives `None` if they differ, or if one holds `limit` bytes or more and so is better left in pieces.
+        Gives `None` if their features differ, or if one holds `limit` bytes or more and is best left in pieces.
         """
-        if set(map(len, samples)) != {len(samples[0])} or not samples[0]:
+        entries, infos = samples.entries, samples.infos()
+        if not entries:
             return None
-        entries = {name: [sample[name] for sample in samples] for name in samples[0]}
-        return self.serialize_columns(entries, [sample.info for sample in samples], limit)
-
-    def serialize_columns(
-        self, entries: Mapping[str, list[Any]], infos: Sequence[Mapping[str, EntryInfo]], limit: int
-    ) -> tuple[list[bytes], tuple[str, ...]] | None:
-        """As `serialize_alike`, from each entry's values and each sample's info."""
         names, encoders = self._layouts.get(tuple(entries)) or self._new_layout(tuple(entries))
         distinct = dict(zip(map(id, infos), infos)).values()
         columns: list[Iterable[bytes]] = []
         for name, encode in encoders:
-            column = entries[name]
+            column = samples.values(name)
             kinds = set(map(type, column))
             fields = [self.fields[name]] if encode else [info.get(name, NO_INFO).field for info in distinct]
             plain = _plain_kinds(fields[0]) if all(field is fields[0] for field in fields) else ()

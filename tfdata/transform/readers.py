@@ -8,21 +8,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from tfdata.core.adoption import adopt
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.example import TFExample
 from tfdata.core.fields import Types
 from tfdata.core.notes import collecting_notes
 from tfdata.core.policy import Skip
-from tfdata.core.readers import OutcomeReader, SampleReader, TFExampleReader, adopt, close_if_closable
+from tfdata.core.readers import OutcomeReader, SampleReader, TFExampleReader, close_if_closable
 from tfdata.core.sample import Sample
+from tfdata.core.step import failure
 from tfdata.transform.decoding import ExampleDecoder, is_empty
 from tfdata.transform.encoding import ExampleEncoder
-from tfdata.transform.steps import (
+from tfdata.transform.stages import (
     SampleTransformation,
     TFExampleTransformation,
     bind,
     check_order,
-    failure,
     name_stages,
 )
 
@@ -56,7 +57,7 @@ class _Wrapper(OutcomeReader[T]):
     def __init__(self, reader: Iterable[Any], functions: Sequence[_Function], on_error: Skip | None) -> None:
         super().__init__(_Applied(reader, functions), on_error)
         # Handed along, so that one operator in two nested transformers draws twice, not the same twice.
-        self._stage_names: Counter[str] = Counter(getattr(reader, "_stage_names", ()))
+        self._stage_names: Counter[str] = Counter(reader._stage_names if isinstance(reader, _Wrapper) else ())
         self._inner = reader
 
     @property

@@ -6,20 +6,25 @@ from typing import Any
 
 from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample
-from tfdata.core.identity import tag_of, tagged
+from tfdata.core.identity import is_tagged, tag_of, tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.selection.selections import SampleSelection, TFExampleSelection
+from tfdata.selection.selections import SampleSelection, TFExampleSelection, goes_by_name
 from tfdata.transform.axes import described_arrays, follow_axes
-from tfdata.transform.steps import Stage, inherit
+from tfdata.transform.stages import Draws, Transformation, inherit
 
 
 @tagged("ID")
 @dataclass(frozen=True)
-class ID:
+class ID(Transformation):
     """Changes nothing."""
 
-    _is_light = True
+    @property
+    def mentions(self) -> Sequence[str] | None:
+        return _unless_subclassed(self, ())
+
+    def edit(self, sample: Sample) -> Sample:
+        return sample
 
     def transform_sample(self, sample: Sample) -> Sample:
         return sample
@@ -30,7 +35,7 @@ class ID:
 
 @tagged("Rename")
 @dataclass(frozen=True)
-class Rename:
+class Rename(Transformation):
     """Gives the name `dest` to the last of the `src` entries that is present.
 
     That entry is removed unless `keep` is set; the other sources stay. If none is present nothing changes.
@@ -39,10 +44,16 @@ class Rename:
     dest: str
     src: str | Sequence[str]
     keep: bool = False
-    _is_light = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "src", (self.src,) if isinstance(self.src, str) else tuple(self.src))
+
+    @property
+    def mentions(self) -> Sequence[str] | None:
+        return _unless_subclassed(self, (self.dest, *self.src))
+
+    def edit(self, sample: Sample) -> Sample:
+        return self.transform_sample(sample)
 
     def _source_in(self, record: Mapping[str, Any] | TFExample) -> str | None:
         for name in reversed(self.src):
@@ -75,7 +86,7 @@ class Rename:
 
 
 @dataclass(frozen=True)
-class _Function:
+class _Function(Transformation):
     function: Callable[..., Any]
     random: bool = field(default=False, kw_only=True)
 
@@ -101,8 +112,7 @@ class _Function:
     def _transform(self, record: Any) -> Any:
         if not self.random:
             return self._call(record)
-        key = Stage(self, self.stage_name, 0).random_key(seed=0, epoch=0)
-        return self.transform_random(record, Random.for_record(key, record.origin))
+        return self.transform_random(record, Draws(self.stage_name, 0).random(0, 0, record.origin))
 
 
 @tagged("SampleF")
@@ -133,30 +143,42 @@ class ExampleF(_Function):
         return result
 
 
+class _Selections(Transformation):
+    selections: tuple[Any, ...]
+
+    @property
+    def is_light(self) -> bool:
+        return True
+
+    @property
+    def mentions(self) -> Sequence[str] | None:
+        return _unless_subclassed(self, ()) if all(map(goes_by_name, self.selections)) else None
+
+    def edit(self, sample: Sample) -> Sample:
+        kept = {name for selection in self.selections for name in selection.select_sample(sample)}
+        return sample.with_entries({name: value for name, value in sample.items() if name in kept})
+
+
 @tagged("SampleSelections")
 @dataclass(frozen=True, init=False)
-class SampleSelections:
+class SampleSelections(_Selections):
     """Keeps the entries that any of the selections picks. `__key__` stays only if it is picked."""
 
     selections: tuple[SampleSelection, ...]
-    _is_light = True
 
     def __init__(self, *selections: SampleSelection) -> None:
         object.__setattr__(self, "selections", _checked(selections, "select_sample"))
 
     def transform_sample(self, sample: Sample) -> Sample:
-        sample = _as_sample(sample)
-        kept = {name for selection in self.selections for name in selection.select_sample(sample)}
-        return sample.with_entries({name: value for name, value in sample.items() if name in kept})
+        return self.edit(_as_sample(sample))
 
 
 @tagged("ExampleSelections")
 @dataclass(frozen=True, init=False)
-class ExampleSelections:
+class ExampleSelections(_Selections):
     """Keeps the features that any of the selections picks, and all feature lists of a sequence."""
 
     selections: tuple[TFExampleSelection, ...]
-    _is_light = True
 
     def __init__(self, *selections: TFExampleSelection) -> None:
         object.__setattr__(self, "selections", _checked(selections, "select_example"))
@@ -167,6 +189,11 @@ class ExampleSelections:
         for name in set(example) - kept:
             selected.remove_feature(name)
         return selected
+
+
+def _unless_subclassed(transformation: Transformation, names: Sequence[str]) -> Sequence[str] | None:
+    """A user's subclass may look at values."""
+    return names if is_tagged(type(transformation)) else None
 
 
 def _as_sample(sample: Mapping[str, Any]) -> Sample:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, shown
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
@@ -17,12 +18,12 @@ from tfdata.core.sample import KEY
 from tfdata.core.values import as_float32_array, as_int64, as_int64_array
 from tfdata.formats.coco.elements import list_elements
 from tfdata.formats.coco.masks import Masks, check_mask_support
-from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, load_listed
+from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, listed_source
 from tfdata.formats.manifest.table import check_is_text
 from tfdata.formats.media import without_extension
 from tfdata.formats.root import FolderRoot, as_path, root_of
 from tfdata.formats.seekable import seekable
-from tfdata.formats.source import Ordinals, Source, SourceReader
+from tfdata.formats.source import Source, SourceReader
 from tfdata.storage.handles import Handle
 from tfdata.storage.inputs import InputFile
 from tfdata.storage.paths import Path, PathLike, expand
@@ -61,10 +62,9 @@ def coco_source(path: Path, images: PathLike | None = None, *, masks: bool = Fal
     if masks:
         check_mask_support()
     part = CocoPart(files[0], images, masks)
-    return Source(
+    return listed_source(
         f"coco(masks={masks})",
         [part],
-        load_listed,
         fields=part.fields,
         slow_to_load=True,
         classes=part.classes,

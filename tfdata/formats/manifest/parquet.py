@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.manifest.jsonl import JSON
 from tfdata.formats.manifest.table import Cells, Table
 from tfdata.formats.seekable import HandleFile
-from tfdata.formats.source import READ_BYTES, Ordinals
+from tfdata.formats.source import READ_BYTES
 from tfdata.storage.handles import ForwardHandle, Handle
 from tfdata.storage.inputs import InputFile
 from tfdata.storage.spool import Spool

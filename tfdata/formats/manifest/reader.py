@@ -6,12 +6,13 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, UsageError, check_choice, listed, shown
 from tfdata.core.fields import FeatureType, Field, Types, as_fields
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.core.values import as_text
-from tfdata.formats.listed import Listed, ListedPart, info_of, load_listed
+from tfdata.formats.listed import Listed, ListedPart, info_of, listed_source
 from tfdata.formats.manifest import parquet
 from tfdata.formats.manifest.cells import converter, plain_column
 from tfdata.formats.manifest.delimited import DelimitedTable
@@ -21,7 +22,7 @@ from tfdata.formats.manifest.table import Cells, Table
 from tfdata.formats.media import without_extension
 from tfdata.formats.root import Root, as_path, root_of
 from tfdata.formats.seekable import seekable
-from tfdata.formats.source import Ordinals, Source, SourceReader
+from tfdata.formats.source import Source, SourceReader
 from tfdata.storage.inputs import InputFile, peek
 from tfdata.storage.locations import display_name
 from tfdata.storage.paths import PathLike, Paths, expand
@@ -117,7 +118,7 @@ def manifest_source(
     description = (
         f"manifest({', '.join(f'{name}={value}' for name, value in settings.items() if value is not None)})"
     )
-    return Source(description, parts, load_listed, fields=fields, slow_to_load=bool(loaded))
+    return listed_source(description, parts, fields=fields, slow_to_load=bool(loaded))
 
 
 def _dialect_of(options: Mapping[str, Any]) -> dict[str, Any]:

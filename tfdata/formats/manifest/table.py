@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
 from tfdata.formats.signatures import what_it_looks_like
-from tfdata.formats.source import READ_BYTES, Ordinals
+from tfdata.formats.source import READ_BYTES
 from tfdata.storage.inputs import InputFile
 
 Cells: TypeAlias = dict[str, Any]

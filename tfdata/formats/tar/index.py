@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
-from tfdata.formats.source import Ordinals
 from tfdata.formats.tar import grouping
 from tfdata.formats.tar.grouping import Split, decoded, normalised
 from tfdata.formats.tar.headers import (

@@ -1,17 +1,19 @@
 """One tar as a part of a source. Its items are samples of bytes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sample import KEY, Sample
-from tfdata.formats.sample_columns import SampleColumns
-from tfdata.formats.source import READ_BYTES, Ordinals, Part
+from tfdata.core.samples import Samples
+from tfdata.formats.source import READ_BYTES, Part
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.headers import is_header
 from tfdata.formats.tar.index import TarIndex, scan
@@ -39,10 +41,16 @@ class TarPart(Part):
         self._count: int | None = None
         self._sidecars = sidecars
         self._spool = Spool()
+        self._keeps: Callable[[str], bool] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Parts travel to a cluster one by one.
         return vars(self) | {"_sidecars": self._sidecars.about(self.file)}
+
+    def selecting(self, keeps: Callable[[str], bool]) -> Part:
+        narrowed = copy(self)
+        narrowed._keeps, narrowed._sidecars = keeps, self._sidecars
+        return narrowed
 
     def _is_compressed(self) -> bool:
         return compression_of(peek(self.file, BLOCK)) is not None
@@ -106,6 +114,9 @@ class TarPart(Part):
         if index.problems:  # A bad sample's bytes are not wanted, and may be too many to hold.
             is_good = [ordinal not in index.problems for ordinal in range(start, stop)]
             sizes = sizes * np.repeat(is_good, np.diff(bounds))
+        if self._keeps is not None:
+            present, where = np.unique(index.field_ids[held], return_inverse=True)
+            sizes = sizes * np.array([self._keeps(index.fields[each]) for each in present.tolist()])[where]
         values = self._member_bytes(handle, index.offsets[held], sizes)
         key_spans = zip(index.key_starts[start:stop].tolist(), index.key_stops[start:stop].tolist())
         keys = [index.keys[first:last].decode("utf-8", "surrogateescape") for first, last in key_spans]
@@ -174,7 +185,7 @@ def _assembled(
     width = int(edges[1])
     if len(keys) > 1 and (np.diff(edges) == width).all() and (field_ids[width:] == field_ids[:-width]).all():
         names = [fields[field_id] for field_id in field_ids[:width].tolist()]
-        return SampleColumns({KEY: keys} | {name: values[at::width] for at, name in enumerate(names)})
+        return Samples({KEY: keys, **{name: values[at::width] for at, name in enumerate(names)}}, len(keys))
     entries = list(zip(map(fields.__getitem__, field_ids.tolist()), values))
     return [
         Sample([(KEY, key), *entries[first:last]])

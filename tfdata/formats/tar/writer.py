@@ -19,6 +19,8 @@ _all_features = ExampleDecoder()
 
 class TarFormat:
     name = "tar"
+    is_light = True
+    header = b""
     trailer = bytes(2 * BLOCK)
     has_checksums = False
 

@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.jit import compiled, subroutine
-from tfdata.formats.source import Ordinals
-from tfdata.formats.tfrecord.checksum_kernel import Bytes, byte_at, matches_checksum
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
+from tfdata.formats.tfrecord.framing_kernel import Bytes, byte_at, matches_checksum
 
 # A kind is its field number in the Feature message.
 NO_KIND, BYTES, FLOATS, INTS = 0, 1, 2, 3
 # The columns of the table that describes the wanted features.
-KIND, UNIT, IS_RAGGED, KEY_START, KEY_STOP, DEFAULT_START, DEFAULT_STOP = range(7)
+# A row of NO_KIND asks only whether its key is present. TWIN is the next row with the same key, or -1.
+KIND, UNIT, IS_RAGGED, KEY_START, KEY_STOP, TWIN, DEFAULT_START, DEFAULT_STOP = range(8)
 
 _BAD = -1
 _FIELD_1, _FIELD_2, _ONE_VARINT, _ONE_FLOAT = 0x0A, 0x12, 0x08, 0x0D
@@ -92,17 +93,39 @@ def _measure_feature(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 
 
 @subroutine
-def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, guess: int) -> int:
-    """The wanted feature with this key, or `len(table)` for another key, or `_BAD` if that is not ASCII."""
-    for tried in range(len(table)):
-        feature = guess + tried - (len(table) if guess + tried >= len(table) else 0)
+def _bucket_of(data: Bytes, start: int, end: int, buckets: Ordinals) -> int:
+    """By the hash FNV-1a. The number of buckets is a power of two."""
+    mixed = 0x811C9DC5
+    for at in range(start, end):
+        mixed = (mixed ^ byte_at(data, at)) * 0x01000193 & 0xFFFFFFFF
+    return (mixed ^ mixed >> 15) & len(buckets) - 1
+
+
+@compiled()
+def hash_table(keys: Bytes, table: Ordinals, firsts: Ordinals, size: int) -> Ordinals:
+    """The buckets for `parse_block`, which lead to the rows `firsts`. `size` is above their number."""
+    buckets = np.full(size, _BAD, np.int64)
+    for feature in firsts:
+        bucket = _bucket_of(keys, table[feature, KEY_START], table[feature, KEY_STOP], buckets)
+        while buckets[bucket] != _BAD:
+            bucket = bucket + 1 & size - 1
+        buckets[bucket] = feature
+    return buckets
+
+
+@subroutine
+def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, buckets: Ordinals) -> int:
+    """The first row with this key, or `len(table)` for another key, or `_BAD` if that is not ASCII."""
+    bucket = _bucket_of(data, start, end, buckets)
+    while (feature := buckets[bucket]) != _BAD:
         first = table[feature, KEY_START]
         if table[feature, KEY_STOP] - first == end - start:
             different = 0
             for step in range(end - start):
                 different |= byte_at(data, start + step) ^ byte_at(keys, first + step)
             if not different:
-                return feature
+                return int(feature)
+        bucket = bucket + 1 & len(buckets) - 1
     for at in range(start, end):
         if byte_at(data, at) >= 0x80:
             return _BAD
@@ -110,7 +133,9 @@ def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, g
 
 
 @subroutine
-def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found: Ordinals) -> bool:
+def _locate(
+    data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, buckets: Ordinals, found: Ordinals
+) -> bool:
     """Fill `found` with the start, end and value count of each wanted list in one payload."""
     for feature in range(len(table)):
         found[feature, 2] = _BAD
@@ -119,7 +144,7 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
         at, features_end = _body(data, at, end)
         if tag != _FIELD_1 or features_end != end:
             return False
-    guess = 0
+    fits = True
     while at < end:
         tag = byte_at(data, at)
         inside, at = _body(data, at, end)
@@ -139,17 +164,20 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
                 first_start,
                 first_end,
             )
-        feature = _find_key(data, first_start, first_end, keys, table, guess)
+        feature = _find_key(data, first_start, first_end, keys, table, buckets)
         kind, start, count = _measure_feature(data, second_start, second_end)
         if feature == _BAD or count == _BAD:
             return False
-        if feature < len(table):
-            if kind != NO_KIND and kind != table[feature, KIND]:
-                return False
+        while 0 <= feature < len(table):
+            wanted = table[feature, KIND]
+            # The rest is still read, since which keys are present may show that other rows are wanted.
+            fits &= wanted == NO_KIND or kind == NO_KIND or kind == wanted
             found[feature, 0], found[feature, 1] = start, second_end
-            found[feature, 2] = _BAD if kind == NO_KIND else count
-            guess = feature + 1
+            found[feature, 2] = 0 if wanted == NO_KIND else _BAD if kind == NO_KIND else count
+            feature = table[feature, TWIN]
     for feature in range(len(table)):
+        if table[feature, KIND] == NO_KIND:
+            continue
         if found[feature, 2] == _BAD and table[feature, DEFAULT_STOP] > 0:
             default_end = table[feature, DEFAULT_STOP]
             _, start, count = _measure_feature(data, table[feature, DEFAULT_START], default_end)
@@ -159,7 +187,7 @@ def _locate(data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, found:
             count != unit and (not table[feature, IS_RAGGED] or (unit > 1 and count % unit))
         ):
             return False
-    return True
+    return fits
 
 
 @subroutine
@@ -188,28 +216,37 @@ def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, 
 
 @compiled()
 def parse_block(
-    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals
-) -> tuple[NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
-    """Parse the framed records between `bounds`.
+    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals, buckets: Ordinals, features: int
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
+    """Parse the framed records between `bounds`. The first `features` rows of `table` want values.
 
-    Returns which records were rejected; for each feature, the bounds of each record's values; and the two
-    arrays that those bounds point into: `words` for ints and for the (start, end) in `data` of byte
-    strings, and the bytes of floats. If any record was rejected, only the first result is meaningful.
+    Returns which records were rejected; which of the other rows' keys each record has; for each feature,
+    the bounds of each record's values; and the two arrays that those bounds point into: `words` for ints
+    and for the (start, end) in `data` of byte strings, and the bytes of floats. A rejected record gets zeros.
     """
-    records, features = len(bounds) - 1, len(table)
+    records = len(bounds) - 1
     rejected = np.zeros(records, np.bool_)
-    found = np.empty((records, features, 3), np.int64)
+    present = np.zeros((records, len(table) - features), np.bool_)
+    found = np.empty((records, len(table), 3), np.int64)
     value_bounds = np.empty((features, records + 1), np.int64)
     any_rejected = False
     for record in range(records):
         start, end = bounds[record], bounds[record + 1]
         good = start >= 0 and start + OVERHEAD <= end <= len(data)
         start, end = start + HEADER_BYTES, end - FOOTER_BYTES
-        good = good and (not check or matches_checksum(data, start, end))
-        if not (good and _locate(data, start, end, keys, table, found[record])):
-            rejected[record] = any_rejected = True
+        if good and (not check or matches_checksum(data, start, end)):
+            rejected[record] = not _locate(data, start, end, keys, table, buckets, found[record])
+            for probe in range(features, len(table)):
+                present[record, probe - features] = found[record, probe, 2] != _BAD
+        else:
+            rejected[record] = True
+        if rejected[record]:
+            any_rejected = True
+            for feature in range(features):
+                found[record, feature, 0] = found[record, feature, 1] = 0
+                found[record, feature, 2] = 0 if table[feature, IS_RAGGED] else table[feature, UNIT]
     word_count = float_count = 0
-    for feature in range(0 if any_rejected else features):
+    for feature in range(features):
         kind = table[feature, KIND]
         total = float_count if kind == FLOATS else word_count
         value_bounds[feature, 0] = total
@@ -218,7 +255,11 @@ def parse_block(
             value_bounds[feature, record + 1] = total
         float_count, word_count = (total, word_count) if kind == FLOATS else (float_count, total)
     words, float_bytes = np.empty(word_count, np.int64), np.empty(4 * float_count, np.uint8)
-    for record in range(0 if any_rejected else records):
+    for at in range(word_count if any_rejected else 0):
+        words[at] = 0
+    for at in range(4 * float_count if any_rejected else 0):
+        float_bytes[at] = 0
+    for record in range(records):
         for feature in range(features):
             start, end, out = (
                 found[record, feature, 0],
@@ -226,4 +267,4 @@ def parse_block(
                 value_bounds[feature, record],
             )
             _fill(data, start, end, table[feature, KIND], out, words, float_bytes)
-    return rejected, value_bounds, words, float_bytes
+    return rejected, present, value_bounds, words, float_bytes

@@ -1,151 +1,137 @@
-"""`to_samples(types)` for a whole block at once, when `batch` follows it."""
+"""Framed Examples as columns, by the compiled kernel."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfdata.core import values
-from tfdata.core.errors import TFDataError
+from tfdata.core.columns import Column, Ordinals, Ragged
 from tfdata.core.fields import Field
-from tfdata.core.sample import Sample
-from tfdata.formats.source import Block, Loader, Ordinals
-from tfdata.formats.tfrecord.framing import Spans
-from tfdata.formats.tfrecord.writer import TFRecordFormat
-from tfdata.stream.columns import Columns, Ragged
-from tfdata.transform.decoding import ExampleDecoder
-from tfdata.transform.encoding import ExampleEncoder
-from tfdata.transform.steps import failure
+from tfdata.formats.tfrecord.spans import Buffer, Spans
 
 _KINDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 
 
-def can_parse_columns(fields: Mapping[str, Field]) -> bool:
-    return bool(fields) and all(
-        field.encoding is None
-        and field.default is not None
-        and field.ragged_axis in (None, 0)
-        and field.fixed_size > 0
-        and (field.type.kind != "bytes_list" or field.shape is None)
-        for field in fields.values()
-    )
-
-
-def _feature_table(fields: Mapping[str, Field]) -> tuple[Any, Ordinals]:
-    """The `keys` and the `table` of `parse_block`, with no defaults."""
-    keys, table = b"", []
+def why_unparsable(fields: Mapping[str, Field] | None) -> str | None:
+    """Why these types have to be parsed record by record, if they have."""
+    if not fields:
+        return "it has no types"
     for name, field in fields.items():
-        first, keys = len(keys), keys + name.encode()
-        table.append(
-            [_KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0, first, len(keys), 0, 0]
-        )
-    return np.frombuffer(keys, np.uint8), np.array(table, np.int64)
+        if field.encoding is not None:
+            return f"{name!r} has an encoding"
+        if field.default is None:
+            return f"{name!r} has the default None"
+        is_bytes = field.type.kind == "bytes_list"
+        if (
+            field.ragged_axis not in (None, 0)
+            or not field.fixed_size
+            or (is_bytes and field.shape is not None)
+        ):
+            return f"{name!r} has the shape {field.shape}"
+    return None
+
+
+class Parsed(NamedTuple):
+    columns: dict[str, Column]
+    rejected: NDArray[np.bool_]
+    """The records that the kernel was not sure of. Their values are dummies."""
+    present: NDArray[np.bool_]
+    """For each record, which of the probed keys it has."""
 
 
 class ColumnParser:
-    name = "to_samples + batch (column parser)"
+    """Reads each of `fields` from the feature that `keys` names for it; with no key, it counts as absent.
 
-    def __init__(self, fields: Mapping[str, Field], checksums: bool, lent: str | None = None) -> None:
-        """Where the records lie in a memoryview, the entry `lent` is a view of them and no copy."""
-        self._lent = lent
+    `defaults` are serialized Features. `probes` are keys of which only the presence is wanted.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, Field],
+        keys: Mapping[str, str],
+        defaults: Mapping[str, bytes],
+        probes: Sequence[str] = (),
+    ) -> None:
+        from tfdata.formats.tfrecord import column_kernel as kernel
+
         self._fields = fields
-        self._checksums = checksums
-        self._decode, self._encode = ExampleDecoder(fields), ExampleEncoder(fields)
-        defaults = self._encode(Sample(self._decode.defaults))
-        self._keys, self._table = _feature_table(fields)
-        self._defaults = b""
-        for name, row in zip(fields, self._table):
-            if name in defaults and (default := defaults.get_feature(name).SerializeToString()):
-                row[-2:] = len(self._defaults), len(self._defaults) + len(default)
-                self._defaults += default
+        self._defaults = b"".join(defaults.values())
+        wanted = [*map(keys.get, fields), *probes]
+        texts = [(key or "").encode(errors="surrogatepass") for key in wanted]
+        self._keys = np.frombuffer(b"".join(texts), np.uint8)
+        table = self._table = np.zeros((len(wanted), kernel.DEFAULT_STOP + 1), np.int64)
+        table[:, kernel.KEY_START : kernel.KEY_STOP + 1] = list(
+            pairwise(accumulate(map(len, texts), initial=0))
+        )
+        places = dict(zip(defaults, pairwise(accumulate(map(len, defaults.values()), initial=0))))
+        for row, (name, field) in zip(table, fields.items()):
+            row[: kernel.KEY_START] = _KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0
+            row[kernel.DEFAULT_START :] = places.get(name, (0, 0))
+        firsts: dict[str | None, int] = {}
+        for number, key in enumerate(wanted):
+            table[number, kernel.TWIN], firsts[key] = firsts.get(key, -1), number
+        firsts.pop(None, None)
+        rows = np.array(list(firsts.values()), np.int64)
+        self._buckets = kernel.hash_table(self._keys, table, rows, 4 << len(rows).bit_length())
 
-    def __call__(self, block: Block, loader: Loader) -> Columns:
-        assert block.items is not None
-        columns, rejected = self._parse(block.items)
-        if columns is not None:
-            return Columns(columns, range(len(block)))
-        # Protobuf decides on each rejected record. A good one comes back in an encoding that is accepted.
-        # The second round is for values that parse but do not convert, such as text that is not UTF-8.
-        outcomes = dict(enumerate(block.items))
-        errors: list[tuple[int, TFDataError]] = []
-        for _ in range(2):
-            slots = list(outcomes)
-            for slot in (slots[row] for row in rejected):
-                outcomes[slot] = self._rewritten(loader(block[slot : slot + 1])[0])
-                if isinstance(outcomes[slot], TFDataError):
-                    errors.append((slot, outcomes.pop(slot)))
-            columns, rejected = self._parse(list(outcomes.values()))
-            if columns is not None:
-                return Columns(columns, list(outcomes), sorted(errors))
-        raise AssertionError("the column parser rejects a record that it wrote itself")
-
-    def _rewritten(self, example: Any) -> Any:
-        if isinstance(example, TFDataError):
-            return example
-        try:
-            data = TFRecordFormat().encode(self._encode(self._decode(example)))[0]
-        except Exception as error:
-            return failure(error, example, "to_samples")
-        return data if isinstance(data, bytes) else b"".join(data)
-
-    def _parse(self, items: Sequence[Any]) -> tuple[dict[str, Any] | None, Sequence[int]]:
-        """The columns, or else the rows that stand in their way."""
+    def __call__(self, records: Spans, checksums: bool, lent: str | None = None) -> Parsed:
+        """Raises if a value does not convert. In a memoryview, the entry `lent` is not copied."""
         from tfdata.formats.tfrecord.column_kernel import DEFAULT_START, parse_block
 
-        buffer, bounds = _contiguous(items)
-        table = self._table
+        buffer, bounds, table = records.buffer, records.bounds, self._table
         if self._defaults:
-            buffer, bounds = b"".join([buffer[bounds[0] : bounds[-1]], self._defaults]), bounds - bounds[0]
-            table = table.copy()
+            buffer = b"".join([memoryview(buffer)[bounds[0] : bounds[-1]], self._defaults])
+            bounds, table = bounds - bounds[0], table.copy()
             table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
         data = np.frombuffer(buffer, np.uint8)
-        rejected, value_bounds, words, float_bytes = parse_block(
-            data, bounds, self._checksums, self._keys, table
+        rejected, present, value_bounds, words, float_bytes = parse_block(
+            data, bounds, checksums, self._keys, table, self._buckets, len(self._fields)
         )
-        if rejected.any():
-            return None, np.flatnonzero(rejected).tolist()
         stores = {"int64_list": words, "bytes_list": words, "float_list": float_bytes.view("<f4")}
-        columns = {}
-        for (name, field), edges in zip(self._fields.items(), value_bounds):
-            held, edges = stores[field.type.kind][edges[0] : edges[-1]], edges - edges[0]
-            try:
-                is_bytes = field.type.kind == "bytes_list"
-                columns[name] = (
-                    _strings(buffer, held, edges, field, name == self._lent)
-                    if is_bytes
-                    else _numbers(held, edges, field)
-                )
-            except (TFDataError, UnicodeDecodeError):
-                return None, range(len(items))
-        return columns, ()
+        columns: dict[str, Column] = {}
+        ends = zip(value_bounds[:, 0].tolist(), value_bounds[:, -1].tolist())
+        for (name, field), edges, (first, last) in zip(self._fields.items(), value_bounds, ends):
+            held = stores[field.type.kind][first:last]
+            if field.type.kind == "bytes_list":
+                columns[name] = _strings(buffer, held, edges, field, name == lent)
+            else:
+                columns[name] = _numbers(held, edges, field)
+        return Parsed(columns, rejected, present)
 
 
-def _contiguous(items: Sequence[Any]) -> tuple[bytes, Ordinals]:
-    if isinstance(items, Spans):
-        return items.buffer, items.bounds
-    try:
-        buffer = b"".join(items)
-    except TypeError:
-        # An error among them becomes an empty record, which is rejected.
-        return _contiguous([b"" if isinstance(item, TFDataError) else item for item in items])
-    return buffer, np.cumsum([0, *map(len, items)])
-
-
-def _numbers(held: Any, edges: Ordinals, field: Field) -> Any:
-    held = values.cast_exactly(held, field.dtype)
+def _numbers(held: NDArray[Any], edges: Ordinals, field: Field) -> Column:
+    if field.dtype is not None:
+        held = values.cast_exactly(held, field.dtype)
     if field.ragged_axis is None:
-        return held.reshape(len(edges) - 1, *(field.shape or ()))
-    return Ragged(held.reshape(-1, *(field.shape or ())[1:]), edges // field.fixed_size)
+        return held.reshape(len(edges) - 1, *field.shape) if field.shape else held
+    return Ragged(held.reshape(-1, *(field.shape or ())[1:]), (edges - edges[0]) // field.fixed_size)
 
 
-def _strings(buffer: Any, spans: Ordinals, edges: Ordinals, field: Field, lends: bool) -> list[Any]:
-    strings: list[Any] = [buffer[start:end] for start, end in zip(spans[::2].tolist(), spans[1::2].tolist())]
-    if type(buffer) is memoryview and (field.type.is_text or not lends):
-        strings = list(map(bytes, strings))
+def _strings(buffer: Buffer, spans: Ordinals, edges: Ordinals, field: Field, lends: bool) -> list[Any]:
+    starts, stops = spans[::2], spans[1::2]
+    strings: list[Any] | None = None if lends else _of_one_length(buffer, starts, stops)
+    if strings is None:
+        strings = [buffer[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]
+        if type(buffer) is memoryview and (field.type.is_text or not lends):
+            strings = list(map(memoryview.tobytes, strings))
     if field.type.is_text:
         strings = list(map(bytes.decode, strings))
     if not field.type.is_list:
         return strings
-    rows = (edges // 2).tolist()
-    return [strings[first:last] for first, last in itertools.pairwise(rows)]
+    return [strings[first:last] for first, last in pairwise(((edges - edges[0]) // 2).tolist())]
+
+
+_MANY, _SHORT = 64, 256
+
+
+def _of_one_length(buffer: Buffer, starts: Ordinals, stops: Ordinals) -> list[bytes] | None:
+    """Keys and hashes often have one length, and NumPy then makes their objects in half the time."""
+    length = int(stops[0] - starts[0]) if len(starts) >= _MANY else 0
+    if not 0 < length <= _SHORT or ((stops - starts) != length).any():
+        return None
+    everywhere = np.ndarray((len(buffer) - length + 1,), f"V{length}", buffer, strides=(1,))
+    strings: list[bytes] = everywhere[starts].tolist()
+    return strings

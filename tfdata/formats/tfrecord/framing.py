@@ -1,15 +1,13 @@
 """TFRecord framing: u64 length, its masked CRC32C, the payload, and the payload's masked CRC32C."""
 
 import struct
-from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, overload
 
 import numpy as np
 from crc32c import crc32c
 from numpy.typing import NDArray
 
-from tfdata.formats.source import Ordinals
+from tfdata.core.columns import Ordinals
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
@@ -54,33 +52,3 @@ def find_records(buffer: bytes | memoryview) -> Ordinals:
         position += size
         bounds.append(position)
     return np.array(bounds, np.int64)
-
-
-class Spans(Sequence[memoryview]):
-    """Framed records that lie next to each other in one buffer. Slicing makes no object per record."""
-
-    __slots__ = ("bounds", "buffer")
-
-    def __init__(self, buffer: Any, bounds: Ordinals) -> None:
-        self.buffer = buffer
-        self.bounds = bounds
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def sizes(self) -> Ordinals:
-        return self.bounds[1:] - self.bounds[:-1]
-
-    @overload
-    def __getitem__(self, slots: int) -> memoryview: ...
-    @overload
-    def __getitem__(self, slots: slice) -> "Spans": ...
-    def __getitem__(self, slots: int | slice) -> "memoryview | Spans":
-        if isinstance(slots, slice):
-            start, stop, _ = slots.indices(len(self))
-            return Spans(self.buffer, self.bounds[start : max(start, stop) + 1])
-        return memoryview(self.buffer)[self.bounds[slots] : self.bounds[slots + 1]]
-
-    def __iter__(self) -> Iterator[memoryview]:
-        bounds = self.bounds.tolist()
-        return map(memoryview(self.buffer).__getitem__, map(slice, bounds, bounds[1:]))

@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import StorageError
-from tfdata.formats.source import Ordinals
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, framed_size
 from tfdata.storage.handles import Handle
 from tfdata.storage.inputs import InputFile

@@ -9,13 +9,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals, bounds_of
 from tfdata.core.errors import LossWarning, StorageError, TFDataError, UsageError
 from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.signatures import what_it_looks_like
-from tfdata.formats.source import READ_BYTES, Ordinals, Part
+from tfdata.formats.source import READ_BYTES, Part
 from tfdata.formats.tfrecord import framing
-from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, Spans, framed_size
+from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
+from tfdata.formats.tfrecord.spans import Spans
 from tfdata.storage import compression
 from tfdata.storage.handles import Handle
 from tfdata.storage.inputs import InputFile, peek
@@ -43,14 +45,23 @@ class TFRecordPart(Part):
         self._spool = Spool()
         # These say where a bad record lay without another scan, which a pipe would not allow.
         self._recent_runs: deque[tuple[int, int, Ordinals]] = deque(maxlen=64)
-        # The planner swaps in the compiled version when it loads the column parser anyway.
-        self.find_records = framing.find_records
+        self._is_compiled = False
         if index is not None and (codec := self.compression()):
             raise UsageError(f"an index cannot address a {codec} file; drop one or the other", file=self.name)
 
     def __getstate__(self) -> dict[str, Any]:
         # Parts travel to a cluster one by one.
         return vars(self) | {"_sidecars": self._sidecars.about(self.file), "_recent_runs": deque(maxlen=64)}
+
+    def use_compiled_code(self) -> None:
+        self._is_compiled = True
+
+    def _find_records(self, buffer: bytes | memoryview) -> Ordinals:
+        if not self._is_compiled:
+            return framing.find_records(buffer)
+        from tfdata.formats.tfrecord.framing_kernel import find_records
+
+        return find_records(buffer)
 
     def compression(self) -> str | None:
         return _compression_of(peek(self.file, HEADER_BYTES))
@@ -109,7 +120,7 @@ class TFRecordPart(Part):
         read, usual = (handle.view_at, _MAPPED_BYTES) if mapped else (handle.read_at, READ_BYTES)
         size = usual
         while buffer := read(offset, size):
-            bounds = self.find_records(buffer)
+            bounds = self._find_records(buffer)
             first = framed_size(bytes(buffer[:HEADER_BYTES]))
             handle.confirm()
             if len(bounds) == 1 and first > len(buffer) == size and offset + first <= _limit(handle):
@@ -226,11 +237,13 @@ class TFRecordPart(Part):
             handle.close()
             handle = self._spool.open(self.name, lambda: self._open()[0])
         whole = np.minimum(ordinals, len(bounds) - 1)
-        starts, stops = bounds[whole].tolist(), bounds[np.minimum(whole + 1, len(bounds) - 1)].tolist()
+        starts, stops = bounds[whole], bounds[np.minimum(whole + 1, len(bounds) - 1)]
         items: list[Any] = []
         with handle:
             handle.expect_jumps()
-            for start, stop in zip(starts, stops):
+            if (spans := self._read_together(handle, starts, stops - starts)) is not None:
+                return spans
+            for start, stop in zip(starts.tolist(), stops.tolist()):
                 if stop - start > _MAX_FRAMED_BYTES:
                     items += _Oversized(stop - start, self.name, None, start)
                     continue
@@ -246,6 +259,17 @@ class TFRecordPart(Part):
                         "the file has changed since it was scanned", file=self.name, offset=start
                     )
         return items
+
+    def _read_together(self, handle: Handle, starts: Ordinals, sizes: Ordinals) -> Spans | None:
+        """These records in one buffer, by compiled code. `None` if that cannot be done, or if one is amiss."""
+        local = handle.local() if self._is_compiled else None
+        if local is None or sizes.max() > _MAX_FRAMED_BYTES:
+            return None
+        from tfdata.formats.tfrecord.framing_kernel import read_together
+
+        bounds = bounds_of(sizes)
+        buffer = read_together(local[0], starts + local[1], bounds)
+        return Spans(buffer, bounds) if np.array_equal(self._find_records(buffer), bounds) else None
 
 
 class _Oversized(list[TFDataError]):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
-from tfdata.core.example import TFExample, as_example
+from tfdata.core.example import TFExample, as_example, pieces_of
 from tfdata.core.values import BYTES_LIKE
 from tfdata.formats.encoded import Encoded
 from tfdata.formats.tfrecord.framing import header, masked, masked_all
@@ -16,7 +16,8 @@ LARGE_RECORD = 16 << 10
 
 class TFRecordFormat:
     name = "tfrecord"
-    trailer = b""
+    header = trailer = b""
+    is_light = True
     has_checksums = True
 
     def options(self) -> dict[str, Any]:
@@ -26,8 +27,7 @@ class TFRecordFormat:
         if type(record) is not TFExample and isinstance(record, BYTES_LIKE):
             pieces, names = [bytes(record)], ()
         else:
-            example = as_example(record)
-            pieces, names = example._serialized_pieces(), example._sorted_names()  # type: ignore[assignment]
+            pieces, names = pieces_of(as_example(record))  # type: ignore[assignment]
         size = sum(map(len, pieces))
         if size < LARGE_RECORD:
             payload = b"".join(pieces)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
 from tfdata.formats.listed import Deferred, ListedPart, Texts, digest
 from tfdata.formats.seekable import is_temporary
-from tfdata.formats.source import Ordinals
 from tfdata.formats.tar.index import MAX_LINK_DEPTH
 from tfdata.storage.inputs import InputFile
 

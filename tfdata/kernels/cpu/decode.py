@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.notes import note
-from tfdata.kernels.cpu import evaluate
 from tfdata.kernels.cpu.arrays import view
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.decode import DecodeImage, upright_view
 from tfdata.kernels.headers import (
     END_OF_JPEG,

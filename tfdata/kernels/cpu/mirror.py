@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.kernels.cpu.lines import fast
+from tfdata.core.jit import compiled
 from tfdata.kernels.cpu.machine import address_of, read, write
 from tfdata.kernels.cpu.vectors import Vector, vectorised
 
@@ -28,7 +28,7 @@ def _reverse_tail(first: Vector, target: Vector) -> None:
     target.store((first - 3 * (_TAIL - 1)).load(np.uint8, 3 * _TAIL).pick(_backwards(_TAIL)))
 
 
-@fast
+@compiled(error_model="numpy")
 def mirror_colours(view: NDArray[Any], out: NDArray[Any]) -> None:
     """Fill the contiguous `out` from `view`, whose pixels run backwards through memory."""
     height, width, _ = view.shape

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdata.core.columns import Row
 from tfdata.core.errors import UsageError
+from tfdata.core.step import BatchRows
 from tfdata.kernels.cuda.card import Card, Task, find_card
 from tfdata.kernels.cuda.decode import decode_jpegs
 from tfdata.kernels.cuda.jpeg import Shares
@@ -29,8 +31,6 @@ from tfdata.kernels.cuda.plan import (
 from tfdata.kernels.cuda.planner import make_plan
 from tfdata.kernels.cuda.turns import Turns
 from tfdata.kernels.program import Program
-from tfdata.stream.rows import Row
-from tfdata.transform.steps import BatchRows
 
 CPU_FRACTION_VARIABLE = "TFDATA_CPU_DECODE_FRACTION"
 KERNEL_FRACTION_VARIABLE = "TFDATA_KERNEL_DECODE_FRACTION"

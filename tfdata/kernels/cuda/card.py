@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from tfdata.core.errors import UsageError
 from tfdata.kernels.cuda.memory import Block, Pool
+from tfdata.kernels.cuda.plan import INSTALL_ADVICE
 
 if TYPE_CHECKING:
     from tfdata.kernels.cuda.nvjpeg import Engines
     from tfdata.kernels.cuda.runtime import Loan, Runtime, Stream
 
-INSTALL_ADVICE = "install tfdata's 'gpu' extra"
 
 _AnyBytes: Any = ctypes.c_uint8 * (1 << 44)
 """ctypes would keep a type for each length that it is asked for."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.cuda.card import Task
 from tfdata.kernels.cuda.jpeg import MODES, OUTPUTS, JpegJob
 from tfdata.kernels.cuda.plan import TABLES, Bytes, Plan, located

@@ -1,13 +1,10 @@
 """Which decoder gets a JPEG, and what is asked of it."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from tfdata.core.random import mix
 from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel
 from tfdata.kernels.decode import DecodeImage, Mode
-
-if TYPE_CHECKING:
-    from tfdata.kernels.cuda.planner import Planner
 
 MODES: tuple[Mode, ...] = ("RGB", "BGR", "GRAY")
 OUTPUTS = (*MODES, "PLANES")
@@ -33,6 +30,12 @@ class Shares(NamedTuple):
     cpu: float
     kernels: float
     has_engines: bool
+
+
+class DecodingPlanner(Protocol):
+    def launch_first(self, stage: int, kernel: Kernel, threads: int, *fields: float) -> None: ...
+    def next_verdict(self) -> int: ...
+    def scratch(self, size: int) -> int: ...
 
 
 class Region(NamedTuple):
@@ -79,7 +82,7 @@ def decoder_of(decode: DecodeImage, length: int, shares: Shares) -> Literal["cpu
 
 
 def plan_decoding(
-    decode: DecodeImage, decoder: str, file: Array, out: Array, program: int, planner: "Planner"
+    decode: DecodeImage, decoder: str, file: Array, out: Array, program: int, planner: DecodingPlanner
 ) -> JpegJob:
     header, mode, _, _, top, left, height, width = decode
     assert header.jpeg is not None
@@ -102,7 +105,7 @@ def plan_decoding(
     return JpegJob(*source, *region, target, output, *on_cpu)
 
 
-def _transformed(planner: "Planner", region: Region, sampling: int, planes: int) -> tuple[int, ...]:
+def _transformed(planner: DecodingPlanner, region: Region, sampling: int, planes: int) -> tuple[int, ...]:
     """Make `planes` from coefficients. Gives where those go, and which of the file's units they are."""
     wide, tall = divmod(sampling, 16)
     rows, columns = -(-region.height // (8 * tall)), -(-region.width // (8 * wide))
@@ -113,7 +116,9 @@ def _transformed(planner: "Planner", region: Region, sampling: int, planes: int)
     return coefficients, region.top // (8 * tall), region.left // (8 * wide), rows, columns
 
 
-def _coloured(planner: "Planner", decode: DecodeImage, region: Region, sampling: int, out: Array) -> int:
+def _coloured(
+    planner: DecodingPlanner, decode: DecodeImage, region: Region, sampling: int, out: Array
+) -> int:
     """Make `out` from the planes of `region`. Gives where those go."""
     planes = planner.scratch(3 * region.height * region.width)
     window = decode.top - region.top, decode.left - region.left, decode.height, decode.width

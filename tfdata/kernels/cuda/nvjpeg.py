@@ -10,7 +10,7 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 from numpy.typing import NDArray
 
 from tfdata.core.errors import StorageError, UsageError
-from tfdata.kernels.cuda.card import INSTALL_ADVICE
+from tfdata.kernels.cuda.plan import INSTALL_ADVICE
 from tfdata.kernels.cuda.turns import Turns
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from tfdata.kernels.program import DType, Shape
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
+INSTALL_ADVICE = "install tfdata's 'gpu' extra"
 BLOCK_THREADS = 256
 OFFSET_BITS = 44
 UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
@@ -87,10 +88,6 @@ class Plan(NamedTuple):
     outputs: list[Output]
     errors: dict[int, Exception]
     """By program."""
-
-
-def is_on_gpu(value: Any) -> bool:
-    return hasattr(type(value), "__cuda_array_interface__")
 
 
 def located(addresses: NDArray[np.int64], bases: Sequence[int]) -> NDArray[np.int64]:

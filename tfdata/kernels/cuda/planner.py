@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfdata.core.columns import is_on_gpu
 from tfdata.kernels.arrays import Reshape, View
 from tfdata.kernels.audio import Spectrum
-from tfdata.kernels.cpu import evaluate
+from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.cuda.jpeg import JpegJob, Shares, decoder_of, plan_decoding
 from tfdata.kernels.cuda.plan import (
     BLOCK_THREADS,
@@ -30,11 +31,11 @@ from tfdata.kernels.cuda.plan import (
     Output,
     Plan,
     aligned,
-    is_on_gpu,
     kind_of,
 )
 from tfdata.kernels.decode import DecodeImage
-from tfdata.kernels.program import UINT8, DType, Program, Shape, implementation
+from tfdata.kernels.program import UINT8, DType, Program, Shape
+from tfdata.kernels.registry import kernel_for
 
 _DECODING_WAVE = -1
 _MOST_BLOCKS = 1 << 15
@@ -175,7 +176,7 @@ class Planner:
             if type(primitive) is DecodeImage:
                 self._jpegs.append(plan_decoding(primitive, self._decoder, source, value, number, self))
             else:
-                implementation(__package__, primitive.__class__)(primitive, source, value, self)
+                kernel_for("cuda", primitive.__class__)(primitive, source, value, self)
             self._wave += 1
 
     def _start(self, source: Any, primitives: list[Any]) -> tuple[Array, list[Any]]:

@@ -1,0 +1,180 @@
+"""Columns: a value for each slot of a table, held without a Python object for each where that can be done."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdata.core.origin import Origin
+
+Ordinals: TypeAlias = NDArray[np.int64]
+
+
+class Column(Protocol):
+    """A list, an array on the host or a GPU with a row for each slot, or a `CompactColumn`."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, slots: Any, /) -> Any: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class CompactColumn(Sequence[Any]):
+    """A column that makes a value only when it is asked for. Its slices have no step."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def part(self, start: int, stop: int) -> Self: ...
+
+    @abstractmethod
+    def take(self, slots: Ordinals) -> Column: ...
+
+    @abstractmethod
+    def join(self, columns: Sequence[Any]) -> Column | None:
+        """`columns`, of which this is the first, as one. `None` if they are too unlike."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def __getitem__(self, slots: Any) -> Any:
+        chosen = range(len(self))[slots]
+        if isinstance(chosen, int):
+            return next(iter(self.part(chosen, chosen + 1)))
+        if len(chosen) == len(self):
+            return self
+        return self.part(chosen.start, max(chosen.start, chosen.stop))
+
+
+def taken(column: Column, slots: Ordinals) -> Column:
+    if isinstance(column, np.ndarray):
+        return column.take(slots, axis=0)
+    if isinstance(column, CompactColumn):
+        return column.take(slots)
+    return list(map(column.__getitem__, slots.tolist()))
+
+
+def joined(columns: Sequence[Column]) -> Column:
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if isinstance(first, np.ndarray) and are_alike(columns):
+        return np.concatenate(columns)  # type: ignore[arg-type]
+    whole = first.join(columns) if isinstance(first, CompactColumn) else None
+    return list(chain.from_iterable(columns)) if whole is None else whole
+
+
+def are_alike(columns: Sequence[Any]) -> bool:
+    """Whether they are of one type and, if they hold arrays, have one dtype and one shape of row."""
+    if len(set(map(type, columns))) > 1:
+        return False
+    arrays = [column.values for column in columns] if type(columns[0]) is Ragged else columns
+    return not hasattr(arrays[0], "dtype") or len({(each.dtype, each.shape[1:]) for each in arrays}) == 1
+
+
+def bounds_of(lengths: Ordinals) -> Ordinals:
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=bounds[1:])
+    return bounds
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ragged(CompactColumn):
+    """Row i is `values[bounds[i]:bounds[i + 1]]`, as in Arrow's large lists."""
+
+    values: NDArray[Any]
+    bounds: Ordinals
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        # Copies, so that a row that is kept does not keep the others.
+        return (self.values[start:stop].copy() for start, stop in pairwise(self.bounds.tolist()))
+
+    @property
+    def lengths(self) -> Ordinals:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    @property
+    def held(self) -> NDArray[Any]:
+        return self.values[self.bounds[0] : self.bounds[-1]]
+
+    def part(self, start: int, stop: int) -> "Ragged":
+        return Ragged(self.values, self.bounds[start : stop + 1])
+
+    def take(self, slots: Ordinals) -> "Ragged":
+        lengths = self.lengths[slots]
+        bounds = bounds_of(lengths)
+        places = np.repeat(self.bounds[slots] - bounds[:-1], lengths) + np.arange(bounds[-1])
+        return Ragged(self.values.take(places, axis=0), bounds)
+
+    def join(self, columns: Sequence["Ragged"]) -> "Ragged | None":
+        if not are_alike(columns):
+            return None
+        lengths = np.concatenate([column.lengths for column in columns])
+        return Ragged(np.concatenate([column.held for column in columns]), bounds_of(lengths))
+
+
+class FileList(NamedTuple):
+    """What origins say of each part of a source."""
+
+    names: Sequence[str]
+    numbers: Ordinals | None = None
+    """Each one's `Origin.file`, if that is not its position."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Origins(CompactColumn):
+    """The origins of records that come straight from a source. `offset` is added to each `Origin.file`."""
+
+    parts: Ordinals
+    records: Ordinals
+    files: FileList
+    offset: int = 0
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __iter__(self) -> Iterator[Origin]:
+        (names, numbers), offset, new = self.files, self.offset, tuple.__new__
+        parts = self.parts.tolist()
+        files = parts if numbers is None else numbers[self.parts].tolist()
+        return (
+            new(Origin, (offset + file, record, 0, names[part]))
+            for part, file, record in zip(parts, files, self.records.tolist())
+        )
+
+    def part(self, start: int, stop: int) -> "Origins":
+        return Origins(self.parts[start:stop], self.records[start:stop], self.files, self.offset)
+
+    def take(self, slots: Ordinals) -> "Origins":
+        return Origins(self.parts[slots], self.records[slots], self.files, self.offset)
+
+    def join(self, columns: Sequence[Any]) -> "Origins | None":
+        for column in columns:
+            if type(column) is not Origins or column.files is not self.files or column.offset != self.offset:
+                return None
+        parts = np.concatenate([column.parts for column in columns])
+        records = np.concatenate([column.records for column in columns])
+        return Origins(parts, records, self.files, self.offset)
+
+
+class Row:
+    """Row `index` of `rows`, standing in a sample for that array until `batch` collates it."""
+
+    __slots__ = ("index", "rows")
+
+    def __init__(self, rows: Any, index: int) -> None:
+        self.rows = rows
+        self.index = index
+
+    def value(self) -> Any:
+        return self.rows[self.index]
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(type(value), "__cuda_array_interface__")

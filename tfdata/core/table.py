@@ -1,0 +1,109 @@
+"""The table: the one form in which records travel through a run."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfdata.core.columns import Column, Ordinals, joined, taken
+from tfdata.core.errors import TFDataError
+from tfdata.core.samples import Gaps, Samples
+
+Outcome: TypeAlias = Any
+"""What a slot holds: a record, a `TFDataError` in its place, or `None` if it was filtered out."""
+
+_GONE = (TFDataError, type(None))
+
+
+class Table:
+    """A run of slots, each of which holds an outcome and knows the part and the record that it was read from.
+
+    `items` is a list of rows, or a compact column such as `Samples`. Until the first step has loaded them
+    they are a source's items, and until those have been fetched it is `None`.
+    """
+
+    __slots__ = ("files", "items", "offset", "parents", "records")
+
+    def __init__(
+        self,
+        items: Column | None,
+        files: Ordinals,
+        records: Ordinals,
+        offset: int = 0,
+        parents: Ordinals | None = None,
+    ) -> None:
+        self.items = items
+        self.files = files
+        self.records = records
+        self.offset = offset
+        """What loading adds to `Origin.file`, for the epoch of this pass."""
+        self.parents = parents
+        """After a step that makes several slots of one: the slot of the workers' input that each comes from."""
+
+    @classmethod
+    def of(cls, outcomes: list[Outcome], first: int = 0) -> "Table":
+        """For outcomes that no source has read, numbered from `first`."""
+        return cls(outcomes, np.zeros(len(outcomes), np.int64), np.arange(first, first + len(outcomes)))
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, slots: slice) -> "Table":
+        items = None if self.items is None else self.items[slots]
+        parents = None if self.parents is None else self.parents[slots]
+        return Table(items, self.files[slots], self.records[slots], self.offset, parents)
+
+    def take(self, slots: Ordinals) -> "Table":
+        items = None if self.items is None else taken(self.items, slots)
+        return Table(items, self.files[slots], self.records[slots], self.offset)
+
+    @staticmethod
+    def join(tables: Sequence["Table"]) -> "Table":
+        """If some have not been fetched, the result has no items at all."""
+        if len(tables) == 1:
+            return tables[0]
+        columns = [table.items for table in tables if table.items is not None]
+        return Table(
+            joined(columns) if len(columns) == len(tables) else None,
+            np.concatenate([table.files for table in tables]),
+            np.concatenate([table.records for table in tables]),
+            tables[0].offset,
+        )
+
+    def with_items(self, items: Column | None) -> "Table":
+        return Table(items, self.files, self.records, self.offset, self.parents)
+
+    def expanded(self, items: Column, counts: Sequence[int] | Ordinals) -> "Table":
+        """With `counts[i]` slots, which is at least one, in place of slot i."""
+        slots = np.repeat(np.arange(len(self)), counts)
+        parents = slots if self.parents is None else self.parents[slots]
+        return Table(items, self.files[slots], self.records[slots], self.offset, parents)
+
+    def rows(self) -> list[Outcome]:
+        assert self.items is not None
+        return self.items if type(self.items) is list else list(self.items)
+
+    def gaps(self) -> Gaps:
+        items = self.items
+        if type(items) is Samples:
+            return items.gaps
+        if not isinstance(items, list) or not any(issubclass(kind, _GONE) for kind in set(map(type, items))):
+            return {}
+        return {slot: outcome for slot, outcome in enumerate(items) if isinstance(outcome, _GONE)}
+
+    def runs(self) -> Iterator[tuple[int, int] | TFDataError | None]:
+        """In order: the start and stop of each run of records, and what stands in each gap between them."""
+        start, gaps = 0, self.gaps()
+        for slot in sorted(gaps):
+            if start < slot:
+                yield start, slot
+            yield gaps[slot]
+            start = slot + 1
+        if start < len(self):
+            yield start, len(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        items = self.items
+        if items is not None and type(items) is not Samples:
+            items = [bytes(item) if isinstance(item, memoryview) else item for item in items]
+        return Table, (items, self.files, self.records, self.offset, self.parents)

@@ -1,0 +1,111 @@
+"""`take`, `skip` and `shard` where they cannot be done in the source, and have to count records as they come."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfdata.core.columns import Ordinals
+from tfdata.core.table import Table
+from tfdata.order.orders import CountedOrder
+from tfdata.plan.node import Extremes, Needs, Node, Over
+from tfdata.runtime.stream import Chunk, Context, State, Stream, no_chunks
+
+_NO_END = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Counted(Over):
+    """Gives the records whose numbers are in `range(start, stop, step)`, and every error up to the last."""
+
+    name = "take"
+
+    label: str
+    start: int = 0
+    stop: int = _NO_END
+    step: int = 1
+    is_limit: bool = False
+    """Whether later steps join the work beneath it, so that the records that they skip do not count either."""
+    renumbers: bool = False
+    """Whether each record's place becomes its number, as if it came from a new source."""
+
+    def text(self) -> str:
+        return self.label
+
+    @property
+    def is_endless(self) -> bool:
+        return self.stop == _NO_END and self.input.is_endless
+
+    def placed(self, needs: Needs) -> Node:
+        is_aligned = self.start == 0 and self.step == 1
+        return super().placed(needs if is_aligned else needs._replace(batch_size=None))
+
+    def _kept(self, length: int) -> int:
+        return len(range(self.start, min(self.stop, length), self.step))
+
+    def length(self, context: Context) -> int:
+        if self.input.is_endless and not self.is_endless:
+            # An endless input gives as many as are asked for, unless it is empty.
+            return self._kept(_NO_END if _gives_any(self.input, context) else 0)
+        return self._kept(self.input.length(context))
+
+    def extremes(self, context: Context) -> Extremes:
+        extremes = self.input.extremes(context)
+        return extremes and (self._kept(extremes[0]), self._kept(extremes[1]))
+
+    def places(self, context: Context) -> CountedOrder:
+        if self.step > 1 or self.renumbers:
+            return super().places(context)
+        order = self.input.places(context)
+        return order.cut(min(self.start, len(order)), min(self.stop, len(order)))
+
+    def records_at(self, places: Table) -> Table | None:
+        return None if self.renumbers else self.input.records_at(places)
+
+    def stream(self, context: Context, state: State) -> Stream:
+        if (seen := state.get("seen", 0)) >= self.stop:
+            return no_chunks()
+        return self._counted(self.input.stream(context, state.get("from", {})), seen)
+
+    def _counted(self, stream: Stream, seen: int) -> Stream:
+        with closing(stream):
+            for chunk in stream:
+                is_record = np.ones(len(chunk), bool)
+                is_record[list(chunk.table.gaps())] = False
+                counts = np.append(seen, seen + np.cumsum(is_record))
+                numbers, seen = counts[:-1], int(counts[-1])
+                is_wanted = (numbers >= self.start) & ((numbers - self.start) % self.step == 0)
+                if len(slots := np.flatnonzero((is_wanted | ~is_record) & (numbers < self.stop))):
+                    yield self._chunk(chunk, slots, counts)
+                del chunk
+                if seen >= self.stop:
+                    return
+
+    def _chunk(self, chunk: Chunk, slots: Ordinals, counts: Ordinals) -> Chunk:
+        """`counts[n]` is the number of records that have been seen after n slots of `chunk`."""
+        inner, first = chunk.relative_states(), int(slots[0])
+
+        def states(given: int) -> State:
+            passed = int(slots[given - 1]) + 1 if given else first
+            return {"from": inner(passed), "seen": int(counts[passed])}
+
+        is_run = slots[-1] - first + 1 == len(slots)
+        table = chunk.table[first : first + len(slots)] if is_run else chunk.table.take(slots)
+        if self.renumbers:
+            table = Table(table.items, np.zeros_like(slots), counts[slots], table.offset)
+        return Chunk(table, states, 0, chunk.bytes)
+
+
+def closed(node: Node) -> Node:
+    """`node`, for a stage that cannot join the work beneath its limit."""
+    if isinstance(node, Counted) and node.is_limit:
+        return replace(node, is_limit=False, renumbers=True)
+    return node
+
+
+def _gives_any(endless: Node, context: Context) -> bool:
+    if not any(each.is_endless for each in endless.inputs):
+        return all(each.length(context) for each in endless.inputs)
+    return any(
+        _gives_any(each, context) if each.is_endless else each.length(context) for each in endless.inputs
+    )

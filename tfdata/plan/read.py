@@ -1,0 +1,164 @@
+"""The leaf of a plan: a source's items, in the order that its shards, shuffles, takes and skips make."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tfdata.core.errors import UsageError
+from tfdata.core.step import Line
+from tfdata.core.table import Table
+from tfdata.formats.source import Source
+from tfdata.order.arrange import Arrangement, Chain, Ordering, Shard, Shuffle, Slice, Take, arrange
+from tfdata.order.fetching import fetched_ahead, waits_for_each_record
+from tfdata.order.orders import START, CountedOrder, Order, Position, Tables
+from tfdata.order.skip import SkipFirst
+from tfdata.plan.node import READER, Extremes, Needs, Node, UnsizedError
+from tfdata.runtime.stream import Chunk, Context, State, Stream, Tally
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Node):
+    name = "read"
+
+    source: Source
+    ordering: tuple[Ordering | Chain, ...] = ()
+    fixed: Order | None = None
+    """An order that has been worked out already, such as that of one shard of a conversion."""
+    _last: dict[object, Arrangement] = field(default_factory=dict, init=False)
+
+    def placed(self, needs: Needs) -> Node:
+        return replace(self, source=needs.source or self.source)
+
+    def lines(self) -> Iterator[Line]:
+        files = len(self.source.parts)
+        yield Line(READER, f"read {self.source.description}: {files:,} {'input' if files == 1 else 'inputs'}")
+        yield from ordering_lines(READER, self.ordering, self.source.slow_to_load)
+
+    @property
+    def unloaded(self) -> Source:
+        return self.source
+
+    @property
+    def open_shards(self) -> list[Shard]:
+        return [stage for stage in self.ordering if isinstance(stage, Shard)]
+
+    @property
+    def is_random(self) -> bool:
+        return shuffles(self.ordering)
+
+    @property
+    def is_thread_bound(self) -> bool:
+        return any(part.thread_bound for part in self.source.parts)
+
+    def require_state(self) -> None:
+        for part in self.source.parts:
+            if part.one_shot:
+                reason = "the state would not be exact: this source can be read only once"
+                stage = f"from_{self.source.description.partition('(')[0]}"
+                raise UsageError(reason, file=part.name, stage=stage)
+
+    def length(self, context: Context) -> int:
+        if any(
+            part.one_shot or (part.thread_bound and part.known_count() is None) for part in self.source.parts
+        ):
+            raise UnsizedError("the length is unknown: this source cannot be counted without using it")
+        return len(self.order(context).counted())
+
+    def extremes(self, context: Context) -> Extremes:
+        arranged = self._arranged(context)
+        return (
+            None
+            if arranged.shortest is None or arranged.longest is None
+            else (arranged.shortest, arranged.longest)
+        )
+
+    def places(self, context: Context) -> CountedOrder:
+        self.source.require_rereadable("addressing records")
+        return self.order(context).counted()
+
+    def records_at(self, places: Table) -> Table:
+        return places
+
+    def order(self, context: Context) -> Order:
+        return self._arranged(context).order
+
+    def _arranged(self, context: Context) -> Arrangement:
+        """The last one is kept, since a run asks for it more than once and a global shuffle takes a while."""
+        key = context.options.seed, context.epoch, context.dealing
+        if (arranged := self._last.get(key)) is None:
+            arranged = (
+                self._arrange(context) if self.fixed is None else Arrangement(self.fixed.over(self.source))
+            )
+            self._last.clear()
+            self._last[key] = arranged
+        return arranged
+
+    def _arrange(self, context: Context) -> Arrangement:
+        last_batch, shard_size, rotation, for_padding = context.dealing
+        even = any(shard.even for shard in self.open_shards)
+        is_fixed = even or (last_batch == "fill" and bool(self.open_shards))
+        counted = is_fixed or for_padding or (last_batch == "drop" and not self.source.one_shot)
+        ordering = [stage for stage in self.ordering if not (for_padding and isinstance(stage, Slice))]
+        if shard_size is not None:
+            is_fixed = even or last_batch == "fill"
+            slices = sum(isinstance(stage, Slice) for stage in ordering)
+            ordering.insert(len(ordering) - slices, Take(shard_size, padded=is_fixed))
+        arranged = arrange(self.source, ordering, context.options.seed, context.epoch, counted, rotation)
+        return arranged if is_fixed else Arrangement(arranged.order)
+
+    def stream(self, context: Context, state: State) -> Stream:
+        order, position = self.order(context), tuple(state.get("position", START))
+        waits = context.options.workers and waits_for_each_record(order)
+        tables = fetched_ahead(order, position) if waits else order.tables(position)
+        return chunks_of(tables, context.offset, context.tally)
+
+
+def chunks_of(tables: Tables, offset: int, tally: Tally) -> Stream:
+    with closing(tables):
+        started = time.perf_counter()
+        for table, position in tables:
+            if count := len(table):
+                tally.stats.add("read", started, count, count)
+                tally.read += count
+                table.offset = offset
+                yield Chunk(table, partial(_state, position))
+            started = time.perf_counter()
+
+
+def _state(position: Position, slots: int) -> State:
+    return {"position": [position[0], position[1] + slots]}
+
+
+def shuffles(ordering: Sequence[Ordering | Chain]) -> bool:
+    return any(
+        any(shuffles(link.stages) for link in stage.links)
+        if isinstance(stage, Chain)
+        else isinstance(stage, Shuffle)
+        for stage in ordering
+    )
+
+
+def ordering_lines(place: str, ordering: Sequence[Ordering | Chain], is_listing: bool) -> Iterator[Line]:
+    for stage in ordering:
+        if not isinstance(stage, Chain):
+            yield Line(place, ordering_text(stage, is_listing))
+            continue
+        for number, link in enumerate(stage.links, start=1):
+            if link.stages:
+                yield Line(place, f"the order of pipeline {number}:")
+                yield from map(Line.indented, ordering_lines(place, link.stages, link.slow_to_load))
+
+
+def ordering_text(stage: Ordering, is_listing: bool = False) -> str:
+    match stage:
+        case Shard():
+            return f"shard {stage.rank} of {stage.world_size}" + (", even" if stage.even else "")
+        case Shuffle() if stage.buffer_size is None or is_listing:
+            return "shuffle: a permutation of all records"
+        case Shuffle():
+            return f"shuffle: file order, {stage.interleave} files interleaved, a buffer of {stage.buffer_size:,}"
+        case Take() | SkipFirst():
+            return f"{'take' if isinstance(stage, Take) else 'skip'} {stage.count:,}"
+    return f"part {stage.index} of {stage.count}"

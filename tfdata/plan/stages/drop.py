@@ -1,0 +1,23 @@
+"""`drop`: every entry but the named ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfdata.core.identity import Setting, tagged
+from tfdata.plan.growing import with_step
+from tfdata.plan.node import Node, Planning, Stage
+from tfdata.transform.selecting import SelectStep
+
+
+@tagged("Drop")
+@dataclass(frozen=True)
+class Drop(Stage):
+    makes_entries = False
+
+    names: Sequence[str]
+
+    def settings(self) -> dict[str, Setting]:
+        return {"names": Setting(self.names)}
+
+    def onto(self, node: Node, planning: Planning) -> Node:
+        return with_step(node, SelectStep(self.names, drops=True))

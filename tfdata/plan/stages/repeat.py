@@ -1,0 +1,101 @@
+"""`repeat`: passes over a plan, each in an epoch of its own."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+
+from tfdata.core.errors import UsageError, check_count
+from tfdata.core.identity import Setting, tagged
+from tfdata.formats.source import Source
+from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
+from tfdata.plan.node import Extremes, Node, Over, Planning, Stage, UnsizedError
+from tfdata.plan.read import Read
+from tfdata.plan.work import Work
+from tfdata.runtime.endless import fruitful
+from tfdata.runtime.stream import Context, State, Stream, nested, no_chunks
+
+_ENDLESS_PASSES = 1 << 32
+
+
+@tagged("Repeat")
+@dataclass(frozen=True)
+class Repeat(Stage):
+    makes_entries = False
+
+    count: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None:
+            object.__setattr__(self, "count", check_count("count", self.count, minimum=0))
+
+    def settings(self) -> dict[str, Setting]:
+        return {"count": Setting(self.count, None)}
+
+    def onto(self, node: Node, planning: Planning) -> Node:
+        if isinstance(node, Work):  # Beneath the workers, they have no pause between passes.
+            return replace(node, input=self.onto(node.input, planning))
+        if node.is_endless:
+            raise UsageError("the first pass would never end; put a take() before this", stage="repeat")
+        for read in node.walk():
+            if isinstance(read, Read) and self.count not in (0, 1):
+                read.source.require_rereadable("repeat")
+        return Repeated(node, self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeated(Over):
+    """Pass k of epoch e is epoch `e * count + k` of its input, so no two passes of any epochs are alike."""
+
+    name = "repeat"
+
+    count: int | None
+
+    def text(self) -> str:
+        return "repeat for ever" if self.count is None else f"repeat {self.count:,} times"
+
+    @property
+    def unloaded(self) -> Source | None:
+        return self.input.unloaded
+
+    @property
+    def is_endless(self) -> bool:
+        return self.count is None
+
+    def lets_pass(self, stage: Ordering) -> bool:
+        return isinstance(stage, Shard | Shuffle | Slice)
+
+    def _pass(self, context: Context, number: int) -> Context:
+        return replace(context, epoch=context.epoch * (self.count or _ENDLESS_PASSES) + number)
+
+    def length(self, context: Context) -> int:
+        if self.count is None:
+            raise UnsizedError("the length is unknown: this plan has no end; add a take()", stage="repeat")
+        return sum(self.input.length(self._pass(context, number)) for number in range(self.count))
+
+    def extremes(self, context: Context) -> Extremes:
+        fewest = most = 0
+        for number in range(self.count or 1):
+            if (extremes := self.input.extremes(self._pass(context, number))) is None:
+                return None
+            fewest, most = fewest + extremes[0], most + extremes[1]
+        return None if self.count is None else (fewest, most) if self.count else (0, 0)
+
+    def stream(self, context: Context, state: State) -> Stream:
+        number, start = state.get("pass", 0), state.get("from", {})
+        if self.count == 0:
+            return no_chunks()
+        passes = self._passes(
+            context, number, self.input.stream(self._pass(context, number), start), bool(start)
+        )
+        return fruitful(passes) if self.count is None and self.unloaded is None else passes
+
+    def _passes(self, context: Context, first: int, stream: Stream, gave_any: bool) -> Stream:
+        for number in count(first):
+            with closing(nested(stream, {"pass": number})) as chunks:
+                for chunk in chunks:
+                    gave_any = True
+                    yield chunk
+                    del chunk
+            if number + 1 == self.count or (self.count is None and not gave_any):
+                return
+            stream, gave_any = self.input.stream(self._pass(context, number + 1), {}), False

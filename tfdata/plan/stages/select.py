@@ -1,0 +1,23 @@
+"""`select`: only the named entries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfdata.core.identity import Setting, tagged
+from tfdata.plan.growing import with_step
+from tfdata.plan.node import Node, Planning, Stage
+from tfdata.transform.selecting import SelectStep
+
+
+@tagged("Select")
+@dataclass(frozen=True)
+class Select(Stage):
+    makes_entries = False
+
+    names: Sequence[str]
+
+    def settings(self) -> dict[str, Setting]:
+        return {"names": Setting(self.names)}
+
+    def onto(self, node: Node, planning: Planning) -> Node:
+        return with_step(node, SelectStep(self.names, drops=False))

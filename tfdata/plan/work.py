@@ -1,0 +1,119 @@
+"""The node that takes its input through steps, on the workers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tfdata.core.step import Line, Step, leaves
+from tfdata.core.table import Table
+from tfdata.order.arrange import Ordering, Shard, Slice
+from tfdata.order.orders import CountedOrder
+from tfdata.plan.node import CALLER, Needs, Node, Over, UnsizedError
+from tfdata.plan.rewrites import build_steps
+from tfdata.runtime.collate import Collate
+from tfdata.runtime.endless import fruitful
+from tfdata.runtime.expansion import expanded
+from tfdata.runtime.options import Ending
+from tfdata.runtime.stream import Context, State, Stream
+from tfdata.runtime.workers import Workers
+
+
+@dataclass(frozen=True, eq=False)
+class Work(Over):
+    name = "work"
+
+    own_steps: tuple[Step, ...] = ()
+    on_caller: bool = False
+    workers: Workers | None = None
+    """Once it has been placed."""
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self.own_steps
+
+    @property
+    def expands(self) -> bool:
+        return any(step.expands for step in leaves(self.steps))
+
+    @property
+    def uneven_step(self) -> Step | None:
+        """The first that may give more or fewer records than it is given."""
+        return next((step for step in leaves(self.steps) if step.filters or step.expands), None)
+
+    @property
+    def gives_batches(self) -> bool:
+        return self.input.gives_batches and not self.expands
+
+    @property
+    def collate(self) -> Collate | None:
+        return None if any(step.undoes_batches for step in self.steps) else self.input.collate
+
+    @property
+    def is_random(self) -> bool:
+        return self.input.is_random or any(step.draws for step in leaves(self.steps))
+
+    @property
+    def is_thread_bound(self) -> bool:
+        return self.on_caller or self.input.is_thread_bound
+
+    def lets_pass(self, stage: Ordering) -> bool:
+        """A step depends on nothing but its record, so records are chosen while they are still unread."""
+        if self.on_caller or (self.expands and not isinstance(stage, Shard | Slice)):
+            return False
+        # Items can be reordered only where they are read.
+        return self.input.unloaded is None or not self.input.inputs or self.input.lets_pass(stage)
+
+    def placed(self, needs: Needs) -> Node:
+        options = replace(needs.options, workers=0) if self.on_caller else needs.options
+        steps, source = build_steps(
+            self.steps, self.input.unloaded, self.input.collate, needs._replace(options=options)
+        )
+        keeps_columns = needs.columns and all(step.takes_columns for step in leaves(steps))
+        ending: Ending = "anywhere" if self.input.gives_batches else "host"
+        beneath = self.input.placed(Needs(needs.options, ending, None, keeps_columns, source=source))
+        workers = Workers(steps, source, options, None if self.expands else needs.batch_size)
+        return Work(beneath, tuple(steps), self.on_caller, workers)
+
+    def lines(self) -> Iterator[Line]:
+        yield from self.input.lines()
+        for place, text in (line for step in self.steps for line in step.lines()):
+            is_whole = self.input.gives_batches and not self.expands and not text.endswith("batch")
+            place = CALLER if self.on_caller and place == "cpu" else place
+            yield Line(place, f"{text}, on whole batches" if is_whole else text)
+
+    def length(self, context: Context) -> int:
+        length = self.input.length(context) if (step := self.uneven_step) is None else None
+        if length is None:
+            raise UnsizedError.of_length(_kind_of(step))
+        return length
+
+    def places(self, context: Context) -> CountedOrder:
+        if (step := self.uneven_step) is not None:
+            raise UnsizedError.of_positions(_kind_of(step))
+        return self.input.places(context)
+
+    def records_at(self, places: Table) -> Table | None:
+        assert self.workers is not None
+        table = None if self.expands else self.input.records_at(places)
+        return None if table is None else self.workers.apply(table)
+
+    def stream(self, context: Context, state: State, consumed: int = 0) -> Stream:
+        """`consumed` has a bit set for each of the first slots that the consumer will pass over."""
+        assert self.workers is not None
+        open_at = self.input.ahead if self.on_caller else self.input.stream
+        work = partial(self.workers.stream, context=context)
+        if self.expands:
+            stream = expanded(open_at(context, state.get("from", {})), work, state.get("given", 0))
+        else:
+            stream = work(open_at(context, state), consumed=consumed)
+        return fruitful(stream) if self.input.is_endless else stream
+
+    def close(self) -> None:
+        if self.workers is not None:
+            self.workers.close()
+        super().close()
+
+
+def _kind_of(step: Step | None) -> str:
+    assert step is not None
+    return step.name if step.expands else "filter"

@@ -1,1 +1,0 @@
-"""Readers around readers: ordering, batching, parallel work and saved positions."""

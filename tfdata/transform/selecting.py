@@ -1,0 +1,119 @@
+"""The step of `select` and `drop`, and the rules that move it down to where entries are read."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
+
+from tfdata.core.batches import LENGTH_SUFFIX, PADDING
+from tfdata.core.errors import UsageError
+from tfdata.core.example import TFExample, TFSequenceExample
+from tfdata.core.sample import KEY, Sample
+from tfdata.core.step import NamesStep, Step, StepContext, apply_to_each
+from tfdata.core.table import Outcome, Table
+from tfdata.transform.stages import wrong_kind
+from tfdata.transform.steps import ToSamplesStep
+
+
+def checked_names(stage: str, names: Sequence[object]) -> tuple[str, ...]:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f'{stage} takes the names of entries, as in {stage}("image", "label"), not {names!r}'
+        )
+    return tuple(map(str, names))
+
+
+class SelectStep(NamesStep):
+    """Keeps the entries of these names, or with `drops` the others. An entry's lengths go with it."""
+
+    def __init__(self, names: Sequence[str], drops: bool) -> None:
+        self.name = "drop" if drops else "select"
+        self.mentions = names
+        self.remark = ", ".join(map(repr, names))
+        self.unread: Collection[str] = ()
+        """Names that the records do have, but which an earlier step has left unparsed for this one's sake."""
+        self._drops = drops
+        self._named = {*names, *(name + LENGTH_SUFFIX for name in names), *(() if drops else [PADDING])}
+
+    def keeps(self, name: str) -> bool:
+        return (name in self._named) != self._drops
+
+    def edit(self, sample: Sample, context: StepContext) -> Sample:
+        self._report(sample, context)
+        return self._sample(sample)
+
+    def on_rows(self, table: Table, context: StepContext) -> Table:
+        unfound = set(self.mentions)
+        return table.with_items(
+            apply_to_each(partial(self._record, unfound, context), table.rows(), self.name)
+        )
+
+    def _record(self, unfound: set[str], context: StepContext, record: Outcome) -> Outcome:
+        if not isinstance(record, Sample | TFExample):
+            raise UsageError(wrong_kind(record))
+        lists = record.feature_lists if isinstance(record, TFSequenceExample) else {}
+        if unfound:
+            self._report(present := {*record, *lists}, context)
+            unfound -= present
+        if isinstance(record, Sample):
+            return self._sample(record)
+        selected = record.copy()
+        for name in [name for name in record if not self.keeps(name)]:
+            selected.remove_feature(name)
+        for name in [name for name in lists if not self.keeps(name)]:
+            del selected.feature_lists[name]  # type: ignore[attr-defined]
+        return selected
+
+    def _sample(self, sample: Sample) -> Sample:
+        return sample.with_entries({name: value for name, value in sample.items() if self.keeps(name)})
+
+    def _report(self, present: Collection[str], context: StepContext) -> None:
+        for name in self.mentions:
+            context.stats.look_for(self.name, name, name in present or name in self.unread)
+
+
+def narrowed(steps: list[Step]) -> list[Step]:
+    """`steps`, with no `to_samples` parsing a field that a selection then leaves out."""
+    for position, step in enumerate(steps):
+        edits = _selecting(steps[position + 1 :])
+        if isinstance(step, ToSamplesStep) and step.fields and edits:
+            names = Sample({name: name for name in step.fields})
+            for edit in edits:
+                if isinstance(edit, SelectStep):
+                    edit.unread = set(names)
+                names = edit.edit(names, StepContext())
+            wanted = {*names.values(), *_decisive(edits)}
+            if fields := {name: each for name, each in step.fields.items() if name in wanted}:
+                steps[position] = ToSamplesStep(fields)
+    return steps
+
+
+def wanted_of_the_source(steps: Sequence[Step]) -> Callable[[str], bool] | None:
+    """Whether the value of a source's entry is ever looked at, if the first steps select."""
+    return _Wanted(edits) if (edits := _selecting(steps)) else None
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    edits: Sequence[NamesStep]
+    _answers: dict[str, bool] = field(default_factory=dict)
+
+    def __call__(self, name: str) -> bool:
+        if (answer := self._answers.get(name)) is None:
+            names = Sample({name: name})
+            for edit in self.edits:
+                names = edit.edit(names, StepContext())
+            answer = self._answers[name] = bool(names) or name == KEY or name in _decisive(self.edits)
+        return answer
+
+
+def _selecting(steps: Sequence[Step]) -> list[NamesStep]:
+    """The first steps that go by names alone, if one of them selects."""
+    leading = takewhile(lambda step: isinstance(step, NamesStep) and step.edits_samples, steps)
+    edits = [step for step in leading if isinstance(step, NamesStep)]
+    return edits if any(isinstance(step, SelectStep) for step in edits) else []
+
+
+def _decisive(edits: Sequence[NamesStep]) -> set[str]:
+    """The names whose presence settles what becomes of others."""
+    return {name for edit in edits if not isinstance(edit, SelectStep) for name in edit.mentions}
