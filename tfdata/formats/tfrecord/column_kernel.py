@@ -117,7 +117,8 @@ def hash_table(keys: Bytes, table: Ordinals, firsts: Ordinals, size: int) -> Ord
 def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, buckets: Ordinals) -> int:
     """The first row with this key, or `len(table)` for another key, or `_BAD` if that is not ASCII."""
     bucket = _bucket_of(data, start, end, buckets)
-    while (feature := buckets[bucket]) != _BAD:
+    while buckets[bucket] != _BAD:
+        feature = buckets[bucket]
         first = table[feature, KEY_START]
         if table[feature, KEY_STOP] - first == end - start:
             different = 0

@@ -61,7 +61,9 @@ class ParseStep(LoadStep):
     def run(self, table: Table, context: StepContext) -> Table:
         try:
             return table.with_items(self._samples(table, self._usual, context))
-        except (TFDataError, UnicodeDecodeError):
+        except (TFDataError, UnicodeDecodeError) as error:
+            if isinstance(error, TFDataError) and not error.skippable:
+                raise
             # A value does not convert, such as text that is not UTF-8. This finds out whose it is.
             return self._plainly(table, context)
 
