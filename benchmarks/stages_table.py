@@ -1,4 +1,4 @@
-"""W3 with each record-preserving stage added in turn, and the time of parsing against the number of features."""
+"""W3 with each record-preserving stage added in turn, and parsing time by the number of features."""
 
 import statistics
 import time
@@ -80,7 +80,7 @@ def _chains() -> dict[str, Callable[[Any], Any]]:
 
 
 def _rates(plans: dict[Any, Any], rounds: int) -> dict[Any, float]:
-    """The plans take turns, so that a busy moment of the machine falls on all alike. Round 0 is not counted."""
+    """The plans take turns, so that a busy moment falls on all alike. Round 0 is not counted."""
     rates: dict[Any, list[float]] = {name: [] for name in plans}
     for epoch in range(rounds + 1):
         for name, plan in plans.items():

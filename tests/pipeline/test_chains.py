@@ -110,7 +110,8 @@ def shuffle(chain, draws):
         return chain
 
     def model(epoch):
-        assert bag(found := results(shuffled, epoch)) == bag(chain.model(epoch))
+        found = results(shuffled, epoch)
+        assert bag(found) == bag(chain.model(epoch))
         return found
 
     return chain._replace(pipeline=shuffled, model=model, text=f"{chain.text}.shuffle({size})")

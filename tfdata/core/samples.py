@@ -23,7 +23,7 @@ _PYTHON_NUMBERS = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
 
 @dataclass(slots=True, eq=False)
 class Samples(CompactColumn):
-    """Samples with the same entries. Every column has a value for every slot, a dummy where there is a gap."""
+    """Samples with the same entries. Every column has a value for every slot, a dummy in a gap."""
 
     entries: dict[str, Column]
     length: int

@@ -38,7 +38,7 @@ class Table:
         self.offset = offset
         """What loading adds to `Origin.file`, for the epoch of this pass."""
         self.parents = parents
-        """After a step that makes several slots of one: the slot of the workers' input that each comes from."""
+        """After a step that makes several slots of one: the slot of the input that each comes from."""
 
     @classmethod
     def of(cls, outcomes: list[Outcome], first: int = 0) -> "Table":

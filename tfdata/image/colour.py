@@ -207,7 +207,7 @@ def _check_has_not_been_normalized(normalization: tuple[tuple[float, ...], ...] 
 
 
 def scale_levels(trace: Trace, factor: float, *shifts: float) -> None:
-    """Make each level p, from 0 to 255, into factor * p + shift. There is one shift, or one for each channel."""
+    """Make each level p, from 0 to 255, into factor * p + shift. Give one shift, or one a channel."""
     if len(shifts) == 1 and [type(each) for each in trace.primitives] == [View]:
         # Planar input can stay so, since every channel is treated alike.
         trace.hold(trace.layout)

@@ -85,7 +85,8 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         )
         if any(isinstance(stage, Take | SkipFirst) for stage in stages[self._split_at :]):
             raise UsageError(
-                "every worker would apply this take() or skip() anew; put it before batch(), pipe() and map_windows()"
+                "every worker would apply this take() or skip() anew; "
+                "put it before batch(), pipe() and map_windows()"
             )
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")

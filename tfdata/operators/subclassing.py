@@ -1,4 +1,4 @@
-"""The checks that make a user's operator fail loudly where it would otherwise do nothing, or the wrong thing."""
+"""Checks that make a user's operator fail loudly where it would do nothing, or the wrong thing."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,7 +19,8 @@ def check_class(kind: type) -> None:
         for name, value in vars(base).items():
             if isinstance(value, dataclasses.Field):
                 raise UsageError(
-                    f"{name} is not a field; put @dataclass(frozen=True) above {base.__name__}, and give {name} a type"
+                    f"{name} is not a field; put @dataclass(frozen=True) above {base.__name__}, "
+                    f"and give {name} a type"
                 )
 
 
@@ -28,8 +29,8 @@ def lower_checked(lower: Callable[[Trace, Random], object], trace: Trace, random
     result = lower(trace, random)
     if result is not None and result is not trace:
         raise UsageError(
-            f"lower() returned {type(result).__name__}, which would be ignored: it must add primitives to the "
-            "trace. To compute with NumPy, use map() instead"
+            f"lower() returned {type(result).__name__}, which would be ignored: it must add primitives to "
+            "the trace. To compute with NumPy, use map() instead"
         )
     if trace.sample.get(trace.name) is not trace:
         raise UsageError(f"lower() replaced the entry {trace.name!r}: it must add primitives to the trace")

@@ -88,7 +88,7 @@ class Slice:
 
 
 class Link(NamedTuple):
-    """The parts from `first` up to `stop`, which were a source of their own, and the ordering that they had."""
+    """The parts from `first` up to `stop`, which were a source of their own, and their ordering."""
 
     first: int
     stop: int

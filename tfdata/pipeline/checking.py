@@ -45,8 +45,8 @@ def check_resume(
             for number, (found, expected) in enumerate(pairs, start=position):
                 if (difference := _difference(found, expected)) is not None:
                     raise UsageError(
-                        f"resumed after {position:,}, result {number:,} {difference}; a function or source may "
-                        "keep something between calls, or draw from a generator of its own"
+                        f"resumed after {position:,}, result {number:,} {difference}; a function or source "
+                        "may keep something between calls, or draw from a generator of its own"
                     )
     return min(len(states), limit + 1)
 

@@ -313,7 +313,7 @@ class Pipeline:
         return self._then(Batch(size, *padding, bucket_by, bucket_batches))
 
     def unbatch(self) -> "Pipeline":
-        """Undo `batch`, without the padding: `batch(256).map(tokenise).unbatch()` applies a batched function."""
+        """Undo `batch`, without the padding. So `batch(256).map(f).unbatch()` applies a batched function."""
         return self._then(Unbatch())
 
     def pipe(self, function: Callable[[Any], Iterable[Any]]) -> "Pipeline":

@@ -1,4 +1,4 @@
-"""`take`, `skip` and `shard` where they cannot be done in the source, and have to count records as they come."""
+"""`take`, `skip` and `shard` where the source cannot do them, and they count records as they come."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Counted(Over):
     stop: int = _NO_END
     step: int = 1
     is_limit: bool = False
-    """Whether later steps join the work beneath it, so that the records that they skip do not count either."""
+    """Whether later steps join the work beneath it, so that records which they skip do not count either."""
     renumbers: bool = False
     """Whether each record's place becomes its number, as if it came from a new source."""
 

@@ -1,4 +1,4 @@
-"""The rules by which a plan grows: a step joins the work at its top, and an ordering sinks as far as it may."""
+"""How a plan grows: a step joins the work at its top, and an ordering sinks as far as it may."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -44,7 +44,7 @@ def with_ordering(node: Node, stage: Ordering, changes_follow: bool) -> Node:
 
 
 def _counts_results(work: Work, changes_follow: bool) -> bool:
-    """Whether a take or skip waits for records to come through the work, so that skipped ones do not count."""
+    """Whether a take or skip counts what comes out of the work, so that skipped ones do not count."""
     return work.uneven_step is not None or (any(map(_is_the_users, work.steps)) and not changes_follow)
 
 

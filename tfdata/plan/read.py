@@ -158,7 +158,8 @@ def ordering_text(stage: Ordering, is_listing: bool = False) -> str:
         case Shuffle() if stage.buffer_size is None or is_listing:
             return "shuffle: a permutation of all records"
         case Shuffle():
-            return f"shuffle: file order, {stage.interleave} files interleaved, a buffer of {stage.buffer_size:,}"
+            files = f"file order, {stage.interleave} files interleaved"
+            return f"shuffle: {files}, a buffer of {stage.buffer_size:,}"
         case Take() | SkipFirst():
             return f"{'take' if isinstance(stage, Take) else 'skip'} {stage.count:,}"
     return f"part {stage.index} of {stage.count}"

@@ -27,7 +27,7 @@ WORTH_COMPILING = 32 << 20
 def build_steps(
     asked: Sequence[Step], source: Source | None, collate: Collate | None, needs: Needs
 ) -> tuple[list[Step], Source | None]:
-    """The steps of one run, and `source` as they want it read. `collate` made the batches that they may get."""
+    """The steps of one run, and `source` as they want it read. `collate` made their batches, if any."""
     device = needs.options.device
     steps = _with_one_serializer(narrowed(list(map(copy, asked))))
     feeds_a_gpu = device != "cpu" and any(map(_is_operator, leaves(steps)))
@@ -77,7 +77,7 @@ def _placed(step: Branches, later: Sequence[Step], needs: Needs) -> Branches:
 
 
 def _parsing(steps: list[Step], source: Source, checksums: bool, needs: Needs) -> list[Step] | None:
-    """`steps` with the column parser in front, if it can do their first work. Marks the step that forces rows."""
+    """`steps` with the column parser in front, if it can do their first work. Marks what forces rows."""
     edits = [step for step in takewhile(_edits_examples, steps) if isinstance(step, NamesStep)]
     to_samples = next((step for step in steps if isinstance(step, ToSamplesStep)), None)
     if to_samples is None:

@@ -1,4 +1,4 @@
-"""Operators after `batch`. They work on its rows, so that they do just what they would have done before it."""
+"""Operators after `batch`. They work on its rows, so that they do what they would have done before it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from tfdata.runtime.splitting import split_batch
 
 
 class ByRows(Step):
-    """With `may_take_batches`, steps that fit none of the rows get the whole batch: their axes may count it."""
+    """With `may_take_batches`, steps that fit no row get the whole batch: their axes may count it."""
 
     name = "batch"
     is_fatal = True

@@ -1,4 +1,4 @@
-"""Cutting and joining a stream's chunks into the pieces that workers get. Results never depend on the cuts."""
+"""Cutting and joining a stream's chunks into pieces for the workers. Results never depend on the cuts."""
 
 from contextlib import closing
 

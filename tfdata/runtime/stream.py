@@ -17,7 +17,7 @@ from tfdata.core.table import Table
 from tfdata.runtime.options import RunOptions
 
 State: TypeAlias = dict[str, Any]
-"""JSON: a few counters, and the state of the stream beneath as "from". What is zero or empty may be absent."""
+"""JSON: a few counters, and the state of the stream beneath as "from". Zeros and empties may be absent."""
 Mark: TypeAlias = Callable[[], State]
 """A state that is worked out only if it is asked for. It holds no record."""
 

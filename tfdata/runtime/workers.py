@@ -67,7 +67,7 @@ class _Job:
 
 
 class Workers:
-    """The threads of `options`, each with a process behind it if that is asked for. With none, the caller works.
+    """The threads of `options`, each with a process behind it on request. With none, the caller works.
 
     `source` is the one whose items the tables hold, if they have yet to be loaded. With `batch_size`, the
     last step may write its results straight into batches of that size.

@@ -71,7 +71,7 @@ class ExampleEncoder:
     def serialize_columns(self, samples: Samples, limit: int) -> tuple[list[bytes], tuple[str, ...]] | None:
         """The payloads and the feature names of samples without gaps, a column at a time.
 
-        Gives `None` if their features differ, or if one holds `limit` bytes or more and is best left in pieces.
+        Gives `None` if their features differ, or if one holds `limit` bytes or more, best left in pieces.
         """
         entries, infos = samples.entries, samples.infos()
         if not entries:

@@ -52,7 +52,7 @@ class Transformation:
 
     @property
     def mentions(self) -> Sequence[str] | None:
-        """Not `None` if it goes by names alone, as `edit` does: those whose presence affects other entries."""
+        """Not `None` if it goes by names alone, as `edit` does: those whose presence affects others."""
         return None
 
     def edit(self, sample: Sample) -> Sample:

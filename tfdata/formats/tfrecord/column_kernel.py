@@ -172,7 +172,7 @@ def _locate(
         while 0 <= feature < len(table):
             wanted = table[feature, KIND]
             # The rest is still read, since which keys are present may show that other rows are wanted.
-            fits &= wanted == NO_KIND or kind == NO_KIND or kind == wanted
+            fits &= (wanted == NO_KIND) | (kind == NO_KIND) | (kind == wanted)
             found[feature, 0], found[feature, 1] = start, second_end
             found[feature, 2] = 0 if wanted == NO_KIND else _BAD if kind == NO_KIND else count
             feature = table[feature, TWIN]

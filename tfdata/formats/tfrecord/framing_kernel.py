@@ -134,6 +134,6 @@ def _read_together(descriptor: int, offsets: Ordinals, bounds: Ordinals, target:
 
 
 def read_together(descriptor: int, offsets: Ordinals, bounds: Ordinals) -> memoryview:
-    """A file's bytes at each offset, between its `bounds` of one buffer. That ends at the first short read."""
+    """A file's bytes at each offset, between its `bounds` of one buffer. A short read ends it."""
     target = np.empty(bounds[-1], np.uint8)
     return target[: _read_together(descriptor, offsets, bounds, target.ctypes.data)].data.toreadonly()

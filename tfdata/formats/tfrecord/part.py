@@ -261,7 +261,7 @@ class TFRecordPart(Part):
         return items
 
     def _read_together(self, handle: Handle, starts: Ordinals, sizes: Ordinals) -> Spans | None:
-        """These records in one buffer, by compiled code. `None` if that cannot be done, or if one is amiss."""
+        """These records in one buffer, by compiled code. `None` if that cannot be done, or one is amiss."""
         local = handle.local() if self._is_compiled else None
         if local is None or sizes.max() > _MAX_FRAMED_BYTES:
             return None

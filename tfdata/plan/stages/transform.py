@@ -22,7 +22,7 @@ class Transform(Stage):
 
     def onto(self, node: Node, planning: Planning) -> Node:
         (named,) = name_stages([self.transformation], planning.names)
-        # A transformation of batches may count on the caller's thread, as one that moves them to a device does.
+        # A transformation of batches may count on the caller's thread, as a copy to a device does.
         return with_step(node, step_for(named), on_caller=node.gives_batches)
 
 

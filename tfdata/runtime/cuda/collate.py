@@ -14,7 +14,7 @@ from tfdata.runtime.options import Ending
 
 
 class GpuCollate(Collate):
-    """Stacks and pads on the GPU whatever is there already. `ending` says where the batch's arrays go then."""
+    """Stacks and pads on the GPU whatever is there already. `ending` says where the arrays go then."""
 
     def __init__(
         self, pad: Collection[str], pad_value: float | Mapping[str, float], device: str, ending: Ending

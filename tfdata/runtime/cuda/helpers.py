@@ -45,7 +45,7 @@ _FAILURES = (TFDataError, OSError, pickle.PicklingError, TypeError, AttributeErr
 
 
 def with_helpers(steps: list[Step], workers: int) -> list[Step]:
-    """Helpers get the first GPU step that decodes, and the steps just before it that call no user's function."""
+    """Helpers get the first GPU step that decodes, and the library's own steps just before it."""
     for position, step in enumerate(steps if sys.platform == "linux" else ()):
         if isinstance(step, GpuStep) and any(
             isinstance(each.transformation, Decoder) for each in step.stages
