@@ -26,13 +26,13 @@ def main(bench: Bench) -> None:
     layouts = {"one file": [large], f"{SMALL_FILES:,} files": small}
     plans = {
         (name, layout): chain(Pipeline.from_tfrecord(paths))
-        for name, chain in _chains().items()
+        for name, chain in chains().items()
         for layout, paths in layouts.items()
     }
     rates = _rates(plans, bench.rounds)
     print(f"\nW3 with one stage added: records/s, and the share of the plain rate ({RECORDS:,} Examples)")
     print(f"  {'':34}" + "".join(f"{layout:>20}" for layout in layouts))
-    for name in _chains():
+    for name in chains():
         cells = (
             f"{rates[name, each]:>13,.0f}  {rates[name, each] / rates['plain', each]:5.2f}"
             for each in layouts
@@ -41,7 +41,7 @@ def main(bench: Bench) -> None:
     _features(bench)
 
 
-def _chains() -> dict[str, Callable[[Any], Any]]:
+def chains() -> dict[str, Callable[[Any], Any]]:
     from tfdata import Pipeline
     from tfdata.selection import ByKey, ByPrefix
     from tfdata.transform import ID, ExampleSelections, Rename, SampleSelections

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tests import extensions
 from tests.engines import sources
 from tests.engines.inputs import all_files, examples_in, finished_output, numbers_in, write_inputs
 from tests.helpers import example_bytes, framed, tar_bytes, visible_files, write
@@ -23,8 +24,9 @@ from tfdata.transform import SampleF
 
 ray = pytest.importorskip("ray")
 # The nodes cannot import the tests.
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
-ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+for module in sys.modules[__name__], extensions:
+    cloudpickle.register_pickle_by_value(module)
+    ray.cloudpickle.register_pickle_by_value(module)
 
 
 class Interrupted(Exception):
@@ -123,6 +125,18 @@ class TestOnACluster:
         )
         assert listening_addresses(psutil.Process()) == {"127.0.0.1"}
         assert not ray.is_initialized()
+
+    def test_flat_map_concat_and_a_users_source_and_format(self, cluster, here):
+        tars = Pipeline.from_tar(write_inputs(here / "in", 2, 10)).map(
+            lambda sample: {"id": int(sample["cls"])}
+        )
+        (here / "more.jsonl").write_text('{"id": 21}\n{"id": 22}\n')
+        both = Pipeline.concat([tars, Pipeline.from_source(extensions.Lines(here / "*.jsonl"))]).shuffle()
+        copies = both.flat_map(
+            lambda sample, random: [sample | {"n": random.integer(0, 99)}] * 2, random=True
+        )
+        assert same_on_ray(copies.to_examples(infer=True), "records", shards=3)[0].written == 44
+        same_on_ray(copies, "lines", "write", format=extensions.JsonLines(), shards=3)
 
     def test_every_kind_of_plan_gives_the_local_bytes_and_report(self, cluster, here):
         tars = Pipeline.from_tar(write_inputs(here / "in"))

@@ -8,11 +8,13 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.extensions import Fade, Shear
 from tests.gpu.comparing import assert_alike, fetched
 from tests.image.files import encoded
 from tests.operators.case import picture
 from tfdata import FeatureType, Field, Pipeline, Skip, TFDataError, TFRecordReader, audio, image, tensor
 from tfdata.core.columns import is_on_gpu
+from tfdata.extend import check_resume
 from tfdata.runtime.cuda import helpers as gpu_helpers
 from tfdata.selection import ByKey
 from tfdata.transform import Rename, SampleF, SampleSelections
@@ -86,6 +88,17 @@ CHAINS = {
     "pipe": lambda p: p.transform(*CROP).pipe(pass_on).transform(image.Flip(0.5)).batch(8),
     "after the batch": lambda p: p.transform(*CROP).batch(8).transform(SampleF(invert), NORMALIZE),
     "pipe of batches": lambda p: p.transform(*CROP).batch(8).pipe(pass_on),
+    "filter first": lambda p: p.filter(lambda s: s["cls"] % 3).transform(*CROP).batch(8),
+    "own operators": lambda p: p.transform(*CROP[:2], Shear(0.0), Fade()).batch(8),
+    "operators after the batch": lambda p: p.transform(*CROP[:2]).batch(8).transform(CROP[2], Fade()),
+    "decoded after the batch": lambda p: p.batch(8).transform(*CROP),
+    "unbatched": lambda p: p.transform(*CROP).batch(8, last_batch="fill").unbatch().batch(5),
+    "repeated": lambda p: p.shuffle().transform(*CROP).repeat().batch(8).take(15),
+    "joined": lambda p: Pipeline.concat([p.transform(*CROP), p.transform(*CROP[:2])]).shuffle().batch(8),
+    "joined first": lambda p: Pipeline.concat([p, p]).shuffle(30).transform(*CROP).batch(8),
+    "flat_map": lambda p: p.flat_map(lambda s: [s] * (s["cls"] % 3)).transform(*CROP).batch(8),
+    "windows": lambda p: p.transform(*CROP).map_windows(lambda w: map(invert, w[::-1]), 6).batch(8),
+    "selected": lambda p: p.transform(*CROP).select("image").skip(3).batch(8),
     "no operators": lambda p: p.batch(8),
 }
 
@@ -94,6 +107,15 @@ CHAINS = {
 def test_changing_the_device_changes_only_where_the_arrays_are(gpu, samples, name):
     is_normalised = name in ("training", "after the batch")
     assert_same_as_on_cpu(CHAINS[name](samples), 1.15 / min(image.IMAGENET_STD) if is_normalised else 1)
+
+
+def test_a_users_geometric_operator_runs_on_the_gpu(gpu, samples):
+    assert_same_as_on_cpu(samples.transform(CROP[0], Shear()).batch(8, pad="image"), 1)
+
+
+@pytest.mark.parametrize("name", ["unbatched", "repeated", "joined", "flat_map", "operators after the batch"])
+def test_streams_resume_on_the_gpu(gpu, samples, name):
+    assert check_resume(CHAINS[name](samples), limit=3, device="cuda", workers=2) == 4
 
 
 def test_samples_without_a_batch_stay_on_the_gpu(gpu, samples):
@@ -223,7 +245,8 @@ def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
     types = TYPES | {"__key__": FeatureType.TEXT, "tags": FeatureType.INT64_LIST}
     samples = records(tmp_path, bad={21}, tags=[1, 2]).to_samples(types)
     taken = helped(CHAINS["training"](samples))
-    for name in ("training", "global shuffle", "even shards", "renamed", "two views", "padded", "filter"):
+    names = "training", "global shuffle", "even shards", "renamed", "two views", "padded", "filter"
+    for name in *names, "filter first", "own operators", "repeated", "joined first", "flat_map":
         taken.clear()
         assert_same_as_on_cpu(CHAINS[name](samples), 1, workers=1, on_error=Skip())
         assert any(taken), name

@@ -4,7 +4,7 @@ import io
 import os
 import random
 import struct
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 import pytest
@@ -12,13 +12,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tfrecord import example_pb2
 
+from benchmarks.stages_table import chains
 from tests.helpers import example_bytes, framed
 from tests.oracles import in_new_process
 from tests.pipeline.plans import plain
-from tfdata import FeatureType, Field, Pipeline, Skip, TFRecordReader
+from tfdata import FeatureType, Field, Pipeline, Skip, StorageError, TFRecordReader
 from tfdata.core.policy import SkipLimitError
-from tfdata.transform import ID, TFExamplesToSamples
+from tfdata.core.samples import Samples
+from tfdata.formats.tfrecord.parsing import ParseStep
+from tfdata.formats.tfrecord.spans import Scattered, Spans
+from tfdata.selection import ByKey, ByPrefix
+from tfdata.transform import ID, ExampleSelections, Rename, TFExamplesToSamples
 
+CHAINS = chains()
 TYPES = {
     "n": Field(FeatureType.INT64, default=-1),
     "ints": Field(FeatureType.INT64_LIST, default=[]),
@@ -97,13 +103,18 @@ class Speller:
         return b"".join(self.field(1, b"".join(run)) for run in self.runs(list(map(self.entry, names))))
 
 
+def without_the_column_parser():
+    return mock.patch("tfdata.plan.rewrites.why_unparsable", return_value="this is a test")
+
+
 def parsed(data, types=TYPES, columns=True, size=5, **options):
     pipeline, skip = Pipeline.from_tfrecord(io.BytesIO(data), **options).to_samples(types), Skip()
     batches = []
     with suppress(SkipLimitError):  # Every record was bad, which `skip` tells too.
-        batches += (
-            (pipeline if columns else pipeline.transform(ID())).batch(size).run(on_error=skip, workers=0)
-        )
+        with nullcontext() if columns else without_the_column_parser():
+            run = pipeline.batch(size).run(on_error=skip, workers=0)
+        batches += run
+    assert any("column parser" in name for name in run.stats()) == (columns and bool(data))
     dtypes = [{name: getattr(column, "dtype", None) for name, column in batch.items()} for batch in batches]
     return (
         list(map(plain, batches)),
@@ -213,3 +224,79 @@ def test_samples_from_blocks_are_those_of_the_plain_reader(seed):
     reader = TFExamplesToSamples(TFRecordReader(io.BytesIO(data), on_error=theirs), types, on_error=theirs)
     assert described(run, ours) == described(reader, theirs)
     assert "to_samples (column parser)" in run.stats()
+
+
+@pytest.mark.filterwarnings("ignore::tfdata.TFDataWarning")
+@settings(max_examples=150)
+@given(st.integers(0, 2**32))
+def test_edits_of_the_examples_names_give_what_they_give_record_by_record(seed):
+    draws, names = random.Random(seed), ["a", "ab", "b", "c"]
+    features = (
+        {
+            name: [draws.randint(0, 99)] * draws.choice([1, 1, 1, 1, 2])
+            for name in names
+            if draws.random() < 0.7
+        }
+        for _ in range(12)
+    )
+    pipeline = Pipeline.from_tfrecord(io.BytesIO(framed(*(example_bytes(**each) for each in features))))
+    for _ in range(draws.randint(1, 3)):
+        some = draws.sample(names, draws.randint(1, 2))
+        edits = [
+            pipeline.transform(Rename(draws.choice(names), some, keep=draws.random() < 0.3)),
+            pipeline.transform(ID(), ExampleSelections(ByPrefix("a"), *map(ByKey, some))),
+            pipeline.select(*some, "b"),
+            pipeline.drop(*some),
+        ]
+        pipeline = draws.choice(edits)
+    types = {name: Field("int64", default=-1) for name in draws.sample(names, 2)}
+    types |= {draws.choice(names): "int64"} if draws.random() < 0.3 else {}
+
+    def outcome():
+        skip, batches = Skip(), []
+        with suppress(SkipLimitError), pipeline.to_samples(types).batch(5).run(on_error=skip) as run:
+            batches += map(plain, run)
+        return batches, list(map(str, skip.errors))
+
+    found = outcome()
+    with without_the_column_parser():
+        assert found == outcome()
+
+
+@pytest.mark.parametrize("files", [1, 40])
+@pytest.mark.parametrize("name", [name for name in CHAINS if name != "map, of records"])
+def test_no_stage_that_keeps_records_makes_a_row(name, files, tmp_path, monkeypatch):
+    lists = {"dense": [0.5] * 13, "sparse": list(range(26))}
+    for file in range(files):
+        numbers = range(file, 2000, files)
+        payloads = (example_bytes(label=[n], id=[b"%d" % n], **lists) for n in numbers)
+        (tmp_path / f"{file}.tfrecord").write_bytes(framed(*payloads))
+
+    def refuse(*_):
+        pytest.fail("a record was handled by itself")
+
+    for kind, method in (
+        (Samples, "rows"),
+        (ParseStep, "_plainly"),
+        (Spans, "__iter__"),
+        (Scattered, "__iter__"),
+    ):
+        monkeypatch.setattr(kind, method, refuse)
+    with CHAINS[name](Pipeline.from_tfrecord(f"{tmp_path}/*.tfrecord")).run(epoch=0, workers=0) as run:
+        assert len({each for batch in run for each in batch["id"]}) >= 900
+    assert any("column parser" in stage for stage in run.stats())
+
+
+def test_five_thousand_features_go_through_the_kernel(monkeypatch):
+    names = [f"feature/{number}" for number in range(5000)]
+    data = framed(*(example_bytes(**{name: [n + k] for k, name in enumerate(names)}) for n in range(3)))
+    monkeypatch.delattr(ParseStep, "_plainly")
+    [batch] = Pipeline.from_tfrecord(io.BytesIO(data)).to_samples(dict.fromkeys(names, "int64")).batch(3)
+    assert plain(batch) == {name: [k, k + 1, k + 2] for k, name in enumerate(names)}
+
+
+def test_a_kernel_that_cannot_be_compiled_ends_the_run(monkeypatch):
+    broken = mock.Mock(side_effect=StorageError("cannot compile the kernel"))
+    monkeypatch.setattr("tfdata.formats.tfrecord.column_kernel.parse_block", broken)
+    with pytest.raises(StorageError, match="cannot compile"):
+        parsed(framed(example_bytes(n=[1])))

@@ -21,7 +21,7 @@ from tfdata.transform.stages import Draws, Transformation
 
 class _NoDraws(Random):
     def bits(self) -> NoReturn:
-        raise UsageError("an operator drew a number although its is_random is false")
+        raise UsageError("an operator drew a number although its is_random is false; set always_draws = True")
 
 
 NO_DRAWS = _NoDraws(0)

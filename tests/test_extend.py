@@ -1,0 +1,168 @@
+import gzip
+import itertools
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.engines.inputs import Interrupted, finished_output, interrupt_at
+from tests.extensions import Fade, JsonLines, Lines, Shear
+from tests.helpers import visible_files
+from tests.operators.case import picture
+from tests.pipeline.plans import ids, numbered
+from tfdata import Pipeline, Skip, TFDataError, UsageError, extend, image
+from tfdata.transform import SampleTransformer
+
+
+@pytest.fixture
+def lines(here):
+    for file in range(3):
+        Path(f"{file}.jsonl").write_text(
+            "".join(f'{{"id": {n}}}\n' for n in range(10 * file, 10 * file + 10))
+        )
+    return Pipeline.from_source(Lines(here / "*.jsonl"))
+
+
+def test_a_source_has_a_length_shards_shuffles_and_resumes(lines):
+    assert (len(lines), lines[17], ids(lines, processes=True, workers=2)) == (30, {"id": 17}, list(range(30)))
+    assert [n for rank in range(4) for n in ids(lines.shard(rank, 4))] == list(range(30))
+    for shuffled in lines.shuffle(), lines.shuffle(8):
+        assert ids(shuffled) != sorted(ids(shuffled)) == list(range(30))
+        assert extend.check_resume(shuffled.shard(1, 2).batch(4), workers=2) >= 4
+
+
+def test_a_record_that_does_not_load_is_named_and_can_be_skipped(lines):
+    Path("1.jsonl").write_text('{"id": 10}\n{\n')
+    with pytest.raises(TFDataError, match=r"1\.jsonl, record 1.*JSONDecodeError"):
+        ids(lines)
+    assert len(ids(lines, on_error=Skip())) == 21
+
+
+def test_a_state_from_other_files_is_refused(lines, here):
+    with lines.run() as run:
+        state = run.state()
+    Path("1.jsonl").write_text('{"id": 10}\n')
+    with pytest.raises(UsageError, match="other files"):
+        Pipeline.from_source(Lines(here / "*.jsonl")).run(state=state)
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"files": lambda self: "0.jsonl"}, r"files\(\) must return a list"),
+        ({"count": lambda self, file: None}, r"count\(\) must return a whole number"),
+        ({"count": lambda self, file: 11}, "must give 11 items, but gave only 10"),
+        ({"read": lambda self, file, start, stop: [b"{}"] * 11}, "but gave more"),
+        ({"read": lambda self, file, start, stop: 1 / 0}, r"0\.jsonl, record 0.*ZeroDivisionError"),
+        ({"load": lambda self, item: [1]}, r"load\(\) must return a dict"),
+    ],
+)
+def test_a_wrong_source_fails_even_when_errors_are_skipped(methods, message, lines):
+    with pytest.raises(TFDataError, match=message):
+        list(Pipeline.from_source(type("Wrong", (Lines,), methods)("*.jsonl")).run(on_error=Skip()))
+
+
+def test_a_format_gets_shards_compression_and_resuming(lines):
+    class Framed(JsonLines):
+        def header(self):
+            return b"<\n"
+
+        def trailer(self):
+            return b">\n"
+
+    options = {"shards": 3, "compression": "gzip"}
+    assert lines.write("whole/x", Framed(), **options).records == [10] * 3
+    texts = [gzip.decompress(data).decode() for data in visible_files("whole").values()]
+    assert texts == [f"<\n{Path(f'{n}.jsonl').read_text()}>\n" for n in range(3)]
+    with pytest.raises(Interrupted):
+        lines.write("cut/x", Framed(), progress=interrupt_at(15), workers=0, **options)
+    with pytest.raises(UsageError, match="option"):
+        lines.write("cut/x", JsonLines(), resume=True, **options)
+    assert lines.write("cut/x", Framed(), resume=True, processes=True, **options).resumed == 1
+    assert finished_output("cut") == finished_output("whole")
+
+
+def test_a_format_writes_a_stream_and_skips_what_it_cannot_encode(here):
+    records = iter([{"id": 1}, {"id": {2}}, {"id": 3}])
+    report = Pipeline.from_samples(records).write("x.jsonl", JsonLines(), on_error=Skip())
+    assert list(map(json.loads, Path("x.jsonl").read_text().splitlines())) == [{"id": 1}, {"id": 3}]
+    assert [error.record for error in report.errors] == [1]
+
+
+def test_a_wrong_format_writes_nothing(here):
+    text = type("Text", (extend.Format,), {"encode": lambda self, record: "text"})
+    for format, message in (text(), r"encode\(\) must return bytes"), (text, "is a class"), ("csv", "Format"):
+        with pytest.raises(UsageError, match=message):
+            numbered(2).write("x", format, on_error=Skip())
+    assert not visible_files(here)
+
+
+def test_a_pixel_operator_and_a_geometric_one_agree_with_pillow():
+    pixels = picture(40, 60)
+    source = Image.fromarray(pixels)
+    faded = Image.blend(source, Image.new("RGB", source.size, "white"), 0.3)
+    assert np.abs(Fade(0.3)(pixels) - np.asarray(faded, int)).max() <= 1
+    sheared = source.transform(source.size, Image.AFFINE, (1, 0.2, -4, 0, 1, 0), Image.BILINEAR)
+    assert np.abs(Shear(0.2)(pixels) - np.asarray(sheared, int))[:, 6:-6].max() <= 1
+
+
+def test_operators_fuse_draw_and_take_annotations_along(capsys):
+    mask = np.zeros((40, 60), np.uint8)
+    mask[4:16, 20:40] = 1
+    sample = {"image": picture(40, 60), "mask": mask, "boxes": [[20, 4, 40, 16]]}
+    plan = Pipeline.from_samples([sample] * 8).transform(image.Masks("mask"), image.Boxes(), Shear(), Fade())
+    plan.explain()
+    assert "Shear + Fade" in capsys.readouterr().out
+    results = list(plan)
+    for result in results:
+        assert np.abs(result["boxes"][0] - Image.fromarray(result["mask"]).getbbox()).max() <= 1
+    assert len({result["boxes"].tobytes() for result in results}) == 8
+    assert extend.check_resume(plan.batch(3)) == 4
+
+
+@pytest.mark.parametrize(
+    ("lower", "message"),
+    [
+        (None, "needs the method lower"),
+        (lambda self, trace, random: np.zeros(3), "returned ndarray, which would be ignored"),
+        (lambda self, trace, random: trace.sample.update(image=1), "replaced the entry"),
+        (lambda self, trace, random: trace.add(np.zeros(3)), "is no primitive"),
+        (lambda self, trace, random: trace.add(extend.View.flipping(trace.shape, (1, 0, 0))), "left 'boxes'"),
+        (lambda self, trace, random: [random.flag(0.5)].clear(), "always_draws"),
+    ],
+)
+def test_a_wrong_operator_fails_loudly(lower, message):
+    kind = dataclass(frozen=True)(type("Wrong", (extend.ImageOperator,), {"lower": lower} if lower else {}))
+    sample = {"image": picture(8, 8), "boxes": [[1, 1, 4, 4]]}
+    with pytest.raises(UsageError, match=message):
+        list(SampleTransformer([sample], image.Boxes(), kind(), on_error=Skip()))
+
+
+def test_an_operator_with_fields_must_be_a_dataclass():
+    class Forgetful(Fade):
+        more: extend.Scalar = extend.scalar(1)
+
+    with pytest.raises(UsageError, match="@dataclass"):
+        Forgetful()
+
+
+def test_check_resume_finds_a_function_that_keeps_something():
+    calls = itertools.count()
+    for function in (lambda sample: {"n": next(calls)}), (lambda sample: {"n": random.random()}):
+        with pytest.raises(UsageError, match="resumed after 0, result 0 differs in 'n'"):
+            extend.check_resume(numbered(5).map(function))
+    with pytest.raises(UsageError, match="pipe"):
+        extend.check_resume(numbered(5).pipe(iter))
+
+
+def test_the_imports_that_the_first_release_documented_are_the_same_things():
+    from tfdata.image import moves
+    from tfdata.image.base import ImageAugmentation
+    from tfdata.operators.parameters import Scalar, scalar
+
+    assert (moves, ImageAugmentation) == (extend.moves, extend.ImageAugmentation)
+    assert (Scalar, scalar) == (extend.Scalar, extend.scalar)
