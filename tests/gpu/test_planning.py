@@ -39,7 +39,7 @@ def test_explain_shows_each_transfer(capsys):
         "cuda:1 Flip (2)",
         "caller batch 4 (last batch: partial)",
         "cuda:1 copy to the host (2), on whole batches",
-        "caller SampleF, on whole batches",
+        "caller SampleF (2), on whole batches",
         "cuda:1 copy to the GPU, on whole batches",
     ]
 

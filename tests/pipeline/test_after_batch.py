@@ -19,7 +19,7 @@ BOXES = image.Boxes("boxes", "ltrb", normalized=False)
 
 @pytest.fixture
 def clips(testdata):
-    paths = sorted(testdata.rglob("*.wav"))[:5]
+    paths = sorted(testdata.rglob("*.flac"))[:5]
     assert len(paths) > 2
     return [{"audio": path.read_bytes()} for path in paths]
 

@@ -254,3 +254,10 @@ def test_the_records_of_chained_or_repeated_pipelines_draw_apart(name, tmp_path)
     assert len(set(drawn)) == len(drawn) == 100
     assert drawn == draws_of(Pipeline.from_samples(NESTED[name](files)), workers=0)
     assert len({sample["draw"] for sample in SampleTransformer(NESTED[name](files), DRAW)}) == 100
+
+
+def test_a_shard_or_shuffle_after_a_pipe_runs_before_the_work_between_them():
+    piped = numbered(20).pipe(iter)
+    for order in (lambda p: p.shuffle(5)), (lambda p: p.shard(1, 3)):
+        odd = ids(order(piped.filter(lambda sample: sample["id"] % 2)))
+        assert odd == [n for n in ids(order(piped)) if n % 2]

@@ -10,7 +10,7 @@ from tfdata.core.identity import Setting, tagged
 from tfdata.core.step import Line
 from tfdata.formats.iterable import iterable_source
 from tfdata.formats.source import Source
-from tfdata.order.arrange import arrange
+from tfdata.order.arrange import Ordering, Shard, arrange
 from tfdata.plan.growing import NewSource
 from tfdata.plan.node import CALLER, Needs, Node, Planning, Stage
 from tfdata.plan.read import chunks_of, ordering_lines, shuffles
@@ -56,6 +56,10 @@ class Piped(NewSource):
     @property
     def is_thread_bound(self) -> bool:
         return True
+
+    def lets_pass(self, stage: Ordering) -> bool:
+        """It orders what the function gives, ahead of any later work. That has no length to even out."""
+        return not (isinstance(stage, Shard) and stage.even)
 
     def require_state(self) -> None:
         raise UsageError(
