@@ -41,7 +41,14 @@ class ExampleEncoder:
     def __init__(self, types: Types | None = None, infer: bool = False) -> None:
         self.fields = as_fields(types)
         self._infer = infer
-        self._declared = {name: _encoder(name, field) for name, field in self.fields.items()}
+        # Labels repeat, and parsing one costs as much as all the rest of a small record.
+        self._labels = {
+            name: lru_cache(_MAX_REMEMBERED)(partial(_encode, name, field))
+            for name, field in self.fields.items()
+        }
+        self._declared = {
+            name: _encoder(name, field, self._labels[name]) for name, field in self.fields.items()
+        }
         self._layouts: dict[tuple[str, ...], _Layout] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,9 +107,8 @@ class ExampleEncoder:
                 return None
             elif encode is None:
                 columns += zip(*map(self._encode_undeclared, repeat(name), column, infos))
-            elif kinds == {bytes}:
-                labels = {label: b"".join(encode(label)) for label in set(column)}
-                columns.append(map(labels.__getitem__, column))
+            elif kinds == {bytes} and max(map(len, column)) <= _LABEL_BYTES:
+                columns += zip(*map(self._labels[name], column))
             else:
                 columns += zip(*map(encode, column))
         bodies = list(map(b"".join, zip(*columns)))
@@ -162,12 +168,10 @@ def _number_kind(value: Any) -> str:
     return "f" if isinstance(value, float | np.floating) else "O"
 
 
-def _encoder(name: str, field: Field) -> _Encode:
+def _encoder(name: str, field: Field, remembered: _Encode) -> _Encode:
     encode = partial(_encode, name, field)
     if field.type.kind == "bytes_list":
         return encode
-    # Labels repeat, and parsing one costs as much as all the rest of a small record.
-    remembered = lru_cache(_MAX_REMEMBERED)(encode)
     return lambda value: (
         remembered(value) if type(value) is bytes and len(value) <= _LABEL_BYTES else encode(value)
     )
