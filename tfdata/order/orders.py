@@ -163,9 +163,16 @@ class Places(CountedOrder):
     records: Ordinals
 
     def tables(self, position: Position = START) -> Tables:
-        for start in range((position[0] or 0) + position[1], len(self), _PLACES_AT_ONCE):
-            slots = slice(start, start + _PLACES_AT_ONCE)
-            yield Table(None, self.files[slots], self.records[slots]), (start, 0)
+        for start in range(self.slot_of(position), len(self), _PLACES_AT_ONCE):
+            yield self.table_at(start, _PLACES_AT_ONCE)
+
+    @staticmethod
+    def slot_of(position: Position) -> int:
+        return int(position[0] or 0) + position[1]
+
+    def table_at(self, start: int, length: int) -> tuple[Table, Position]:
+        slots = slice(start, start + length)
+        return Table(None, self.files[slots], self.records[slots]), (start, 0)
 
     def over(self, source: Source) -> "Places":
         return replace(self, source=source)

@@ -11,7 +11,7 @@ from tfdata.core.step import Line
 from tfdata.core.table import Table
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Arrangement, Chain, Ordering, Shard, Shuffle, Slice, Take, arrange
-from tfdata.order.fetching import fetched_ahead, waits_for_each_record
+from tfdata.order.fetching import read_ahead
 from tfdata.order.orders import START, CountedOrder, Order, Position, Tables
 from tfdata.order.skip import SkipFirst
 from tfdata.plan.node import READER, Extremes, Needs, Node, UnsizedError
@@ -110,9 +110,7 @@ class Read(Node):
 
     def stream(self, context: Context, state: State) -> Stream:
         order, position = self.order(context), tuple(state.get("position", START))
-        waits = context.options.workers and waits_for_each_record(order)
-        tables = fetched_ahead(order, position) if waits else order.tables(position)
-        return chunks_of(tables, context.offset, context.tally)
+        return chunks_of(read_ahead(order, position, context.options.workers), context.offset, context.tally)
 
 
 def chunks_of(tables: Tables, offset: int, tally: Tally) -> Stream:
