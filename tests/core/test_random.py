@@ -3,7 +3,7 @@ from scipy import stats
 
 from tfdata import Random
 from tfdata.core.origin import Origin
-from tfdata.core.random import record_keys, stage_key, uniform_draws
+from tfdata.core.random import stage_key
 
 
 def test_the_stream_is_splitmix64():
@@ -41,11 +41,3 @@ def test_neighbouring_records_draw_uniformly_and_independently():
     uniform, normal = np.array([(random.uniform(), random.normal()) for random in randoms]).T
     assert stats.kstest(uniform, "uniform").pvalue > 0.01 and stats.kstest(normal, "norm").pvalue > 0.01
     assert abs(np.corrcoef(uniform[:-1], uniform[1:])[0, 1]) < 0.05
-
-
-def test_a_whole_batch_draws_what_its_records_would():
-    origins = [(0, 0, 0), (3, 2**40, 5)]
-    randoms = [Random.for_record(99, Origin(*origin)) for origin in origins]
-    assert uniform_draws(record_keys(99, origins), 3).tolist() == [
-        [r.uniform() for _ in range(3)] for r in randoms
-    ]

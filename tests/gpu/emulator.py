@@ -1,6 +1,6 @@
 """A stand-in for a GPU, which runs the real kernels on the CPU.
 
-It tests their arithmetic and all the host's planning. Races, streams and nvJPEG need a real GPU.
+It tests their arithmetic and all the host's scheduling. Races, streams and nvJPEG need a real GPU.
 """
 
 import ctypes

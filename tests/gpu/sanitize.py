@@ -18,7 +18,7 @@ from tfdata.kernels.cuda.backend import KERNEL_FRACTION_VARIABLE
 
 
 def main():
-    launched, launch = set(), runtime.Stream.launch
+    launched, launch = set(), runtime.CudaStream.launch
 
     def noting(stream, what, tables):
         launched.add(what.name)
@@ -26,9 +26,9 @@ def main():
 
     def take(pool, size):
         owner = pool._allocate(max(size, 1))
-        return memory.Block(owner.ptr, size, owner)
+        return memory.Allocation(owner.ptr, size, owner)
 
-    runtime.Stream.launch, memory.Pool.take = noting, take
+    runtime.CudaStream.launch, memory.Pool.take = noting, take
     for case in CASES:
         run_chunk([case.operator], case.samples, "cuda:0")
         for size in AWKWARD_SIZES[:4] if isinstance(case.inputs, Pictures) else ():

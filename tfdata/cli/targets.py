@@ -15,7 +15,7 @@ from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
 from tfdata.pipeline import Pipeline
-from tfdata.sinks.group import Group, Member
+from tfdata.sinks.group import GroupOutput, OutputGroup
 from tfdata.sinks.report import Report
 from tfdata.storage.files import listing
 from tfdata.storage.locations import as_location, display_name
@@ -112,9 +112,9 @@ class Target:
         layout, overwrite = self._layout_for(plans), options["overwrite"]
         companions = [self._companion(plans[name], layout, outputs[name], overwrite) for name in plans]
         reports = {}
-        with Group(replaces and overwrite) as group:
+        with OutputGroup(replaces and overwrite) as group:
             for name, plan in self._records(plans, layout).items():
-                output = Member(outputs[name], group) if len(plans) > 1 else outputs[name]
+                output = GroupOutput(outputs[name], group) if len(plans) > 1 else outputs[name]
                 reports[name] = (plan.write_tar if self.to == "tar" else plan.write_tfrecord)(
                     output, **options
                 )

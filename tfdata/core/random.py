@@ -11,7 +11,7 @@ from hashlib import blake2b
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from tfdata.core.origin import Origin
 
@@ -99,16 +99,3 @@ def descendant(origin: Origin, *lineage: int) -> Origin:
         for shift in range(0, number.bit_length() + 1, 64):
             child = mix((child + 1) * _CHILD_STEP + ((number >> shift) + 1) * GOLDEN) >> 2
     return origin._replace(child=child)
-
-
-def record_keys(stage: int, origins: ArrayLike) -> NDArray[np.uint64]:
-    """`Random.for_record(stage, origin).key` for an (n, 3) array of origins."""
-    file, record, child = np.asarray(origins, dtype=np.uint64).T
-    files = mix_array(np.uint64(stage) + file * np.uint64(GOLDEN) + child * np.uint64(_CHILD_STEP))
-    return mix_array(files + record * np.uint64(GOLDEN))
-
-
-def uniform_draws(keys: NDArray[np.uint64], count: int) -> NDArray[np.float64]:
-    """The first `count` results of `Random(key).uniform()` for each key, as (len(keys), count)."""
-    counters = keys[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(GOLDEN)
-    return (mix_array(counters) >> np.uint64(11)) * _TO_UNIT

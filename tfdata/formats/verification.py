@@ -15,7 +15,7 @@ from tfdata.formats.tfrecord.index import format_index, stale_index
 from tfdata.storage.files import listing
 from tfdata.storage.inputs import InputFile
 from tfdata.storage.locations import folder_and_name
-from tfdata.storage.sidecars import Shard, Sidecars
+from tfdata.storage.sidecars import ShardEntry, Sidecars
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Verification:
             except TFDataError as error:
                 yield error.at(file=part.name)
 
-    def _read(self, number: int) -> Generator[TFDataError, None, tuple[Shard, Ordinals]]:
+    def _read(self, number: int) -> Generator[TFDataError, None, tuple[ShardEntry, Ordinals]]:
         part, load = self.source.parts[number], self.source.loader()
         is_framed = self.source.record_type != "sample"
         count, checksum, sizes = 0, 0, [np.empty(0, np.int64)]
@@ -51,11 +51,11 @@ class Verification:
             count += len(whole)
             self.records += len(whole)
             self.advance(self.records)
-        return Shard(part.name, count, part.byte_size or 0, checksum if is_framed else None), np.concatenate(
-            sizes
-        )
+        return ShardEntry(
+            part.name, count, part.byte_size or 0, checksum if is_framed else None
+        ), np.concatenate(sizes)
 
-    def _compare(self, file: InputFile, found: Shard, sizes: Ordinals) -> Iterator[TFDataError]:
+    def _compare(self, file: InputFile, found: ShardEntry, sizes: Ordinals) -> Iterator[TFDataError]:
         index = self._sidecars.index_of(file)
         if index is not None and index.read_bytes().split() != format_index(sizes).split():
             yield stale_index(index, file)

@@ -32,7 +32,7 @@ KERNELS: dict[type, tuple[str, str]] = {
     Resample: ("resample", "resample"),
     Warp: ("warp", "warp"),
 }
-"""A module and a function, in `cpu` and in `cuda`. The GPU's planner does `Reshape` and `DecodeImage`."""
+"""A module and a function, in `cpu` and in `cuda`. The GPU's scheduler does `Reshape` and `DecodeImage`."""
 
 
 @cache

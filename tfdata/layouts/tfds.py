@@ -18,7 +18,7 @@ from tfdata.formats.tfds import FEATURES_NAME, INFO_NAME, TEMPLATE, VERSION, rea
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
 from tfdata.layouts.tfds_features import Features, find_features, slimmed
 from tfdata.pipeline.pipeline import Pipeline, plan_of
-from tfdata.sinks.group import Group, Member
+from tfdata.sinks.group import GroupOutput, OutputGroup
 from tfdata.sinks.report import Report
 from tfdata.storage.files import listing, remove, write_file
 from tfdata.storage.inputs import input_file
@@ -148,9 +148,9 @@ def write_tfds(
     if kept and replaced and options.get("overwrite"):
         doubt = f"the earlier {listed(sorted(kept))} stays, and may share records with what is written now"
         warnings.warn(f"{display_name(dataset.folder)}: {doubt}", TFDataWarning, stacklevel=2)
-    with Group(bool(replaced and options.get("overwrite"))) as group:
+    with OutputGroup(bool(replaced and options.get("overwrite"))) as group:
         reports = {
-            name: plan.transform(features).write_tfrecord(Member(prefixes[name], group), **options)
+            name: plan.transform(features).write_tfrecord(GroupOutput(prefixes[name], group), **options)
             for name, plan in plans.items()
         }
     has_records = bool(kept)

@@ -13,7 +13,7 @@ from tfdata.core.sample import NO_INFO, EntryInfo, Info, Sample
 from tfdata.core.samples import Samples
 
 
-class Split(NamedTuple):
+class SplitBatch(NamedTuple):
     rows: Samples
     padding: int
     """How many of the last rows only filled the batch up."""
@@ -21,7 +21,7 @@ class Split(NamedTuple):
     """The entries that do not have a value for each row."""
 
 
-def split_batch(batch: Sample) -> Split:
+def split_batch(batch: Sample) -> SplitBatch:
     known = origins_in(batch.info)
     names = [name for name in batch if not _holds_lengths(batch, name)]
     lengths = [_length(batch[name]) for name in names]
@@ -38,7 +38,7 @@ def split_batch(batch: Sample) -> Split:
         infos[name] = each if len(each) == length else each[:1]
         entries[name] = _column(batch, name, infos[name])
     others = [name for name in names if name not in entries]
-    return Split(Samples(entries, length, origins, _by_row(infos, length)), padding, others)
+    return SplitBatch(Samples(entries, length, origins, _by_row(infos, length)), padding, others)
 
 
 def _length(value: Any) -> int | None:

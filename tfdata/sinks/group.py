@@ -7,14 +7,14 @@ from typing import Any, Protocol, Self
 
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.policy import SkipLimitError
-from tfdata.storage.sidecars import Shard
+from tfdata.storage.sidecars import ShardEntry
 
 
 class Complete(Protocol):
     """A `ShardSet` whose shards have all been written."""
 
     name: str
-    shards: list[Shard]
+    shards: list[ShardEntry]
     receipts: list[dict[str, Any]]
     errors: list[TFDataError]
 
@@ -62,7 +62,7 @@ def _refusal_of_nothing(outputs: Sequence[Complete]) -> TFDataError | None:
     return None
 
 
-class Group:
+class OutputGroup:
     """Outputs that belong together, such as splits. They are published when the `with` block succeeds."""
 
     def __init__(self, replaces: bool) -> None:
@@ -83,11 +83,11 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Member:
+class GroupOutput:
     """The path of one of a group's outputs."""
 
     path: str
-    group: Group
+    group: OutputGroup
 
     def __fspath__(self) -> str:
         return self.path

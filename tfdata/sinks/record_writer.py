@@ -17,7 +17,7 @@ from tfdata.storage.files import BorrowedOutput
 from tfdata.storage.locations import storage_errors
 from tfdata.storage.naming import DEFAULT_TEMPLATE, check_shard_count, parse_size
 from tfdata.storage.paths import PathLike
-from tfdata.storage.sidecars import Shard
+from tfdata.storage.sidecars import ShardEntry
 
 Output: TypeAlias = PathLike | IO[bytes]
 
@@ -63,7 +63,7 @@ class RecordWriter:
         self._set: ShardSet | None = None
         self._file: ShardFile | None = None
         self._held: _HeldRecords | None = None
-        self.shards: list[Shard] = []
+        self.shards: list[ShardEntry] = []
         self.paths: list[str] = []
         """The files written, once the writer is closed."""
         self.count = 0

@@ -18,7 +18,7 @@ from tfdata.sinks.skip_list import SKIP_LIST_ENDING
 from tfdata.storage.compression import Compression, Compressor
 from tfdata.storage.files import PendingFile, pending_file, write_file
 from tfdata.storage.journal import RECEIPT_VERSION
-from tfdata.storage.sidecars import Shard
+from tfdata.storage.sidecars import ShardEntry
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class ShardFile:
         self._file.write(pieces)
         self._bytes += sum(map(len, pieces))
 
-    def finish(self) -> Shard:
+    def finish(self) -> ShardEntry:
         self._add([self._format.records.trailer])
         if self._compressor is not None:
             self._put(self._compressor.finish())
@@ -135,7 +135,7 @@ class ShardFile:
             write_file(self._index_location, format_index(np.asarray(self._sizes)))
         self._file.commit()
         checksum = self._checksum if self._format.records.has_checksums else None
-        return Shard(self._name, self.records, self._bytes, checksum)
+        return ShardEntry(self._name, self.records, self._bytes, checksum)
 
     def close(self) -> None:
         """Remove what there is, unless the shard has been finished."""

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError, listed
 from tfdata.core.policy import ErrorTally
-from tfdata.sinks.group import Member, publish_together
+from tfdata.sinks.group import GroupOutput, publish_together
 from tfdata.sinks.shard import ShardFormat, ShardTarget
 from tfdata.sinks.skip_list import SKIP_LIST_ENDING, SkipList
 from tfdata.storage.files import (
@@ -45,7 +45,7 @@ from tfdata.storage.paths import PathLike
 from tfdata.storage.sidecars import (
     MANIFEST_NAME,
     Manifest,
-    Shard,
+    ShardEntry,
     read_manifest,
     read_versioned,
     sidecar_folder,
@@ -82,8 +82,8 @@ class ShardSet:
         """The earlier output's, which comes back if this conversion leaves nothing."""
         self._left_over: set[str] = set()
         """By a conversion that never ended, and whose shards may have other names."""
-        self._group = output.group if isinstance(output, Member) else None
-        self.shards: list[Shard] = []
+        self._group = output.group if isinstance(output, GroupOutput) else None
+        self.shards: list[ShardEntry] = []
         self.receipts: list[dict[str, Any]] = []
         self.errors: list[TFDataError] = []
         self._numbers: Sequence[int] = ()
@@ -219,7 +219,7 @@ class ShardSet:
 
     def publish(
         self,
-        shards: Sequence[Shard],
+        shards: Sequence[ShardEntry],
         errors: ErrorTally,
         receipts: Sequence[dict[str, Any]] = (),
         numbers: Sequence[int] = (),

@@ -7,7 +7,7 @@ from typing import Any
 from tfdata.core.sizes import runs_within
 from tfdata.order.orders import CountedOrder, Order, Ranges
 from tfdata.storage.naming import check_shard_count, parse_size
-from tfdata.storage.sidecars import Shard
+from tfdata.storage.sidecars import ShardEntry
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def plan_units(order: Order, shards: int | None, shard_size: int | str | None) -
 class Receipt:
     """What one unit did. It is stored beside the shard, so a resumed conversion reports on all of them."""
 
-    shard: Shard = field(default_factory=lambda: Shard("", 0, 0))
+    shard: ShardEntry = field(default_factory=lambda: ShardEntry("", 0, 0))
     read: int = 0
     filtered: int = 0
     skipped: int = 0
@@ -85,4 +85,4 @@ class Receipt:
     def from_json(cls, stored: dict[str, Any]) -> "Receipt":
         field_sets = Counter({tuple(names): count for names, count in stored["field_sets"]})
         counts = stored["read"], stored["filtered"], stored["skipped"]
-        return cls(Shard.from_json(stored["shard"]), *counts, field_sets, Counter(stored["notes"]))
+        return cls(ShardEntry.from_json(stored["shard"]), *counts, field_sets, Counter(stored["notes"]))

@@ -34,7 +34,7 @@ _LAST_INDEX_LINE = re.compile(rb"(\d+) +(\d+)\s*\Z")
 
 
 @dataclass(frozen=True)
-class Shard:
+class ShardEntry:
     name: str
     records: int
     bytes: int
@@ -45,7 +45,7 @@ class Shard:
         return {"name": self.name, "records": self.records, "bytes": self.bytes, "checksum": self.checksum}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Shard":
+    def from_json(cls, stored: dict[str, Any]) -> "ShardEntry":
         return cls(stored["name"], stored["records"], stored["bytes"], stored.get("checksum"))
 
 
@@ -53,14 +53,14 @@ class Shard:
 class Manifest:
     format: str
     compression: str | None
-    shards: list[Shard]
+    shards: list[ShardEntry]
 
     @property
     def records(self) -> int:
         return sum(shard.records for shard in self.shards)
 
     @cached_property
-    def by_name(self) -> dict[str, Shard]:
+    def by_name(self) -> dict[str, ShardEntry]:
         return {shard.name: shard for shard in self.shards}
 
     def serialize(self) -> bytes:
@@ -139,7 +139,7 @@ def read_manifest(sidecars: str) -> Manifest | None:
 def _parsed_manifest(data: bytes, location: str) -> Manifest:
     """Remembered, since a loop may open a reader for each of its thousands of shards."""
     document = _versioned(data, MANIFEST_VERSION, location)
-    shards = list(map(Shard.from_json, document["shards"]))
+    shards = list(map(ShardEntry.from_json, document["shards"]))
     for shard in shards:
         # An overwrite removes what the manifest lists, so it may list nothing outside its folder.
         if "/" in shard.name or shard.name in ("", ".", ".."):
@@ -152,10 +152,10 @@ class Sidecars:
 
     def __init__(self) -> None:
         self._manifests: dict[str, Manifest | None] = {}
-        self._found: dict[str, tuple[str, Shard | None]] = {}
+        self._found: dict[str, tuple[str, ShardEntry | None]] = {}
         self._outputs: dict[str, set[str]] = {}
 
-    def find(self, file: InputFile) -> tuple[str, Shard | None] | None:
+    def find(self, file: InputFile) -> tuple[str, ShardEntry | None] | None:
         """The folder where the sidecars of `file` belong, and its entry in the manifest there."""
         if file.location is None or is_web(file.location):
             return None
@@ -163,7 +163,7 @@ class Sidecars:
             self._found[file.location] = self._search(*folder_and_name(file.location))
         return self._found[file.location]
 
-    def _search(self, folder: str, name: str) -> tuple[str, Shard | None]:
+    def _search(self, folder: str, name: str) -> tuple[str, ShardEntry | None]:
         match = SHARD_NAME.fullmatch(name)
         likely = match["name"] if match else name
         for output in (likely, name):
@@ -191,7 +191,7 @@ class Sidecars:
             self._outputs[folder] = outputs_in(folder)
         return self._outputs[folder]
 
-    def _entry(self, folder: str, output: str, name: str) -> Shard | None:
+    def _entry(self, folder: str, output: str, name: str) -> ShardEntry | None:
         sidecars = sidecar_folder(folder, output)
         if sidecars not in self._manifests:
             try:

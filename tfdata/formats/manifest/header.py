@@ -21,7 +21,7 @@ _EXCEL_HINT = re.compile(rb"sep=([^\r\n\x80-\xff])[\r\n]+", re.I)
 _ADVICE = "pass header_row= (--header-row) or, if there is no header, columns= (--column-names)"
 
 
-class Row(NamedTuple):
+class CutRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -39,14 +39,14 @@ def _is_data(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell) or media_of(cell))
 
 
-def cut(row: TextRow, dialect: Dialect) -> Row:
+def cut(row: TextRow, dialect: Dialect) -> CutRow:
     try:
-        return Row(row.line, dialect.cells(row.data.decode(errors="surrogateescape").rstrip("\r\n")))
+        return CutRow(row.line, dialect.cells(row.data.decode(errors="surrogateescape").rstrip("\r\n")))
     except TFDataError:  # Reading the row will say so.
-        return Row(row.line, [])
+        return CutRow(row.line, [])
 
 
-def first_rows(file: InputFile, dialect: Dialect, from_line: int = 1) -> list[Row]:
+def first_rows(file: InputFile, dialect: Dialect, from_line: int = 1) -> list[CutRow]:
     rows = (row for row in text_rows(file, dialect.row) if row.line >= from_line)
     filled = (row for row in rows if not dialect.is_blank(row.data))
     return [cut(row, dialect) for row in islice(filled, _ROWS_LOOKED_AT)]
@@ -78,14 +78,14 @@ def find_separator(file: InputFile, quotes: bool, from_line: int) -> str:
     return best[0]
 
 
-def _usual_width(rows: Sequence[Row]) -> int:
+def _usual_width(rows: Sequence[CutRow]) -> int:
     """The commonest number of cells, among the rows that have several if those are a good share."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     is_table = widths and (len(rows[0].cells) > 1 or 2 * widths.total() >= len(rows))
     return max(widths, key=lambda width: (widths[width], width)) if is_table else 1
 
 
-def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
+def find_header(rows: Sequence[CutRow], wanted: Collection[str]) -> CutRow:
     """`wanted` are names that the header is known to have. Raises rather than take data for a header."""
     names = {name.casefold() for name in wanted}
     candidates = rows[: _MOST_TITLE_ROWS + 1]
@@ -115,7 +115,7 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
     )
 
 
-def _heads(row: Row, below: Sequence[Row]) -> bool:
+def _heads(row: CutRow, below: Sequence[CutRow]) -> bool:
     return all(row.cells) and not row.has_data and all(each.has_data for each in below)
 
 
@@ -131,7 +131,7 @@ def column_names(cells: Sequence[str], spellings: Collection[str]) -> list[str]:
     return [name or f"column_{number}" for number, name in enumerate(names, start=1)]
 
 
-def doubts(below: Sequence[Row], last: Row) -> Iterator[str]:
+def doubts(below: Sequence[CutRow], last: CutRow) -> Iterator[str]:
     """Rows that a spreadsheet has for its readers. Since any text may be data, they are only pointed out."""
     if len(below) > 2 and all(len(row.cells) == len(below[0].cells) for row in below):
         columns = zip(*(row.cells for row in below))

@@ -12,7 +12,7 @@ from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.manifest.jsonl import JSON
-from tfdata.formats.manifest.table import Cells, Table
+from tfdata.formats.manifest.table import Cells, CellTable
 from tfdata.formats.seekable import HandleFile
 from tfdata.formats.source import READ_BYTES
 from tfdata.storage.handles import ForwardHandle, Handle
@@ -24,7 +24,7 @@ _MOST_ROWS = 1024
 _COPIED_BATCH_BYTES = 16 << 10
 
 
-class ParquetTable(Table):
+class ParquetTable(CellTable):
     """Rows in order come straight from the file. For any other order it is first copied to a temporary
     file in small batches, since Parquet can give a row only by expanding thousands."""
 

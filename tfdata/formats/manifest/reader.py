@@ -18,7 +18,7 @@ from tfdata.formats.manifest.cells import converter, plain_column
 from tfdata.formats.manifest.delimited import DelimitedTable
 from tfdata.formats.manifest.jsonl import JsonLinesTable
 from tfdata.formats.manifest.pairs import PairsTable, first_lines, heading_of, looks_like_pair
-from tfdata.formats.manifest.table import Cells, Table
+from tfdata.formats.manifest.table import Cells, CellTable
 from tfdata.formats.media import without_extension
 from tfdata.formats.root import Root, as_path, root_of
 from tfdata.formats.seekable import seekable
@@ -151,12 +151,12 @@ def _open_table(
     spellings: Collection[str],
     loaded: dict[str, str],
     options: ManifestOptions,
-) -> Table:
+) -> CellTable:
     dialect = _dialect_of(options)
     is_delimited = bool(dialect)
     try:
         format = options.get("format") or _format_of(file)
-        table: Table
+        table: CellTable
         if format in ("csv", "tsv") or (is_delimited and format == "list" and not options.get("format")):
             dialect["separator"] = dialect.get("separator") or ("\t" if format == "tsv" else None)
             table = DelimitedTable(file, wanted, spellings, **dialect)
@@ -174,7 +174,7 @@ def _open_table(
 
 
 def _agreed_fields(
-    files: list[InputFile], tables: list[Table], declared: dict[str, Field], loaded: dict[str, str]
+    files: list[InputFile], tables: list[CellTable], declared: dict[str, Field], loaded: dict[str, str]
 ) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     for file, table in zip(files, tables):
@@ -205,7 +205,7 @@ class ManifestPart(ListedPart):
     def __init__(
         self,
         file: InputFile,
-        table: Table,
+        table: CellTable,
         root: Root,
         fields: dict[str, Field],
         loaded: dict[str, str],

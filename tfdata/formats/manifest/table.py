@@ -30,7 +30,7 @@ _MATCHED_AT_ONCE = 256
 _ZEROS = bytes(16)
 
 
-class Table:
+class CellTable:
     fields: dict[str, Field | None]
     """Each column's type, or `None` where its values do not agree on one."""
     notes: Counter[str]
@@ -104,7 +104,7 @@ def check_is_text(head: bytes, name: str, expected: str) -> None:
         raise TFDataError(f"not {expected}{clue}{advice}", file=name)
 
 
-class TextTable(Table):
+class TextTable(CellTable):
     """Keeps only where each row lies, and parses it again when asked."""
 
     def __init__(self, file: InputFile) -> None:

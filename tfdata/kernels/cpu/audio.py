@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis, Project, Spectrum
-from tfdata.kernels.cpu.fourier import plan_for
+from tfdata.kernels.cpu.fourier import factorized
 from tfdata.kernels.cpu.spectrum import run_decibels, run_project, run_spectrum
 
 Array = NDArray[Any]
@@ -42,12 +42,12 @@ def decibels(primitive: Decibels, source: Array, out: Array | None) -> Array:
 
 
 def spectrum(primitive: Spectrum, source: Array, out: Array | None) -> Array:
-    plan = plan_for(primitive.nfft)
-    if plan is None:
+    factors = factorized(primitive.nfft)
+    if factors is None:
         return _spectrum_of_any_length(primitive, source, out)
     out = np.empty(*primitive.output(source.shape, source.dtype)) if out is None else out
     before_start = _before_the_start(primitive.preemphasis, source) if primitive.preemphasis else 0.0
-    run_spectrum(primitive, plan, source, before_start, out)
+    run_spectrum(primitive, factors, source, before_start, out)
     return out
 
 

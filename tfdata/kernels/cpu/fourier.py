@@ -23,7 +23,7 @@ _RADICES = (4, 2, 3, 5, 7, 11, 13)
 helper = compiled(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-class Plan(NamedTuple):
+class Factorization(NamedTuple):
     radices: NDArray[np.int64]
     """Their product is nfft / 2."""
     places: NDArray[np.int64]
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def plan_for(nfft: int) -> Plan | None:
+def factorized(nfft: int) -> Factorization | None:
     """`None` for an odd length, or one with a large prime factor."""
     radices, rest = [], nfft // 2
     for radix in _RADICES:
@@ -45,13 +45,13 @@ def plan_for(nfft: int) -> Plan | None:
     places = np.arange(nfft // 2).reshape(radices).T.ravel() * _POINT
     angles = np.arange(nfft) * (-2 * np.pi / nfft)
     roots = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-    return Plan(np.array(radices, np.int64), np.append(places, 0), roots)
+    return Factorization(np.array(radices, np.int64), np.append(places, 0), roots)
 
 
 @helper
-def power_spectra(block: Floats, plan: Plan, powers: Floats) -> None:
+def power_spectra(block: Floats, factors: Factorization, powers: Floats) -> None:
     """Fill nfft / 2 + 1 rows of `powers` from nfft rows of `block`, which are overwritten."""
-    radices, places, roots = plan
+    radices, places, roots = factors
     size = len(roots) // 2
     length = size
     for radix in radices:

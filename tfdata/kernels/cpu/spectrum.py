@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tfdata.core.jit import compiled
 from tfdata.kernels.audio import Decibels, Spectrum, Weights
-from tfdata.kernels.cpu.fourier import Floats, Plan, helper, power_spectra
+from tfdata.kernels.cpu.fourier import Factorization, Floats, helper, power_spectra
 from tfdata.kernels.cpu.lanes import LANES, get, put, spread, transpose
 
 Spans = NDArray[np.int32]
@@ -34,7 +34,9 @@ def _for_reading(array: Floats) -> Floats:
     return view
 
 
-def run_spectrum(primitive: Spectrum, plan: Plan, source: Floats, before_start: float, out: Floats) -> None:
+def run_spectrum(
+    primitive: Spectrum, factors: Factorization, source: Floats, before_start: float, out: Floats
+) -> None:
     """`before_start` is the sample that pre-emphasis takes to come before the first."""
     window, _, step, start, frames, reflect, power, time_first, preemphasis, project, decibels = primitive
     weights = _NO_PROJECTION if project is None else project.weights
@@ -43,7 +45,7 @@ def run_spectrum(primitive: Spectrum, plan: Plan, source: Floats, before_start: 
         (np.float32(preemphasis.coeff if preemphasis else 0), np.float32(before_start), reflect),
         window.values,
         (start, step, frames),
-        plan,
+        factors,
         power == 1,
         weights.values,
         weights.spans,
@@ -68,7 +70,7 @@ def _spectrum(
     edges: tuple[np.float32, np.float32, bool],
     window: Floats,
     framing: tuple[int, int, int],
-    plan: Plan,
+    factors: Factorization,
     take_root: bool,
     weights: Floats,
     spans: Spans,
@@ -77,7 +79,7 @@ def _spectrum(
     out: Floats,
 ) -> None:
     start, step, frames = framing
-    nfft, rows = len(plan.roots), len(out) // frames
+    nfft, rows = len(factors.roots), len(out) // frames
     bins = nfft // 2 + 1
     stretch = np.empty((LANES - 1) * step + len(window) + LANES, np.float32)
     block, powers = _aligned(nfft + LANES), _aligned(max(bins, 2 * LANES))
@@ -92,7 +94,7 @@ def _spectrum(
                 put(powers, k * LANES, spread(0.0))
         else:
             _cut_frames(stretch, step, window, nfft, block)
-            power_spectra(block, plan, powers)
+            power_spectra(block, factors, powers)
         if take_root:
             for i in range(bins * LANES):
                 powers[i] = np.sqrt(powers[i])

@@ -9,8 +9,8 @@ import numpy as np
 from tfdata.core.errors import UsageError
 from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis, Project, Spectrum, Weights
 from tfdata.kernels.cuda.arrays import DEVIATION, MAXIMUM, MEAN, floats, reduced
-from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel
-from tfdata.kernels.cuda.planner import Planner
+from tfdata.kernels.cuda.schedule import BLOCK_THREADS, Array, Kernel
+from tfdata.kernels.cuda.scheduler import Scheduler
 
 LARGEST_RADIX = 8191
 """A pass of the transform takes as many steps for each point as its radix."""
@@ -28,23 +28,23 @@ _MIX = Kernel("audio", "mix", "PPq PPd")
 _BLANK = Kernel("audio", "blank", "PPq qq Pq P")
 
 
-def preemphasis(primitive: Preemphasis, source: Array, out: Array, planner: Planner) -> None:
+def preemphasis(primitive: Preemphasis, source: Array, out: Array, scheduler: Scheduler) -> None:
     count, channels = math.prod(source.shape), math.prod(source.shape[1:])
     how = channels, _BEFORE_START[primitive.border], primitive.coeff
-    planner.launch(_PREEMPHASIS, count, source.address, out.address, count, *how)
+    scheduler.launch(_PREEMPHASIS, count, source.address, out.address, count, *how)
 
 
-def spectrum(primitive: Spectrum, source: Array, out: Array, planner: Planner) -> None:
+def spectrum(primitive: Spectrum, source: Array, out: Array, scheduler: Scheduler) -> None:
     window, nfft, step, start, frames, reflect, power, time_first, *_ = primitive
     blocks, spill = frames, 0
     if nfft > _SHARED_POINTS:
         blocks = min(frames, _SPILLING_BLOCKS)
-        spill = planner.scratch(blocks * 2 * nfft * _POINT_BYTES)
+        spill = scheduler.scratch(blocks * 2 * nfft * _POINT_BYTES)
     framing = source.shape[0], frames, step, start, reflect, power, time_first
-    transform = planner.constant(_bytes_of(window)[0]), len(window.values), nfft
-    tables = planner.constant(_turns(nfft)), planner.numbers("q", _radices(nfft))
+    transform = scheduler.constant(_bytes_of(window)[0]), len(window.values), nfft
+    tables = scheduler.constant(_turns(nfft)), scheduler.numbers("q", _radices(nfft))
     job = source.address, out.address, *framing, *transform, *tables, spill, blocks
-    planner.launch(_SPECTRUM, blocks * BLOCK_THREADS, *job)
+    scheduler.launch(_SPECTRUM, blocks * BLOCK_THREADS, *job)
 
 
 @lru_cache(maxsize=16)
@@ -69,32 +69,34 @@ def _bytes_of(weights: Weights) -> tuple[bytes, bytes]:
     return weights.values.tobytes(), weights.spans.tobytes()
 
 
-def project(primitive: Project, source: Array, out: Array, planner: Planner) -> None:
+def project(primitive: Project, source: Array, out: Array, scheduler: Scheduler) -> None:
     weights, axis = primitive
-    count, tables = math.prod(out.shape), map(planner.constant, _bytes_of(weights))
+    count, tables = math.prod(out.shape), map(scheduler.constant, _bytes_of(weights))
     job = source.address, out.address, count, axis, out.shape[1], *tables, source.shape[axis]
-    planner.launch(_PROJECT, count, *job)
+    scheduler.launch(_PROJECT, count, *job)
 
 
-def decibels(primitive: Decibels, source: Array, out: Array, planner: Planner) -> None:
+def decibels(primitive: Decibels, source: Array, out: Array, scheduler: Scheduler) -> None:
     multiplier, reference, cutoff, span = primitive
-    peak = reduced(source, MAXIMUM, planner) if reference is None or span is not None else floats(0, planner)
+    peak = (
+        reduced(source, MAXIMUM, scheduler) if reference is None or span is not None else floats(0, scheduler)
+    )
     count, levels = (
         math.prod(source.shape),
         (multiplier, reference or 0, cutoff, -1 if span is None else span),
     )
-    planner.launch(_DECIBELS, count, source.address, out.address, count, peak.address, *levels)
+    scheduler.launch(_DECIBELS, count, source.address, out.address, count, peak.address, *levels)
 
 
-def mix(primitive: Mix, source: Array, out: Array, planner: Planner) -> None:
-    count, loudness = math.prod(source.shape), reduced(source, DEVIATION, planner)
-    noise = planner.input(primitive.noise).address, loudness.address, primitive.ratio
-    planner.launch(_MIX, count, source.address, out.address, count, *noise)
+def mix(primitive: Mix, source: Array, out: Array, scheduler: Scheduler) -> None:
+    count, loudness = math.prod(source.shape), reduced(source, DEVIATION, scheduler)
+    noise = scheduler.input(primitive.noise).address, loudness.address, primitive.ratio
+    scheduler.launch(_MIX, count, source.address, out.address, count, *noise)
 
 
-def blank(primitive: Blank, source: Array, out: Array, planner: Planner) -> None:
+def blank(primitive: Blank, source: Array, out: Array, scheduler: Scheduler) -> None:
     axis, spans, value = primitive
-    fill = reduced(source, MEAN, planner) if value is None else floats(value, planner)
+    fill = reduced(source, MEAN, scheduler) if value is None else floats(value, scheduler)
     count, along = math.prod(source.shape), (source.shape[axis], math.prod(source.shape[axis + 1 :]))
-    blanks = planner.numbers("q", list(chain.from_iterable(spans))), len(spans), fill.address
-    planner.launch(_BLANK, count, source.address, out.address, count, *along, *blanks)
+    blanks = scheduler.numbers("q", list(chain.from_iterable(spans))), len(spans), fill.address
+    scheduler.launch(_BLANK, count, source.address, out.address, count, *along, *blanks)

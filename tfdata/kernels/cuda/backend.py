@@ -1,4 +1,4 @@
-"""Running plans on a GPU, and moving arrays to and from it."""
+"""Running schedules on a GPU, and moving arrays to and from it."""
 
 import math
 import os
@@ -16,7 +16,7 @@ from tfdata.core.step import BatchRows
 from tfdata.kernels.cuda.card import Card, Task, find_card
 from tfdata.kernels.cuda.decode import decode_jpegs
 from tfdata.kernels.cuda.jpeg import Shares
-from tfdata.kernels.cuda.plan import (
+from tfdata.kernels.cuda.schedule import (
     EVEN_SCRATCH,
     ODD_SCRATCH,
     TABLES,
@@ -24,11 +24,11 @@ from tfdata.kernels.cuda.plan import (
     VERDICTS,
     Bytes,
     Output,
-    Plan,
+    Schedule,
     aligned,
     located,
 )
-from tfdata.kernels.cuda.planner import make_plan
+from tfdata.kernels.cuda.scheduler import make_schedule
 from tfdata.kernels.cuda.turns import Turns
 from tfdata.kernels.program import Program
 
@@ -97,13 +97,13 @@ class CudaBackend:
     def compute(self, programs: Sequence[Program], as_rows: bool) -> list[Any]:
         with self.card.task() as task:
             staging = _Staging(task)
-            plan = make_plan(programs, self.shares, staging.reserve)
-            return self.execute(plan, staging.bytes).values(as_rows)
+            schedule = make_schedule(programs, self.shares, staging.reserve)
+            return self.execute(schedule, staging.bytes).values(as_rows)
 
-    def execute(self, plan: Plan, staging: Bytes) -> Results:
-        if not plan.outputs:
+    def execute(self, schedule: Schedule, staging: Bytes) -> Results:
+        if not schedule.outputs:
             return Results([], {})
-        card, sizes = self.card, plan.sizes
+        card, sizes = self.card, schedule.sizes
         with self._turns.turn(), card.task() as task:
             bases, held, loans = [0] * len(sizes), [], []
             bases[UPLOADS] = task.scratch(sizes[UPLOADS] + sizes[TABLES])
@@ -113,19 +113,19 @@ class CudaBackend:
             )
             # The kernel writes these straight to the host.
             bases[VERDICTS], verdicts = task.pinned(sizes[VERDICTS])
-            for array, region in plan.residents:
+            for array, region in schedule.residents:
                 contiguous, bases[region] = card.runtime.resident(array)
                 held.append(contiguous)
-            for output in plan.outputs:
+            for output in schedule.outputs:
                 bases[output.region], loan = task.result(sizes[output.region])
                 loans.append(loan)
             tables = staging[sizes[UPLOADS] : sizes[UPLOADS] + sizes[TABLES]].view(np.int64)
-            tables[plan.address_words] = located(tables[plan.address_words], bases)
+            tables[schedule.address_words] = located(tables[schedule.address_words], bases)
             task.stream.copy(bases[UPLOADS], staging.ctypes.data, sizes[UPLOADS] + sizes[TABLES])
-            errors = plan.errors | decode_jpegs(task, plan, staging, verdicts, bases)
-            for launch in plan.launches:
+            errors = schedule.errors | decode_jpegs(task, schedule, staging, verdicts, bases)
+            for launch in schedule.launches:
                 task.stream.launch(launch, bases[TABLES])
-        return Results(list(zip(plan.outputs, loans)), errors)
+        return Results(list(zip(schedule.outputs, loans)), errors)
 
     def joined(self, pieces: Sequence[Any]) -> Any:
         """`numpy.concatenate` of arrays that are on the GPU and have one dtype."""

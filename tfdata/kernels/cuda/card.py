@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.errors import UsageError
-from tfdata.kernels.cuda.memory import Block, Pool
-from tfdata.kernels.cuda.plan import INSTALL_ADVICE
+from tfdata.kernels.cuda.memory import Allocation, Pool
+from tfdata.kernels.cuda.schedule import INSTALL_ADVICE
 
 if TYPE_CHECKING:
     from tfdata.kernels.cuda.nvjpeg import Engines
-    from tfdata.kernels.cuda.runtime import Loan, Runtime, Stream
+    from tfdata.kernels.cuda.runtime import CudaStream, Loan, Runtime
 
 
 _AnyBytes: Any = ctypes.c_uint8 * (1 << 44)
@@ -56,7 +56,7 @@ class Card:
         self.scratch = Pool(partial(runtime.allocate, pinned=False), name)
         self.results = Pool(partial(runtime.allocate, pinned=False), name)
         self.pinned = Pool(partial(runtime.allocate, pinned=True), "pinned host memory")
-        self._streams: deque[Stream] = deque()
+        self._streams: deque[CudaStream] = deque()
         self._users: set[int] = set()
 
     def join(self, user: object) -> None:
@@ -68,7 +68,7 @@ class Card:
             for pool in (self.scratch, self.results, self.pinned):
                 pool.clear()
 
-    def take_back(self, block: Block, fences: list[Any]) -> None:
+    def take_back(self, block: Allocation, fences: list[Any]) -> None:
         # Freeing waits for the whole GPU, so it needs no fence.
         if self._users:
             self.results.give(block._replace(fences=fences))
@@ -94,10 +94,10 @@ class Card:
 class Task:
     """A stream of its own, and memory that lasts until it is over."""
 
-    def __init__(self, card: Card, stream: "Stream") -> None:
+    def __init__(self, card: Card, stream: "CudaStream") -> None:
         self.card = card
         self.stream = stream
-        self.borrowed: list[tuple[Pool, Block]] = []
+        self.borrowed: list[tuple[Pool, Allocation]] = []
 
     def scratch(self, size: int) -> int:
         return self._borrow(self.card.scratch, size)

@@ -1,4 +1,4 @@
-"""Decoding the JPEGs that a plan meant for the GPU."""
+"""Decoding the JPEGs that a schedule meant for the GPU."""
 
 import math
 from collections.abc import Sequence
@@ -10,28 +10,28 @@ from numpy.typing import NDArray
 from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.cuda.card import Task
 from tfdata.kernels.cuda.jpeg import MODES, OUTPUTS, JpegJob
-from tfdata.kernels.cuda.plan import TABLES, Bytes, Plan, located
+from tfdata.kernels.cuda.schedule import TABLES, Bytes, Schedule, located
 from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.headers import read_header
 from tfdata.kernels.program import UINT8
 
 
 def decode_jpegs(
-    task: Task, plan: Plan, staging: Bytes, verdicts: Bytes, bases: Sequence[int]
+    task: Task, schedule: Schedule, staging: Bytes, verdicts: Bytes, bases: Sequence[int]
 ) -> dict[int, Exception]:
     """Gives the errors, by program. The CPU decodes the files that fail the vetting, or are refused."""
-    if not plan.decoding:
+    if not schedule.decoding:
         return {}
-    vetting, *colouring = plan.decoding
+    vetting, *colouring = schedule.decoding
     task.stream.launch(vetting, bases[TABLES])
     task.stream.finish()
-    left = _on_engines(task, plan.jpegs, verdicts.astype(bool), bases)
-    task.card.decoded_images += len(plan.jpegs) - len(left)
+    left = _on_engines(task, schedule.jpegs, verdicts.astype(bool), bases)
+    task.card.decoded_images += len(schedule.jpegs) - len(left)
     for launch in colouring:
         task.stream.launch(launch, bases[TABLES])
     errors = {}
     for slot in left:
-        job = JpegJob(*plan.jpegs[slot].tolist())
+        job = JpegJob(*schedule.jpegs[slot].tolist())
         file = staging[job.file : job.file + job.length].tobytes()
         window = job.top, job.left, job.height, job.width
         decode = DecodeImage(read_header(file), MODES[job.mode], UINT8, 8, *window)

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, Protocol
 
 from tfdata.core.random import mix
-from tfdata.kernels.cuda.plan import BLOCK_THREADS, Array, Kernel
+from tfdata.kernels.cuda.schedule import BLOCK_THREADS, Array, Kernel
 from tfdata.kernels.decode import DecodeImage, Mode
 
 MODES: tuple[Mode, ...] = ("RGB", "BGR", "GRAY")
@@ -32,7 +32,7 @@ class Shares(NamedTuple):
     has_engines: bool
 
 
-class DecodingPlanner(Protocol):
+class DecodingScheduler(Protocol):
     def launch_first(self, stage: int, kernel: Kernel, threads: int, *fields: float) -> None: ...
     def next_verdict(self) -> int: ...
     def scratch(self, size: int) -> int: ...
@@ -82,7 +82,7 @@ def decoder_of(decode: DecodeImage, length: int, shares: Shares) -> Literal["cpu
 
 
 def plan_decoding(
-    decode: DecodeImage, decoder: str, file: Array, out: Array, program: int, planner: DecodingPlanner
+    decode: DecodeImage, decoder: str, file: Array, out: Array, program: int, scheduler: DecodingScheduler
 ) -> JpegJob:
     header, mode, _, _, top, left, height, width = decode
     assert header.jpeg is not None
@@ -94,36 +94,36 @@ def plan_decoding(
             _planes_needed(decode, 8 * (sampling & 15), 8 * (sampling >> 4)),
             NOT_FOR_THE_ENGINES,
         )
-        target = _coloured(planner, decode, region, sampling, out)
-        kept = _transformed(planner, region, sampling, target)
+        target = _coloured(scheduler, decode, region, sampling, out)
+        kept = _transformed(scheduler, region, sampling, target)
     elif _engines_must_give_planes(decode):
         region, output = _planes_needed(decode), PLANES
-        target = _coloured(planner, decode, region, sampling, out)
+        target = _coloured(scheduler, decode, region, sampling, out)
     source, rows = (file.address, file.shape[0]), (header.jpeg.height_offset, _rows_needed(decode, region))
-    planner.launch_first(0, _VET, BLOCK_THREADS, *source, *rows, planner.next_verdict(), *kept)
+    scheduler.launch_first(0, _VET, BLOCK_THREADS, *source, *rows, scheduler.next_verdict(), *kept)
     on_cpu = program, MODES.index(mode), *window, out.address
     return JpegJob(*source, *region, target, output, *on_cpu)
 
 
-def _transformed(planner: DecodingPlanner, region: Region, sampling: int, planes: int) -> tuple[int, ...]:
+def _transformed(scheduler: DecodingScheduler, region: Region, sampling: int, planes: int) -> tuple[int, ...]:
     """Make `planes` from coefficients. Gives where those go, and which of the file's units they are."""
     wide, tall = divmod(sampling, 16)
     rows, columns = -(-region.height // (8 * tall)), -(-region.width // (8 * wide))
     blocks = rows * columns * (wide * tall + 2)
-    coefficients = planner.scratch(blocks * _BLOCK_BYTES)
+    coefficients = scheduler.scratch(blocks * _BLOCK_BYTES)
     job = coefficients, planes, blocks, columns, region.height, region.width, sampling
-    planner.launch_first(1, _TRANSFORM, blocks, *job)
+    scheduler.launch_first(1, _TRANSFORM, blocks, *job)
     return coefficients, region.top // (8 * tall), region.left // (8 * wide), rows, columns
 
 
 def _coloured(
-    planner: DecodingPlanner, decode: DecodeImage, region: Region, sampling: int, out: Array
+    scheduler: DecodingScheduler, decode: DecodeImage, region: Region, sampling: int, out: Array
 ) -> int:
     """Make `out` from the planes of `region`. Gives where those go."""
-    planes = planner.scratch(3 * region.height * region.width)
+    planes = scheduler.scratch(3 * region.height * region.width)
     window = decode.top - region.top, decode.left - region.left, decode.height, decode.width
     job = planes, out.address, region.height, region.width, *window, sampling, decode.mode == "BGR"
-    planner.launch_first(2, _COLOUR, decode.height * decode.width, *job)
+    scheduler.launch_first(2, _COLOUR, decode.height * decode.width, *job)
     return planes
 
 

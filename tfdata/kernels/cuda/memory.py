@@ -11,7 +11,7 @@ _SMALLEST = 512
 _SIZES_PER_DOUBLING = 4
 
 
-class Block(NamedTuple):
+class Allocation(NamedTuple):
     address: int
     size: int
     owner: Any
@@ -30,9 +30,9 @@ class Pool:
     def __init__(self, allocate: Callable[[int], Any], place: str) -> None:
         self._allocate = allocate
         self._place = place
-        self._free: dict[int, deque[Block]] = defaultdict(deque)
+        self._free: dict[int, deque[Allocation]] = defaultdict(deque)
 
-    def take(self, size: int) -> Block:
+    def take(self, size: int) -> Allocation:
         size = candidate = size_class(size)
         while candidate < 2 * size:
             with suppress(IndexError):
@@ -45,7 +45,7 @@ class Pool:
                 f"{self._place} has no room for {size:,} more bytes; use smaller batches or fewer workers"
             )
             raise StorageError(reason) from error
-        return Block(owner.ptr, size, owner)
+        return Allocation(owner.ptr, size, owner)
 
     def _allocate_or_make_room(self, size: int) -> Any:
         try:
@@ -54,7 +54,7 @@ class Pool:
             self.clear()
             return self._allocate(size)
 
-    def give(self, block: Block) -> None:
+    def give(self, block: Allocation) -> None:
         self._free[block.size].append(block)
 
     def clear(self) -> None:

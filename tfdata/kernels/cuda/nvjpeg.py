@@ -10,11 +10,11 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 from numpy.typing import NDArray
 
 from tfdata.core.errors import StorageError, UsageError
-from tfdata.kernels.cuda.plan import INSTALL_ADVICE
+from tfdata.kernels.cuda.schedule import INSTALL_ADVICE
 from tfdata.kernels.cuda.turns import Turns
 
 if TYPE_CHECKING:
-    from tfdata.kernels.cuda.runtime import Stream
+    from tfdata.kernels.cuda.runtime import CudaStream
 
 _HARDWARE_BACKEND = 5
 """HARDWARE_DEVICE, which takes files that are on the GPU already."""
@@ -52,7 +52,7 @@ class Engines:
                 return None
             raise
 
-    def decode(self, jobs: NDArray[np.int64], output: str, stream: "Stream") -> bool:
+    def decode(self, jobs: NDArray[np.int64], output: str, stream: "CudaStream") -> bool:
         """Decode regions of files, unless the engines refuse one of them.
 
         A job is the address and length of a file, the region's top, left, height and width, and the

@@ -1,12 +1,12 @@
-"""The plan for resampling."""
+"""The schedule for resampling."""
 
 import math
 from typing import get_args
 
 from tfdata.kernels.arrays import Store
 from tfdata.kernels.cuda.arrays import STORE_FIELDS, store, store_fields
-from tfdata.kernels.cuda.plan import Array, Kernel
-from tfdata.kernels.cuda.planner import Planner
+from tfdata.kernels.cuda.schedule import Array, Kernel
+from tfdata.kernels.cuda.scheduler import Scheduler
 from tfdata.kernels.program import UINT8
 from tfdata.kernels.resample import RADII, Filter, Resample
 
@@ -17,7 +17,7 @@ _PICK, _ANY, _PHOTOGRAPH = (
 )
 
 
-def resample(primitive: Resample, source: Array, out: Array, planner: Planner) -> None:
+def resample(primitive: Resample, source: Array, out: Array, scheduler: Scheduler) -> None:
     rows, columns, filter, cubic_a, exclude_outside, merged = primitive
     *frames, height, width, channels = source.shape
     count = math.prod(frames) * rows.length * columns.length
@@ -26,12 +26,12 @@ def resample(primitive: Resample, source: Array, out: Array, planner: Planner) -
     elif merged is None:
         kernel = _PICK
     else:
-        address = planner.scratch(count * channels * source.dtype.itemsize)
+        address = scheduler.scratch(count * channels * source.dtype.itemsize)
         picked = source._replace(address=address, shape=(*frames, rows.length, columns.length, channels))
-        resample(primitive._replace(store=None), source, picked, planner)
-        store(merged, picked, out, planner)
+        resample(primitive._replace(store=None), source, picked, scheduler)
+        store(merged, picked, out, scheduler)
         return
     images = source.address, out.address, count, source.kind, height, width, channels
     weights = _FILTERS[filter], RADII.get(filter, 0.0), cubic_a, exclude_outside
-    storing = store_fields(merged or Store((1.0,), (0.0,), source.dtype), planner)
-    planner.launch(kernel, count, *images, *rows, *columns, *weights, *storing)
+    storing = store_fields(merged or Store((1.0,), (0.0,), source.dtype), scheduler)
+    scheduler.launch(kernel, count, *images, *rows, *columns, *weights, *storing)

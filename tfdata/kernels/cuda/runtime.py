@@ -8,7 +8,7 @@ import cupy
 from cupy_backends.cuda.api import driver, runtime
 
 from tfdata.core.errors import StorageError, UsageError
-from tfdata.kernels.cuda.plan import BLOCK_THREADS, Launch
+from tfdata.kernels.cuda.schedule import BLOCK_THREADS, Launch
 from tfdata.kernels.cuda.sources import COMPILER_OPTIONS, source_of
 from tfdata.kernels.program import DType, Shape
 
@@ -64,8 +64,8 @@ class Runtime:
     def unpin(self, address: int) -> None:
         runtime.hostUnregister(address)
 
-    def new_stream(self) -> "Stream":
-        return Stream(self)
+    def new_stream(self) -> "CudaStream":
+        return CudaStream(self)
 
     def function(self, module: str, name: str) -> Any:
         if (module, name) not in self._functions:
@@ -85,7 +85,7 @@ class Runtime:
         return array, array.data.ptr
 
 
-class Stream:
+class CudaStream:
     def __init__(self, owner: Runtime) -> None:
         self._runtime = owner
         self._stream = cupy.cuda.Stream(non_blocking=True)

@@ -1,20 +1,20 @@
-"""The plan for warps."""
+"""The schedule for warps."""
 
 import math
 
 from tfdata.kernels.cuda.arrays import stored
-from tfdata.kernels.cuda.plan import Array, Kernel
-from tfdata.kernels.cuda.planner import Planner
+from tfdata.kernels.cuda.schedule import Array, Kernel
+from tfdata.kernels.cuda.scheduler import Scheduler
 from tfdata.kernels.warp import Warp
 
 _MAPPINGS = ("affine", "fish_eye", "lens", "jitter")
 _WARP = Kernel("warp", "warp", "PPqqqqq qq qq PPQ")
 
 
-def warp(primitive: Warp, source: Array, out: Array, planner: Planner) -> None:
+def warp(primitive: Warp, source: Array, out: Array, scheduler: Scheduler) -> None:
     mapping, parameters, height, width, linear, fill, key = primitive
     count, channels = math.prod(out.shape[:-1]), source.shape[-1]
     images = source.address, out.address, count, source.kind, *source.shape[-3:], height, width
-    outside = planner.constant(stored(fill * (channels // len(fill)), source.dtype))
-    how = _MAPPINGS.index(mapping), linear, planner.numbers("d", parameters)
-    planner.launch(_WARP, count, *images, *how, outside, key)
+    outside = scheduler.constant(stored(fill * (channels // len(fill)), source.dtype))
+    how = _MAPPINGS.index(mapping), linear, scheduler.numbers("d", parameters)
+    scheduler.launch(_WARP, count, *images, *how, outside, key)

@@ -1,9 +1,9 @@
 """Helper processes that do the host's part of a GPU step.
 
-Loading, drawing parameters and planning take some 100 µs of Python for each image. Under one GIL that feeds
+Loading, drawing parameters and scheduling take some 100 µs of Python for each image. Under one GIL that feeds
 a fraction of what a GPU can decode, and starves the training loop too. So a worker thread hands its
-records to a helper, which leaves a plan and its uploads in pinned memory that the two share. The result is
-the same as the worker's own, and the worker does the job itself whenever no helper can.
+records to a helper, which leaves a schedule and its uploads in pinned memory that the two share. The result
+is the same as the worker's own, and the worker does the job itself whenever no helper can.
 """
 
 import os
@@ -28,7 +28,7 @@ from tfdata.core.table import Table
 from tfdata.formats.loading import LoadStep
 from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
 from tfdata.kernels.cuda.card import Card
-from tfdata.kernels.cuda.plan import TABLES, UPLOADS, Bytes
+from tfdata.kernels.cuda.schedule import TABLES, UPLOADS, Bytes
 from tfdata.operators.base import Decoder
 from tfdata.runtime.cuda.preparer import Answer, Preparer, Request
 from tfdata.runtime.cuda.shared_memory import SharedMemory
@@ -92,8 +92,8 @@ class Helped(Step):
             if answer is None:
                 note("helper processes that failed, and left their work to the workers", not helper.is_sound)
                 return None
-            staging = helper.staging(answer.plan.sizes[UPLOADS] + answer.plan.sizes[TABLES])
-            results = self._step.backend.execute(answer.plan, staging)
+            staging = helper.staging(answer.schedule.sizes[UPLOADS] + answer.schedule.sizes[TABLES])
+            results = self._step.backend.execute(answer.schedule, staging)
         finally:
             self._crew.put(helper)
         outcomes, earlier_gaps = (

@@ -1,4 +1,4 @@
-"""What runs in a helper process: from a chunk's items to a plan for the GPU."""
+"""What runs in a helper process: from a chunk's items to a schedule for the GPU."""
 
 import ctypes
 import os
@@ -18,8 +18,8 @@ from tfdata.formats.loading import LoadStep
 from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.formats.tfrecord.spans import Spans
 from tfdata.kernels.cuda.jpeg import Shares
-from tfdata.kernels.cuda.plan import Bytes, Plan
-from tfdata.kernels.cuda.planner import make_plan
+from tfdata.kernels.cuda.schedule import Bytes, Schedule
+from tfdata.kernels.cuda.scheduler import make_schedule
 from tfdata.operators.base import Decoder
 from tfdata.runtime.cuda.shared_memory import Pickled, SharedMemory
 from tfdata.runtime.processes import unpickled
@@ -43,17 +43,17 @@ class Request(NamedTuple):
 
 class Answer(NamedTuple):
     outcomes: Column
-    """They lack the values that the plan computes. As `Samples`, they lack origins that loading gave them."""
+    """They lack what the schedule computes. As `Samples`, they lack origins that loading gave them."""
     owners: list[int]
     entries: list[str]
     """For each program, which outcome and entry it is for."""
-    plan: Plan
+    schedule: Schedule
     stats: Stats
     notes: Counter[str]
 
 
 class Preparer:
-    """The shared memory comes with the items in it. The plan's uploads and tables go after them."""
+    """The shared memory comes with the items in it. The schedule's uploads and tables go after them."""
 
     def __init__(self, memory: str) -> None:
         self._memory = SharedMemory(memory)
@@ -83,12 +83,12 @@ class Preparer:
                 return None
             outcomes = run_steps(self._earlier[loads:], loaded, context).rows()
             outcomes, programs, owners = self._step.lower(outcomes, context)
-            plan = make_plan(programs, request.shares, self._reserve, staged)
+            schedule = make_schedule(programs, request.shares, self._reserve, staged)
         for program, owner in zip(programs, owners):
             outcomes[owner][program.entry] = None
-        plan.errors.update({program: as_error(error) for program, error in plan.errors.items()})
+        schedule.errors.update({program: as_error(error) for program, error in schedule.errors.items()})
         entries = [program.entry for program in programs]
-        return Answer(self._compact(outcomes, table), owners, entries, plan, context.stats, notes)
+        return Answer(self._compact(outcomes, table), owners, entries, schedule, context.stats, notes)
 
     def _table(self, request: Request, memory: memoryview) -> Table:
         bounds = request.items.bounds

@@ -17,7 +17,7 @@ from tfdata.kernels.arrays import Reshape, View
 from tfdata.kernels.audio import Spectrum
 from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.cuda.jpeg import JpegJob, Shares, decoder_of, plan_decoding
-from tfdata.kernels.cuda.plan import (
+from tfdata.kernels.cuda.schedule import (
     BLOCK_THREADS,
     EVEN_SCRATCH,
     OFFSET_BITS,
@@ -29,7 +29,7 @@ from tfdata.kernels.cuda.plan import (
     Kernel,
     Launch,
     Output,
-    Plan,
+    Schedule,
     aligned,
     kind_of,
 )
@@ -42,24 +42,24 @@ _MOST_BLOCKS = 1 << 15
 _NOTHING = np.empty(0, np.uint8)
 
 
-def make_plan(
+def make_schedule(
     programs: Sequence[Program],
     shares: Shares,
     reserve: Callable[[int], Bytes],
     staged: Bytes = _NOTHING,
-) -> Plan:
+) -> Schedule:
     """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU.
 
     That memory starts with `staged`, so a file which lies in there is not copied.
     """
-    planner = Planner(shares, staged)
-    outputs, addresses = _place_results(programs, planner)
+    scheduler = Scheduler(shares, staged)
+    outputs, addresses = _place_results(programs, scheduler)
     for number, (program, address) in enumerate(zip(programs, addresses)):
-        planner.add(number, program, address)
-    return planner.finish(outputs, reserve)
+        scheduler.add(number, program, address)
+    return scheduler.finish(outputs, reserve)
 
 
-def _place_results(programs: Sequence[Program], planner: "Planner") -> tuple[list[Output], list[int]]:
+def _place_results(programs: Sequence[Program], scheduler: "Scheduler") -> tuple[list[Output], list[int]]:
     by_entry: dict[str, list[int]] = defaultdict(list)
     for number, program in enumerate(programs):
         by_entry[program.entry].append(number)
@@ -73,7 +73,7 @@ def _place_results(programs: Sequence[Program], planner: "Planner") -> tuple[lis
         else:
             sizes = list(map(aligned, sizes))
         *offsets, total = np.cumsum([0, *sizes]).tolist()
-        outputs.append(Output(planner.new_region(total), numbers, offsets, forms, is_stacked))
+        outputs.append(Output(scheduler.new_region(total), numbers, offsets, forms, is_stacked))
         for number, offset in zip(numbers, offsets):
             addresses[number] = outputs[-1].region << OFFSET_BITS | offset
     return outputs, addresses
@@ -88,7 +88,7 @@ class _Upload(NamedTuple):
     dtype: DType
 
 
-class Planner:
+class Scheduler:
     """Collects what the primitives of one chunk ask for."""
 
     def __init__(self, shares: Shares, staged: Bytes) -> None:
@@ -193,7 +193,7 @@ class Planner:
             return self.input(file)
         return Array(UPLOADS << OFFSET_BITS | address - self._staged.start, file.shape, UINT8, kind_of(UINT8))
 
-    def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Plan:
+    def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Schedule:
         launches, words = [], [np.empty(0, np.int64)]
         for group in sorted(self._jobs, key=lambda group: group[:2]):
             kernel, jobs, start = group[2], self._jobs[group], len(self._tables)
@@ -209,7 +209,7 @@ class Planner:
         errors = self._write(reserve(sizes[UPLOADS] + sizes[TABLES]))
         jpegs = np.array(self._jpegs, np.int64)
         work = jpegs, launches[:decoding], launches[decoding:]
-        return Plan(sizes, np.concatenate(words), self._residents, *work, outputs, errors)
+        return Schedule(sizes, np.concatenate(words), self._residents, *work, outputs, errors)
 
     def _write(self, staging: Bytes) -> dict[int, Exception]:
         errors: dict[int, Exception] = {}

@@ -1,4 +1,4 @@
-"""A plan: the work of one chunk on a GPU, as plain data.
+"""A schedule: the work of one chunk on a GPU, as plain data.
 
 Until it runs, an address is the number of a region above an offset into that region.
 """
@@ -19,7 +19,7 @@ INSTALL_ADVICE = "install tfdata's 'gpu' extra"
 BLOCK_THREADS = 256
 OFFSET_BITS = 44
 UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
-"""The regions that every plan has. One follows for each output, and for each input that is on the GPU."""
+"""The regions that every schedule has. One follows for each output, and for each input that is on the GPU."""
 
 _ALIGNMENT = 16
 _KINDS = {np.dtype(code): kind for kind, code in enumerate("BbHhIiQqefd")} | {np.dtype(bool): 0}
@@ -52,7 +52,7 @@ class Launch(NamedTuple):
     module: str
     name: str
     table: int
-    """The offset of the first job in the plan's tables."""
+    """The offset of the first job in the schedule's tables."""
     job_bytes: int
     jobs: int
     blocks: int
@@ -71,7 +71,7 @@ class Output(NamedTuple):
     """Whether they are the rows of one array."""
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     """It comes with host memory that holds the regions UPLOADS and TABLES, one after the other."""
 
     sizes: list[int]
@@ -91,7 +91,7 @@ class Plan(NamedTuple):
 
 
 def located(addresses: NDArray[np.int64], bases: Sequence[int]) -> NDArray[np.int64]:
-    """A plan's addresses as real ones, given where each region starts."""
+    """A schedule's addresses as real ones, given where each region starts."""
     regions, offsets = np.divmod(addresses, 1 << OFFSET_BITS)
     real: NDArray[np.int64] = np.array(bases)[regions] + offsets
     return real
