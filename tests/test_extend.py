@@ -54,6 +54,7 @@ def test_a_state_from_other_files_is_refused(lines, here):
     ("methods", "message"),
     [
         ({"files": lambda self: "0.jsonl"}, r"files\(\) must return a list"),
+        ({"files": lambda self: {"0.jsonl", "1.jsonl"}}, "in a fixed order"),
         ({"count": lambda self, file: None}, r"count\(\) must return a whole number"),
         ({"count": lambda self, file: 11}, "must give 11 items, but gave only 10"),
         ({"read": lambda self, file, start, stop: [b"{}"] * 11}, "but gave more"),
@@ -140,6 +141,77 @@ def test_a_wrong_operator_fails_loudly(lower, message):
     sample = {"image": picture(8, 8), "boxes": [[1, 1, 4, 4]]}
     with pytest.raises(UsageError, match=message):
         list(SampleTransformer([sample], image.Boxes(), kind(), on_error=Skip()))
+
+
+def operator_that(lowers):
+    return type("Users", (extend.GeometricAugmentation,), {"lower": lambda self, trace, _: lowers(trace)})()
+
+
+@pytest.mark.parametrize(
+    ("primitive", "message"),
+    [
+        (extend.PixelMap("invert", ()), "function must be one of 'gamma'"),
+        (extend.PixelMap("hsv", (10,)), "'hsv' must be 4 numbers"),
+        (extend.Warp("affine", (1, 0, 0, 1), 8, 8, True), "must be 6 numbers"),
+        (extend.Warp("affine", tuple(np.eye(3).ravel()), 8, 8, True), "must be 6 numbers"),
+        (extend.Warp("affine", np.eye(3)[:2], 8, 8, True), "must be 6 numbers"),
+        (extend.Warp("perspective", (), 8, 8, True), "mapping must be one of"),
+        (extend.Warp("fish_eye", (), 8, 8, True, (0, 0)), "fill must be 1 or 3 numbers"),
+        (extend.BoxBlur(3.0), "size must be whole"),
+        (extend.BoxBlur(4), "size must be odd"),
+        (extend.Take((8,), 0), "indices must be at most 7"),
+        (extend.Reshape((8, 8)), "cannot become"),
+        (extend.View.window((-2, 0, 0), (4, 4, 3)), "leaves the shape"),
+        (extend.View((8, 8, 3), (0, 0, 2), (0, 0, 0), (1, 1, 1)), "a permutation"),
+        (extend.Store((1, 1), (0, 0), np.dtype("uint8")), "scale must be 1 or 3 numbers"),
+        (extend.Store((1,), (0,), "uint8"), "numpy.dtype"),
+        (extend.Combine("add", np.zeros((2, 3))), "does not broadcast"),
+        (extend.Combine("blend", np.zeros(3)), "must be uint8"),
+        (extend.Standardize((3,), None, None, 1, 0), "axes must be at most 2"),
+        (extend.Resample((4, 2, 0, 1), (4, 2, 0, 1), "tent"), "an Axis each"),
+        (extend.Scatter(1, 0, 2, 2, b"1", (1, 1, 1)), "4 bytes"),
+        (extend.Preemphasis(0.9, "zero"), "expected float32"),
+        (extend.Decibels(0, None, -80), "positive"),
+        (extend.Mix(np.zeros(3, np.float32), 1), "noise must be"),
+        (extend.Blank(0, ((2, 9),), 0), "span must be at most 8"),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_wrong_primitive_is_named_before_a_kernel_sees_it(primitive, message):
+    with pytest.raises(TFDataError, match=f"{type(primitive).__name__}: .*{message}"):
+        operator_that(lambda trace: trace.add(primitive))(picture(8, 8))
+
+
+@pytest.mark.parametrize(
+    ("move", "message"),
+    [
+        (lambda trace: extend.moves.crop(trace, 5, 5, 4, 4), "leaves the shape"),
+        (lambda trace: extend.moves.resize(trace, 0, 5, "triangular"), "the size must be"),
+        (lambda trace: extend.moves.resize(trace, 5, 5, "bilinear"), "interpolation must be one of"),
+        (
+            lambda trace: (
+                extend.moves.flip(trace, True, False) or trace.add(extend.Warp("fish_eye", (), 8, 8, False))
+            ),
+            "left 'boxes' behind",
+        ),
+    ],
+)
+def test_a_wrong_move_fails(move, message):
+    sample = {"image": picture(8, 8), "boxes": [[1, 1, 4, 4]]}
+    with pytest.raises(TFDataError, match=message):
+        list(SampleTransformer([sample], image.Boxes(), operator_that(move)))
+
+
+def test_swapping_channels_moves_no_annotation():
+    sample = {"image": picture(8, 8), "boxes": [[1, 1, 4, 4]]}
+    swap = operator_that(lambda trace: trace.add(extend.Take((2, 1, 0), 2)))
+    (result,) = SampleTransformer([sample], image.Boxes(), swap)
+    assert np.array_equal(result["image"], sample["image"][..., ::-1])
+
+
+def test_a_source_may_list_its_classes(lines):
+    named = type("Named", (Lines,), {"classes": ["no", "ok"]})("*.jsonl")
+    assert Pipeline.from_source(named).classes == {0: "no", 1: "ok"}
 
 
 def test_an_operator_with_fields_must_be_a_dataclass():

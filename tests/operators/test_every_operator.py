@@ -11,7 +11,9 @@ import pytest
 from tests.operators.case import Pictures, in_layout, levels
 from tests.operators.shared import CASES, run
 from tfdata.core import TFDataError, UsageError
+from tfdata.kernels.requirements import check_primitive
 from tfdata.operators.base import Augmentation, Decoder, Operator
+from tfdata.operators.trace import Trace
 from tfdata.transform import SampleTransformer
 
 
@@ -188,3 +190,14 @@ def test_gives_a_result_or_a_clear_error_for_awkward_sizes(case):
                 assert error.__cause__ is None, f"{size}: {error}"
             else:
                 assert len(value) if case.dtype is bytes else value.size and np.isfinite(value).all()
+
+
+@each()
+def test_its_primitives_pass_the_checks_that_a_users_must(case, monkeypatch):
+    def checked(trace, primitive, add=Trace.add):
+        check_primitive(primitive, trace.shape, trace.dtype)
+        add(trace, primitive)
+
+    expected = [result(case.operator, sample) for sample in case.samples]
+    monkeypatch.setattr(Trace, "add", checked)
+    np.testing.assert_equal([result(case.operator, sample) for sample in case.samples], expected)

@@ -32,8 +32,8 @@ class Source(ABC):
     threads at once, and it must be picklable to reach other processes.
     """
 
-    classes: ClassVar[Mapping[int, str]] = {}
-    """The name of each label, if it knows them."""
+    classes: ClassVar[Mapping[int, str] | Sequence[str]] = {}
+    """The name of each label, as a dict or a list, if it knows them."""
 
     @abstractmethod
     def files(self) -> Sequence[str]:
@@ -72,14 +72,20 @@ class Format(ABC):
 def users_source(source: Source) -> sources.Source:
     _require_instance(source, Source)
     name, files = type(source).__name__, source.files()
-    if isinstance(files, str | os.PathLike) or not isinstance(files, Iterable) or not (files := list(files)):
-        raise UsageError(f"{name}.files() must return a list of one name or more, not {shown(files)}")
+    if (
+        not isinstance(files, Iterable)
+        or isinstance(files, str | set | frozenset)
+        or not (files := list(files))
+    ):
+        raise UsageError(
+            f"{name}.files() must return a list of one name or more, in a fixed order, not {shown(files)}"
+        )
     parts = [_UsersPart(source, file) for file in files]
     return sources.Source(
         name,
         parts,
         partial(_load, source),
-        classes=dict(source.classes),
+        classes=dict(source.classes if isinstance(source.classes, Mapping) else enumerate(source.classes)),
         definition=[source.read, source.load],
     )
 

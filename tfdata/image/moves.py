@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tfdata.core.errors import TFDataError
-from tfdata.image.base import check_has_levels, check_result_size
+from tfdata.core.errors import TFDataError, check_choice
+from tfdata.image.base import check_has_levels, check_result_size, check_size
 from tfdata.kernels.arrays import View
 from tfdata.kernels.resample import RADII, Axis, Filter, Resample
 from tfdata.kernels.warp import Warp
@@ -48,6 +48,9 @@ def flip(trace: Trace, horizontal: bool, vertical: bool) -> None:
 
 
 def resize(trace: Trace, height: int, width: int, interpolation: str) -> None:
+    if trace.vet is not None:
+        check_choice("interpolation", interpolation, tuple(INTERPOLATIONS))
+        check_size("the size", (height, width))
     filter, antialias = INTERPOLATIONS[interpolation]
     old_height, old_width = trace.shape[-3:-1]
     if (height, width) != (old_height, old_width):
@@ -71,8 +74,7 @@ def warp(trace: Trace, primitive: Warp) -> None:
 
 def follow(trace: Trace, old: tuple[int, int], primitive: View | Resample | Warp) -> None:
     """Move the annotations of an image that `primitive` has changed from the size `old`."""
-    following, trace.is_followed = followers(trace), True
-    if following:
+    if following := followers(trace):
         compare_annotations(trace.sample, trace.key, old)
         move = Move(old, (trace.shape[-3], trace.shape[-2]), _matrix(primitive), primitive)
         for name, annotation in following:
@@ -80,9 +82,10 @@ def follow(trace: Trace, old: tuple[int, int], primitive: View | Resample | Warp
 
 
 def _move(trace: Trace, primitive: View | Resample | Warp) -> None:
-    shape = trace.shape
+    shape, unfollowed = trace.shape, trace.unfollowed
     trace.add(primitive)
     follow(trace, (shape[-3], shape[-2]), primitive)
+    trace.unfollowed = unfollowed
 
 
 def _matrix(primitive: View | Resample | Warp) -> tuple[float, ...] | None:

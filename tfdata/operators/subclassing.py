@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Callable
 
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import UsageError, shown
 from tfdata.core.random import Random
 from tfdata.kernels.arrays import Take, View
-from tfdata.kernels.decode import DecodeImage
+from tfdata.kernels.program import Primitive
+from tfdata.kernels.registry import KERNELS
+from tfdata.kernels.requirements import check_primitive
 from tfdata.kernels.resample import Resample
 from tfdata.kernels.warp import Warp
 from tfdata.operators.trace import Trace
-
-_MOVING = (DecodeImage, Resample, Take, View, Warp)
 
 
 def check_class(kind: type) -> None:
@@ -25,8 +25,11 @@ def check_class(kind: type) -> None:
 
 
 def lower_checked(lower: Callable[[Trace, Random], object], trace: Trace, random: Random) -> None:
-    before, trace.is_followed = _geometry(trace), False
-    result = lower(trace, random)
+    outer, unfollowed, trace.vet = trace.vet, trace.unfollowed, _vet
+    try:
+        result = lower(trace, random)
+    finally:
+        trace.vet = outer
     if result is not None and result is not trace:
         raise UsageError(
             f"lower() returned {type(result).__name__}, which would be ignored: it must add primitives to "
@@ -34,7 +37,7 @@ def lower_checked(lower: Callable[[Trace, Random], object], trace: Trace, random
         )
     if trace.sample.get(trace.name) is not trace:
         raise UsageError(f"lower() replaced the entry {trace.name!r}: it must add primitives to the trace")
-    if not trace.is_followed and _geometry(trace) != before:
+    if trace.unfollowed > unfollowed:
         for name, info in trace.sample.info.items():
             if info.annotation is not None and info.annotation.image == trace.key and name in trace.sample:
                 raise UsageError(
@@ -42,6 +45,19 @@ def lower_checked(lower: Callable[[Trace, Random], object], trace: Trace, random
                 )
 
 
-def _geometry(trace: Trace) -> list[object]:
-    moving = (each for each in trace.primitives if isinstance(each, _MOVING))
-    return [each._replace(store=None) if isinstance(each, Resample) else each for each in moving]
+def _vet(trace: Trace, primitive: Primitive) -> None:
+    if type(primitive) not in KERNELS:
+        raise UsageError(f"{shown(primitive)} is no primitive; add one of those in tfdata.extend")
+    check_primitive(primitive, trace.shape, trace.dtype)
+    trace.unfollowed += _moves_pixels(primitive, trace)
+
+
+def _moves_pixels(primitive: Primitive, trace: Trace) -> bool:
+    layout = trace.held or "HWC"
+    spatial = [axis for axis in range(len(trace.shape)) if layout[axis : axis + 1] in ("H", "W")]
+    if isinstance(primitive, Take):
+        return primitive.axis in spatial
+    if isinstance(primitive, View):
+        walks = zip(primitive.axes, primitive.starts, primitive.steps, primitive.shape)
+        return [walk for walk in walks if walk[0] in spatial] != [(a, 0, 1, trace.shape[a]) for a in spatial]
+    return isinstance(primitive, Resample | Warp)

@@ -1,16 +1,16 @@
 """Entries whose value is still to be computed."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.errors import TFDataError, shown
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 from tfdata.kernels.arrays import Reshape, Store, View
 from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.program import UINT8, DType, Primitive, Program, Shape, extend
-from tfdata.kernels.registry import KERNELS
 from tfdata.kernels.resample import Resample
 
 _BYTES = (bytes, bytearray, memoryview)
@@ -30,7 +30,6 @@ class Trace:
         "bgr",
         "dtype",
         "held",
-        "is_followed",
         "key",
         "layout",
         "name",
@@ -41,6 +40,8 @@ class Trace:
         "sample_rate",
         "shape",
         "source",
+        "unfollowed",
+        "vet",
     )
 
     def __init__(self, sample: Sample, name: str, source: Any, info: EntryInfo = NO_INFO) -> None:
@@ -57,7 +58,10 @@ class Trace:
         self.normalization = info.normalization
         self.annotation = info.annotation
         self.bgr = info.bgr
-        self.is_followed = False
+        self.vet: Callable[[Trace, Primitive], None] | None = None
+        """It is shown each primitive that a user's operator adds."""
+        self.unfollowed = 0
+        """How many of those have moved pixels without their annotations."""
         sample[name] = self
 
     @classmethod
@@ -78,8 +82,11 @@ class Trace:
         return trace
 
     def add(self, primitive: Primitive) -> None:
-        if type(primitive) not in KERNELS:
-            raise UsageError(f"{shown(primitive)} is no primitive; add one of those in tfdata.extend")
+        if self.vet is not None:
+            self.vet(self, primitive)
+        self._append(primitive)
+
+    def _append(self, primitive: Primitive) -> None:
         extend(self.primitives, primitive, self.shape)
         self.shape, self.dtype = primitive.output(self.shape, self.dtype)
 
@@ -93,19 +100,19 @@ class Trace:
         if held == layout or held is None or layout is None:
             return
         if len(held) < len(layout):
-            self.add(Reshape((*self.shape, 1)))
+            self._append(Reshape((*self.shape, 1)))
             held += "C"
         elif len(held) > len(layout):
-            self.add(Reshape(tuple([length for axis, length in zip(held, self.shape) if axis != "C"])))
+            self._append(Reshape(tuple([length for axis, length in zip(held, self.shape) if axis != "C"])))
             held = held.replace("C", "")
         if held == layout:
             return
         if held.endswith("HWC") and layout == held[:-3] + "CHW" and self.primitives:
             last = self.primitives[-1]
             if type(last) is Resample and last.store is None and last.filter in ("tent", "cubic", "lanczos"):
-                self.add(Store((1.0,), (0.0,), self.dtype, planar=True))
+                self._append(Store((1.0,), (0.0,), self.dtype, planar=True))
                 return
-        self.add(View.transposing(self.shape, tuple([held.index(axis) for axis in layout])))
+        self._append(View.transposing(self.shape, tuple([held.index(axis) for axis in layout])))
 
     def finish(self, row: int) -> Program:
         """The program, for the sample at `row` of its chunk. This also sets the entry's info."""

@@ -1,0 +1,229 @@
+"""What each primitive requires of its arguments and its input. Kernels trust both; users' are checked."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tfdata.core.errors import TFDataError, UsageError, check_choice, listed, shown
+from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
+from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis
+from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
+from tfdata.kernels.program import FLOAT32, LEVELS, DType, Shape
+from tfdata.kernels.resample import FILTERS, RADII, Axis, Resample
+from tfdata.kernels.warp import Warp
+
+_WARP_PARAMETERS = {"affine": 6, "fish_eye": 0, "lens": 2, "jitter": 1}
+_PIXEL_PARAMETERS = {"gamma": 1, "vignette": 1, "fog": 1, "salt_pepper": 4, "hsv": 4}
+
+
+def check_primitive(primitive: Any, shape: Shape, dtype: DType) -> None:
+    """Raise `UsageError` for a wrong argument, and `TFDataError` for an input that does not suit it."""
+    try:
+        if (check := _CHECKS.get(type(primitive))) is not None:
+            check(primitive, shape, dtype)
+    except TFDataError as error:
+        raise type(error)(f"{type(primitive).__name__}: {error.reason}") from None
+
+
+def _view(view: View, shape: Shape, dtype: DType) -> None:
+    _wholes("shape", view.shape, 0, count=len(shape))
+    for name in ("axes", "starts", "steps"):
+        _wholes(name, getattr(view, name), count=len(shape))
+    _require(sorted(view.axes) == list(range(len(shape))), "axes", "a permutation of the axes", view.axes)
+    _require(set(view.steps) <= {1, -1}, "steps", "1 or -1", view.steps)
+    if view.fill is not None:
+        _numbers("fill", view.fill, 1, *view.shape[-1:])
+        is_plain = list(view.axes) == sorted(view.axes) and -1 not in view.steps
+        _require(is_plain, "fill", "None where axes are flipped or moved", view.fill)
+        return
+    for length, axis, start, step in zip(view.shape, view.axes, view.starts, view.steps):
+        if length and not (0 <= start < shape[axis] and 0 <= start + (length - 1) * step < shape[axis]):
+            window = f"the window of {tuple(view.shape)} at {tuple(view.starts)}"
+            raise TFDataError(f"{window} leaves the shape {shape}, and has no fill")
+
+
+def _reshape(reshape: Reshape, shape: Shape, dtype: DType) -> None:
+    _wholes("shape", reshape.shape, 0)
+    if math.prod(reshape.shape) != math.prod(shape):
+        raise TFDataError(f"the shape {shape} cannot become {tuple(reshape.shape)}")
+
+
+def _take(take: Take, shape: Shape, dtype: DType) -> None:
+    _wholes("axis", [take.axis], 0, len(shape) - 1)
+    _wholes("indices", take.indices, 0, shape[take.axis] - 1)
+
+
+def _store(store: Store, shape: Shape, dtype: DType) -> None:
+    _numbers("scale", store.scale, 1, *shape[-1:])
+    _numbers("offset", store.offset, len(store.scale))
+    is_real = isinstance(store.dtype, np.dtype) and store.dtype.kind in "biuf"
+    _require(is_real, "dtype", "a real numpy.dtype(...)", store.dtype)
+    _require(not store.planar or len(shape) >= 3, "planar", "false for under three axes", store.planar)
+
+
+def _combine(combine: Combine, shape: Shape, dtype: DType) -> None:
+    check_choice("function", combine.function, ("add", "blend", "phase"))
+    _broadcasts("other", combine.other, shape, None if combine.function == "add" else dtype)
+    _numbers("ratio", [combine.ratio])
+    if combine.function != "add":
+        _has_levels(dtype)
+
+
+def _standardize(standardize: Standardize, shape: Shape, dtype: DType) -> None:
+    _wholes("axes", standardize.axes, 0, len(shape) - 1)
+    _require(list(standardize.axes) == sorted(set(standardize.axes)), "axes", "ascending", standardize.axes)
+    _numbers("scale and shift", [standardize.scale, standardize.shift])
+    for name in ("mean", "std"):
+        if (given := getattr(standardize, name)) is not None:
+            _broadcasts(name, given, shape, FLOAT32)
+
+
+def _resample(resample: Resample, shape: Shape, dtype: DType) -> None:
+    check_choice("filter", resample.filter, FILTERS)
+    for axis in resample.rows, resample.columns:
+        _require(isinstance(axis, Axis), "rows and columns", "an Axis each", axis)
+        _wholes("an Axis's length", [axis.length], 1)
+        _numbers("an Axis", axis)
+        _require(axis.divisor != 0 and axis.stretch > 0, "an Axis", "with a divisor and a stretch", axis)
+    _is_image(shape, (1, 2, 3, 4) if resample.filter in RADII else None)
+    if resample.filter in RADII:
+        _has_levels(dtype)
+    if resample.store is not None:
+        _store(resample.store, shape, dtype)
+
+
+def _warp(warp: Warp, shape: Shape, dtype: DType) -> None:
+    check_choice("mapping", warp.mapping, tuple(_WARP_PARAMETERS))
+    _numbers(f"the parameters of {warp.mapping!r}", warp.parameters, _WARP_PARAMETERS[warp.mapping])
+    _wholes("height and width", [warp.height, warp.width], 1)
+    _is_image(shape, None)
+    _numbers("fill", warp.fill, 1, shape[-1])
+    if warp.linear:
+        _has_levels(dtype)
+
+
+def _pixel_map(pixels: PixelMap, shape: Shape, dtype: DType) -> None:
+    check_choice("function", pixels.function, tuple(_PIXEL_PARAMETERS))
+    _numbers(f"the parameters of {pixels.function!r}", pixels.parameters, _PIXEL_PARAMETERS[pixels.function])
+    _is_image(shape, (3,) if pixels.function == "hsv" else (1, 3))
+    _has_levels(dtype)
+
+
+def _box_blur(blur: BoxBlur, shape: Shape, dtype: DType) -> None:
+    _wholes("size", [blur.size], 3, 255)
+    _require(blur.size % 2 == 1, "size", "odd", blur.size)
+    _is_image(shape, (1, 2, 3, 4))
+    _has_levels(dtype)
+
+
+def _scatter(scatter: Scatter, shape: Shape, dtype: DType) -> None:
+    _wholes("copies", [scatter.copies], 0)
+    _wholes("height and width", [scatter.height, scatter.width], 1)
+    pattern, area = scatter.pattern, scatter.height * scatter.width
+    is_whole = pattern is None or (isinstance(pattern, bytes) and len(pattern) == area)
+    _require(is_whole, "pattern", f"None or {area} bytes", pattern)
+    _is_image(shape, (1, 3))
+    _numbers("colour", scatter.colour, shape[-1])
+    _require(min(scatter.colour) >= 0, "colour", "without negative numbers", scatter.colour)
+    _has_levels(dtype)
+
+
+def _preemphasis(preemphasis: Preemphasis, shape: Shape, dtype: DType) -> None:
+    check_choice("border", preemphasis.border, ("zero", "clamp", "reflect"))
+    _numbers("coeff", [preemphasis.coeff])
+    _is_signal(shape, dtype)
+    if len(shape) not in (1, 2) or (preemphasis.border == "reflect" and shape[0] < 2):
+        raise TFDataError(f"expected (samples,) or (samples, channels), and two to reflect; found {shape}")
+
+
+def _decibels(decibels: Decibels, shape: Shape, dtype: DType) -> None:
+    _numbers("its arguments", [each for each in decibels if each is not None])
+    positive = decibels.multiplier, 1 if decibels.reference is None else decibels.reference
+    _require(min(positive) > 0, "multiplier and reference", "positive", positive)
+    _is_signal(shape, dtype)
+
+
+def _mix(mix: Mix, shape: Shape, dtype: DType) -> None:
+    noise = mix.noise
+    fits = isinstance(noise, np.ndarray) and (noise.shape, noise.dtype) == (shape, FLOAT32)
+    _require(fits and noise.flags.c_contiguous, "noise", f"a contiguous float32 array of {shape}", noise)
+    _numbers("ratio", [mix.ratio])
+    _is_signal(shape, dtype)
+
+
+def _blank(blank: Blank, shape: Shape, dtype: DType) -> None:
+    _wholes("axis", [blank.axis], 0, len(shape) - 1)
+    for span in blank.spans:
+        _wholes("a span", span, 0, shape[blank.axis], count=2)
+    _is_signal(shape, dtype)
+
+
+_CHECKS: dict[type, Callable[[Any, Shape, DType], None]] = {
+    View: _view,
+    Reshape: _reshape,
+    Take: _take,
+    Store: _store,
+    Combine: _combine,
+    Standardize: _standardize,
+    Resample: _resample,
+    Warp: _warp,
+    PixelMap: _pixel_map,
+    BoxBlur: _box_blur,
+    Scatter: _scatter,
+    Preemphasis: _preemphasis,
+    Decibels: _decibels,
+    Mix: _mix,
+    Blank: _blank,
+}
+
+
+def _require(holds: bool, name: str, wanted: str, found: Any) -> None:
+    if not holds:
+        raise UsageError(f"{name} must be {wanted}, not {shown(found)}")
+
+
+def _are_all(kind: type, values: Any) -> bool:
+    return isinstance(values, tuple | list | np.ndarray) and all(isinstance(each, kind) for each in values)
+
+
+def _numbers(name: str, values: Any, *counts: int) -> None:
+    wanted = f"{' or '.join(map(str, sorted(set(counts))))} numbers".strip()
+    _require(_are_all(Real, values) and (not counts or len(values) in counts), name, wanted, values)
+
+
+def _wholes(
+    name: str, values: Any, low: float = -math.inf, high: float = math.inf, count: int | None = None
+) -> None:
+    if not _are_all(Integral, values) or count not in (None, len(values)):
+        _require(False, name, "whole" if count is None else f"{count} whole numbers", values)
+    for value in values:
+        if not low <= value <= high:
+            _require(False, name, f"at least {low}" if value < low else f"at most {high}", value)
+
+
+def _broadcasts(name: str, array: Any, shape: Shape, dtype: DType | None) -> None:
+    _require(hasattr(array, "shape") and hasattr(array, "dtype"), name, "an array", array)
+    lengths = zip(array.shape[::-1], shape[::-1])
+    if len(array.shape) > len(shape) or any(own not in (1, wanted) for own, wanted in lengths):
+        raise TFDataError(f"{name} has the shape {array.shape}, which does not broadcast to {shape}")
+    if dtype is not None and array.dtype != dtype:
+        raise TFDataError(f"{name} must be {dtype}, not {array.dtype}")
+
+
+def _is_image(shape: Shape, channels: tuple[int, ...] | None) -> None:
+    if len(shape) not in (3, 4) or 0 in shape or (channels is not None and shape[-1] not in channels):
+        of = "" if channels is None else f" with C among {channels}"
+        raise TFDataError(f"expected (H, W, C) or (frames, H, W, C){of}, found {shape}")
+
+
+def _has_levels(dtype: DType) -> None:
+    if dtype not in LEVELS:
+        raise TFDataError(f"expected one of {listed(map(str, LEVELS))}, found {dtype}")
+
+
+def _is_signal(shape: Shape, dtype: DType) -> None:
+    if dtype != FLOAT32 or 0 in shape:
+        raise TFDataError(f"expected float32 that is not empty, found {dtype} of the shape {shape}")
