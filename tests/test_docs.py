@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n)?```(python|console)\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n)?```(python|console|text)\n(.*?)^```", re.M | re.S)
 
 
 def runnable_blocks(page):
@@ -17,10 +17,13 @@ def runnable_blocks(page):
 
 
 @pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, testdata, cli):
+def test_the_examples_run(page, testdata, cli, capsys):
     shutil.copytree(testdata, "testdata")
     namespace = {"__name__": "__main__"}
     for kind, code in runnable_blocks(page):
+        if kind == "text":  # It is what the block before it has printed.
+            assert capsys.readouterr().out.endswith(code)
+            continue
         if kind == "console":
             for line in re.findall(r"^\$ tfdata (.*)", code.replace("\\\n", ""), re.M):
                 cli(*shlex.split(line, comments=True))

@@ -99,8 +99,9 @@ def test_a_pass_resumes_from_its_state_and_the_next_is_a_new_epoch(uneven):
 
 
 def test_plans_that_would_be_wrong_in_workers_are_refused():
-    with pytest.raises(TFDataError, match="sharded already"):
-        IterableDataset(numbered(4).shard(0, 2))
+    for sharded in numbered(4).shard(0, 2), Pipeline.concat([numbered(2), numbered(4).shard(0, 2)]):
+        with pytest.raises(TFDataError, match="sharded already"):
+            IterableDataset(sharded)
     with pytest.raises(TFDataError, match="take"):
         IterableDataset(numbered(4).batch(2).take(1))
 

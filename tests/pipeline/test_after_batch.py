@@ -98,3 +98,10 @@ def test_a_bad_row_of_a_batch_is_named_and_cannot_be_skipped():
     plan = Pipeline.from_samples([*PICTURES[:4], {**PICTURES[4], "jpg": b"no"}]).batch(3).transform(DECODE)
     with pytest.raises(TFDataError, match=r"record 4, field 'jpg', in Decode"):
         list(plan.run(on_error=Skip()))
+
+
+def test_a_batch_of_planes_is_not_taken_for_a_volume():
+    planes = Pipeline.from_samples([{"x": np.full((2, 3), n, np.float32)} for n in range(2)])
+    for plan in planes, planes.batch(2):
+        with pytest.raises(TFDataError, match="not that of a volume"):
+            list(plan.transform(tensor.FlipVoxel(depth=1, key="x")))

@@ -89,10 +89,20 @@ def test_an_endless_plan_is_refused_where_it_cannot_end(here):
         (lambda: ids(numbered(500).repeat().filter(lambda sample: False)), "never end"),
         (lambda: ids(numbered(500).filter(lambda sample: False).repeat().batch(2)), "never end"),
         (lambda: ids(Pipeline.from_samples(iter([{"id": 1}])).repeat(2)), "once"),
+        (lambda: ids(numbered(0).repeat()), "never end"),
+        (lambda: ids(numbered(2).shard(0, 4).repeat().batch(2).take(5)), "this rank's"),
+        (lambda: ids(numbered(10).batch(16, last_batch="drop").repeat()), "short batch"),
     ]:
         with pytest.raises(UsageError, match=message):
             call()
-    assert ids(numbered(0).repeat()) == [] and not visible_files(here)
+    assert not visible_files(here)
+
+
+def test_an_endless_plan_goes_on_after_a_pass_that_gives_nothing_by_chance():
+    halved = numbered(16).flat_map(lambda sample, random: [sample] * random.integer(0, 1), random=True)
+    batches = halved.batch(8, last_batch="drop")
+    assert 0 in [sum(1 for _ in batches.run(epoch=epoch)) for epoch in range(8)]
+    assert sum(1 for _ in batches.repeat().take(40)) == 40
 
 
 def test_a_state_stays_small_and_nests():
@@ -261,3 +271,72 @@ def test_a_shard_or_shuffle_after_a_pipe_runs_before_the_work_between_them():
     for order in (lambda p: p.shuffle(5)), (lambda p: p.shard(1, 3)):
         odd = ids(order(piped.filter(lambda sample: sample["id"] % 2)))
         assert odd == [n for n in ids(order(piped)) if n % 2]
+
+
+COPIED = {
+    "flat_map": lambda batches: batches.flat_map(lambda batch: [batch, dict(batch)]),
+    "map_windows": lambda batches: batches.map_windows(lambda window: window + window, 2),
+    "pipe": lambda batches: batches.pipe(lambda reader: (b.copy() for b in reader for _ in range(2))),
+}
+
+
+@pytest.mark.parametrize("name", COPIED)
+def test_the_rows_of_copied_batches_draw_apart(name):
+    drawn = draws_of(COPIED[name](numbered(10).batch(4)).unbatch())
+    assert len(set(drawn)) == len(drawn) == 20
+
+
+@pytest.mark.parametrize("name", ["flat_map", "map_windows"])
+def test_a_batch_that_a_function_passed_on_cannot_be_skipped_but_its_rows_can(name):
+    def unless_three(record):
+        assert 3 not in np.ravel(record["id"])
+        return record
+
+    with pytest.raises(TFDataError, match="AssertionError"):
+        list(COPIED[name](numbered(10).batch(4)).map(unless_three).run(on_error=Skip()))
+    rows = numbered(5).batch(4).flat_map(lambda batch: [{"id": n} for n in batch["id"].tolist()])
+    assert ids(rows.map(unless_three), on_error=Skip()) == [0, 1, 2, 4]
+
+
+@pytest.mark.parametrize("others", [numbered(10), numbered(5).repeat(2), [{"id": 1}] * 10])
+def test_records_that_a_pipe_brings_in_draw_apart_in_each_pass_and_branch(others):
+    for piped in (
+        numbered(10).pipe(lambda reader: itertools.chain(reader, others)),
+        numbered(10).pipe(lambda _: itertools.chain(others, others)),
+    ):
+        for twice in piped.repeat(2), Pipeline.concat([piped, piped]):
+            drawn = draws_of(twice)
+            assert len(set(drawn)) == len(drawn) == 40
+
+
+def test_concat_is_never_called_in_a_way_that_loses_a_pipeline():
+    for call in (lambda: numbered(1).concat([numbered(2)])), (lambda: Pipeline.concat(None)):
+        with pytest.raises(UsageError, match=r"Pipeline\.concat\(\[a, b\]\)"):
+            call()
+
+
+def test_concat_warns_of_labels_that_mean_different_things(tmp_path):
+    for name in "a/cat", "b/dog":
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "1.jpg").write_bytes(b"1")
+    with pytest.warns(TFDataWarning, match="label 0 is 'cat' in one of these pipelines and 'dog'"):
+        Pipeline.concat([Pipeline.from_folder(tmp_path / name) for name in "ab"])
+
+
+def test_what_keeps_a_conversion_from_resuming_is_named(here):
+    with pytest.raises(UsageError, match="skip has to see"):
+        numbered(5).skip(2).to_examples(ID).write_tfrecord("x", shards=2, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("chain", "culprit"),
+    [
+        (lambda p: p.skip(2).map(dict), "map,"),
+        (lambda p: p.map_windows(list, 2), "map_windows,"),
+        (lambda p: p.batch(2).unbatch().map(dict), "map,"),
+        (lambda p: p.filter(bool).skip(2).map(dict), "filter,"),
+    ],
+)
+def test_explain_names_what_forces_rows_above_another_node(chain, culprit, capsys):
+    lines = explained(chain(numbered(3)).batch(2), capsys)
+    assert [line.split()[1] for line in lines if "forces rows" in line] == [culprit]

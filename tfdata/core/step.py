@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from tfdata.core.batches import origins_in
 from tfdata.core.columns import FileList
 from tfdata.core.errors import TFDataError, as_error
 from tfdata.core.origin import BATCH
@@ -197,7 +198,11 @@ def apply_to_each(
 def failure(error: Exception, record: Any, stage: str) -> TFDataError:
     """`error` as the outcome that stands in for `record`."""
     origin = None if _is_batch(record) else getattr(record, "origin", None)
-    return as_error(error).at(origin, key=_key_of(record), stage=stage)
+    failed = as_error(error).at(origin, key=_key_of(record), stage=stage)
+    # The planner cannot tell whether a function of the user's has passed whole batches on.
+    if _is_batch(record) and (known := origins_in(record.info)) and known.batch != record.origin:
+        failed.skippable = False
+    return failed
 
 
 def _is_batch(record: Any) -> bool:

@@ -52,9 +52,11 @@ def _load(is_piped: bool, item: Any, origin: Origin) -> Any:
     own = getattr(item, "origin", None)
     if own is None or not own.path:
         return with_origin(item, origin)
+    if is_piped:
+        # It may be of another run, and then has the same origin in every pass and every branch.
+        item.origin = descendant(own, origin.file, 2) if origin.file else own
+        return item
     if own.file >> BRANCH_SHIFT:
-        if is_piped:
-            return item
         # Its branch and its pass are those of another run, whose numbers this run uses too.
         own = descendant(own, own.file, 1)._replace(file=own.file % (1 << BRANCH_SHIFT))
     item.origin = own._replace(file=own.file + origin.file) if origin.file else own

@@ -32,6 +32,17 @@ def joined_source(sources: Sequence[Source]) -> Source:
     )
 
 
+def conflict_of_classes(sources: Sequence[Source]) -> str | None:
+    known: dict[int, str] = {}
+    for label, name in (pair for source in sources for pair in source.classes.items()):
+        if known.setdefault(label, name) != name:
+            return (
+                f"the label {label} is {known[label]!r} in one of these pipelines and {name!r} in another; "
+                "give their sources the same classes, or map the labels"
+            )
+    return None
+
+
 def sources_within(whole: Source, sources: Sequence[Source]) -> Iterator[Source]:
     """The `sources` that were joined, with the parts and the numbers that they have in `whole`."""
     assert whole.numbers is not None

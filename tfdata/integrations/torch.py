@@ -16,8 +16,10 @@ from tfdata.order.arrange import Shard, Slice, Take
 from tfdata.order.skip import SkipFirst
 from tfdata.pipeline import Pipeline, Run
 from tfdata.pipeline.pipeline import plan_of
+from tfdata.plan.node import PlanStage
 from tfdata.plan.plan import Positions
 from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.concat import Concat
 from tfdata.plan.stages.map_windows import MapWindows
 from tfdata.plan.stages.pipe import Pipe
 from tfdata.runtime.options import RunOptions
@@ -78,7 +80,7 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         on_error: Skip | None = None,
     ) -> None:
         source, stages = plan_of(pipeline).source, plan_of(pipeline).stages
-        if any(isinstance(stage, Shard) for stage in stages):
+        if _is_sharded(stages):
             raise UsageError("this pipeline is sharded already, and the dataset shards it; remove shard()")
         self._split_at = next(
             (i for i, stage in enumerate(stages) if isinstance(stage, Pipe | Batch | MapWindows)), len(stages)
@@ -86,7 +88,7 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         if any(isinstance(stage, Take | SkipFirst) for stage in stages[self._split_at :]):
             raise UsageError(
                 "every worker would apply this take() or skip() anew; "
-                "put it before batch(), pipe() and map_windows()"
+                "put it before batch(), pipe() and map_windows(), or stop the loop with itertools.islice"
             )
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
@@ -217,6 +219,13 @@ class IterableDataset(_SendsPipeline, torch.utils.data.IterableDataset[Any]):
         worker, workers = _this_worker()
         self._saved = int(self._begun[worker]) + 1, state
         self._loads[worker::workers] = self._saved[0]
+
+
+def _is_sharded(stages: Sequence[PlanStage]) -> bool:
+    return any(
+        any(map(_is_sharded, stage.chains)) if isinstance(stage, Concat) else isinstance(stage, Shard)
+        for stage in stages
+    )
 
 
 def _this_worker() -> tuple[int, int]:

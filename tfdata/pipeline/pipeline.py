@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, NoReturn, Unpack
 
 from tfdata.core.errors import TFDataWarning, UsageError
 from tfdata.core.fields import Types, as_fields
@@ -16,7 +16,7 @@ from tfdata.formats.custom import Format, UsersFormat, users_source
 from tfdata.formats.custom import Source as UsersSource
 from tfdata.formats.folder import folder_source
 from tfdata.formats.iterable import iterable_source
-from tfdata.formats.joined import joined_source
+from tfdata.formats.joined import conflict_of_classes, joined_source
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import ManifestOptions, manifest_source
 from tfdata.formats.media import Media
@@ -70,6 +70,7 @@ class Pipeline:
         self._stages = tuple(stages)
         self._plan = Plan(source, self._stages)
         self._seeds_run: set[int] = set()
+        vars(self)["concat"] = _refuse_concat  # As a class method, `a.concat([b])` would leave `a` out.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, (self._source, self._stages)
@@ -154,11 +155,15 @@ class Pipeline:
 
         Their records draw apart, even if one pipeline is given twice.
         """
-        pipelines = [] if isinstance(pipelines, Pipeline) else list(pipelines)
+        pipelines = (
+            list(pipelines) if isinstance(pipelines, Iterable) and not isinstance(pipelines, Pipeline) else []
+        )
         if not pipelines or not all(isinstance(each, Pipeline) for each in pipelines):
             raise UsageError("concat takes a list of pipelines, as in Pipeline.concat([a, b])")
         plans = list(map(plan_of, pipelines))
         sources = [plan.source for plan in plans]
+        if (conflict := conflict_of_classes(sources)) is not None:
+            warnings.warn(conflict, TFDataWarning, stacklevel=2)
         return cls(joined_source(sources), [Concat(sources, [plan.stages for plan in plans])])
 
     @property
@@ -487,3 +492,7 @@ def _function(stage: str, function: Any) -> Any:
     if not callable(function):
         raise UsageError(f"{stage} takes a function, not {function!r}")
     return function
+
+
+def _refuse_concat(*_: object) -> NoReturn:
+    raise UsageError("call concat on the class, with all the pipelines: Pipeline.concat([a, b])")

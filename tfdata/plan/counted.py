@@ -18,8 +18,6 @@ _NO_END = 2**62
 class Counted(Over):
     """Gives the records whose numbers are in `range(start, stop, step)`, and every error up to the last."""
 
-    name = "take"
-
     label: str
     start: int = 0
     stop: int = _NO_END
@@ -28,6 +26,10 @@ class Counted(Over):
     """Whether later steps join the work beneath it, so that records which they skip do not count either."""
     renumbers: bool = False
     """Whether each record's place becomes its number, as if it came from a new source."""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.label.partition(" ")[0]
 
     def text(self) -> str:
         return self.label
@@ -45,8 +47,7 @@ class Counted(Over):
 
     def length(self, context: Context) -> int:
         if self.input.is_endless and not self.is_endless:
-            # An endless input gives as many as are asked for, unless it is empty.
-            return self._kept(_NO_END if _gives_any(self.input, context) else 0)
+            return self._kept(_NO_END)
         return self._kept(self.input.length(context))
 
     def extremes(self, context: Context) -> Extremes:
@@ -101,11 +102,3 @@ def closed(node: Node) -> Node:
     if isinstance(node, Counted) and node.is_limit:
         return replace(node, is_limit=False, renumbers=True)
     return node
-
-
-def _gives_any(endless: Node, context: Context) -> bool:
-    if not any(each.is_endless for each in endless.inputs):
-        return all(each.length(context) for each in endless.inputs)
-    return any(
-        _gives_any(each, context) if each.is_endless else each.length(context) for each in endless.inputs
-    )

@@ -56,7 +56,8 @@ def _is_the_users(step: Step) -> bool:
 def _sunk(node: Node, stage: Ordering) -> Node:
     if isinstance(stage, Shard) and stage.even and not isinstance(node, Read) and not node.lets_pass(stage):
         raise UsageError(
-            "shard(even=True) must come before any pipe or batch, and before a take of filtered records"
+            "shard(even=True) must come before any pipe or batch, and before a take of filtered or repeated "
+            f"records, but here it follows {node.name}. Move it, or pass even=False, also to a torch dataset"
         )
     if isinstance(node, Read | NewSource):
         ordering: Sequence[object] = (*node.ordering, stage)

@@ -88,7 +88,9 @@ def _check_evenness(tree: Node) -> None:
         for step in leaves(work.steps):
             if step.expands and not step.undoes_batches and (_is_even(work) or _is_evened(work)):
                 reason = "shard(even=True) fixes the length of an epoch, which this stage may exceed"
-                raise UsageError(f"{reason}; pass even=False, and take() a number of steps", stage=step.name)
+                raise UsageError(
+                    f"{reason}; pass even=False, and repeat() for a number of steps", stage=step.name
+                )
             if step.filters and _is_evened(work):
                 raise UsageError(
                     "a filter of whole batches would undo shard(even=True); filter before batch()"

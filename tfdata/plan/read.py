@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tfdata.core.errors import UsageError
+from tfdata.core.origin import BRANCH_SHIFT
 from tfdata.core.step import Line
 from tfdata.core.table import Table
 from tfdata.formats.source import Source
@@ -39,6 +40,12 @@ class Read(Node):
     @property
     def unloaded(self) -> Source:
         return self.source
+
+    @property
+    def branch(self) -> int:
+        """What a `concat` adds to the `Origin.file` of its first part."""
+        numbers = self.source.numbers
+        return 0 if numbers is None else int(numbers[0]) >> BRANCH_SHIFT << BRANCH_SHIFT
 
     @property
     def open_shards(self) -> list[Shard]:
@@ -111,6 +118,10 @@ class Read(Node):
     def stream(self, context: Context, state: State) -> Stream:
         order, position = self.order(context), tuple(state.get("position", START))
         return chunks_of(read_ahead(order, position, context.options.workers), context.offset, context.tally)
+
+
+def first_read(tree: Node) -> Read:
+    return next(node for node in tree.walk() if isinstance(node, Read))
 
 
 def chunks_of(tables: Tables, offset: int, tally: Tally) -> Stream:

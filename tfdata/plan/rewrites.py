@@ -89,13 +89,18 @@ def _parsing(steps: list[Step], source: Source, checksums: bool, needs: Needs) -
     if (reason := why_unparsable(to_samples.fields)) is not None:
         first.remark = f"which forces rows: {reason}, so the column parser cannot be used"
         return None
-    culprit = next((step for step in later if not step.takes_columns), None)
-    if culprit is not None and not culprit.remark and not _is_operator(culprit):
-        culprit.remark = (
-            "which forces rows: it takes one record at a time, and after batch would take columns"
-        )
+    culprit = blame_for_rows(later)
     is_worth_it = (culprit is None and needs.columns) or source.mapped or _is_large(source)
     return [ParseStep(source.loader(), checksums, edits, to_samples), *later] if is_worth_it else None
+
+
+def blame_for_rows(steps: Sequence[Step]) -> Step | None:
+    """The first of `steps` that cannot take columns, if there is one. `explain()` will say so."""
+    culprit = next((step for step in steps if not step.takes_columns), None)
+    if culprit is not None and not culprit.remark and not culprit.inner and not _is_operator(culprit):
+        why = ": it takes one record at a time, and after batch would take columns"
+        culprit.remark = "which forces rows" + ("" if culprit.expands else why)
+    return culprit
 
 
 def _edits_examples(step: Step) -> bool:

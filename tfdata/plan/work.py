@@ -9,13 +9,14 @@ from tfdata.core.table import Table
 from tfdata.order.arrange import Ordering, Shard, Slice
 from tfdata.order.orders import CountedOrder
 from tfdata.plan.node import CALLER, Needs, Node, Over, UnsizedError
-from tfdata.plan.rewrites import build_steps
+from tfdata.plan.rewrites import blame_for_rows, build_steps
 from tfdata.runtime.collate import Collate
 from tfdata.runtime.endless import fruitful
 from tfdata.runtime.expansion import expanded
 from tfdata.runtime.options import Ending
 from tfdata.runtime.stream import Context, State, Stream
 from tfdata.runtime.workers import Workers
+from tfdata.transform.steps import ToSamplesStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,8 @@ class Work(Over):
             self.steps, self.input.unloaded, self.input.collate, needs._replace(options=options)
         )
         keeps_columns = needs.columns and all(step.takes_columns for step in leaves(steps))
+        if needs.columns and (given := _given_columns(steps, self.input)) is not None:
+            blame_for_rows(given)
         ending: Ending = "anywhere" if self.input.gives_batches else "host"
         beneath = self.input.placed(Needs(needs.options, ending, None, keeps_columns, source=source))
         workers = Workers(steps, source, options, None if self.expands else needs.batch_size)
@@ -112,6 +115,23 @@ class Work(Over):
         if self.workers is not None:
             self.workers.close()
         super().close()
+
+
+def _given_columns(steps: Sequence[Step], beneath: Node) -> Sequence[Step] | None:
+    """Those of `steps` that follow an `unbatch`, or a node that could give columns."""
+    undoing = [position for position, step in enumerate(steps) if step.undoes_batches]
+    return steps[undoing[-1] + 1 :] if undoing else steps if _could_give_columns(beneath) else None
+
+
+def _could_give_columns(node: Node) -> bool:
+    if node.unloaded is not None or node.gives_batches:
+        return False
+    for step in reversed(node.steps):
+        if step.undoes_batches or isinstance(step, ToSamplesStep):
+            return True
+        if not step.takes_columns:
+            return False
+    return any(map(_could_give_columns, node.inputs))
 
 
 def _kind_of(step: Step | None) -> str:

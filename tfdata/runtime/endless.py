@@ -8,6 +8,7 @@ from tfdata.runtime.stream import Stream
 _FRUITLESS_PASSES = 2
 _FRUITLESS_SLOTS = 10_000
 """A random filter may leave nothing of a few passes over a small dataset."""
+_HOPELESS_PASSES = 1_000
 
 
 def fruitful(stream: Stream) -> Stream:
@@ -21,6 +22,14 @@ def fruitful(stream: Stream) -> Stream:
             offset = chunk.table.offset
             yield chunk
             del chunk
-            if passes >= _FRUITLESS_PASSES and slots >= _FRUITLESS_SLOTS:
-                reason = "this run would never end: every record of a whole pass was filtered out or skipped"
-                raise UsageError(reason, stage="repeat")
+            check_progress(passes, slots)
+
+
+def check_progress(passes: int, slots: int) -> None:
+    """Raise if so many passes and slots without a record are no matter of chance."""
+    if (passes >= _FRUITLESS_PASSES and slots >= _FRUITLESS_SLOTS) or passes >= _HOPELESS_PASSES:
+        raise UsageError(
+            "this run would never end: whole passes give nothing. The input, or this rank's or worker's "
+            "share of it, is empty, or all of it is filtered out, skipped or dropped as a short batch",
+            stage="repeat",
+        )

@@ -28,6 +28,8 @@ def split_batch(batch: Sample) -> SplitBatch:
     length = next(filter(None, lengths), 0)
     if known is not None and len(known.rows) in lengths:
         length, origins, padding = len(known.rows), known.rows, known.padding
+        if batch.origin != known.batch:  # It may be one of several copies, whose rows must draw apart.
+            origins = [descendant(row, *batch.origin[:3]) for row in origins]
     else:
         # A function has changed the number of rows, so nothing says which of the old ones each is.
         origins, padding = [descendant(batch.origin, row) for row in range(length)], 0

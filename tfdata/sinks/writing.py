@@ -14,6 +14,7 @@ from tfdata.formats.serializing import SerializeStep
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Shard, Shuffle, Take
 from tfdata.order.survey import ask_each
+from tfdata.plan.counted import Counted
 from tfdata.plan.growing import with_step
 from tfdata.plan.identity import fingerprint
 from tfdata.plan.job import Job, order_of, why_inseparable
@@ -21,8 +22,11 @@ from tfdata.plan.node import Node
 from tfdata.plan.padding import Padded
 from tfdata.plan.plan import Plan
 from tfdata.plan.planner import place
+from tfdata.plan.read import Read
 from tfdata.plan.stages.filter import Filter
+from tfdata.plan.stages.repeat import Repeated
 from tfdata.plan.stages.transform import ToExamples, ToSamples, Transform
+from tfdata.plan.work import Work
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.stream import Context
 from tfdata.sinks.conversion import Conversion, Engine, convert
@@ -183,7 +187,7 @@ def _write_stream(
 
     with writer, closing(place(tree, options)) as placed, closing(placed.ahead(context, {})) as stream:
         # Only a tree with one source and no new numbering can say which file a slot is from.
-        is_plain = all(node.name in ("read", "work", "take", "repeat") for node in tree.walk())
+        is_plain = all(isinstance(node, Read | Work | Counted | Repeated) for node in tree.walk())
         names = plan.source.files.names if is_plain else ()
         _, filtered = store(map(attrgetter("table"), stream), writer, names, tally, bool, advance)
         if not writer.count and not writer.replaces_records():

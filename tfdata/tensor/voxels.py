@@ -20,6 +20,8 @@ Region: TypeAlias = tuple[int, int, int, int, int, int] | Entry
 
 @dataclass(frozen=True)
 class _VoxelOperator(TensorOperator):
+    may_take_batches = False  # No argument names an axis, so the batch's would pass for the depth.
+
     def assumed_layout(self, value: Any) -> str | None:
         return "N" + _guess_layout(value.shape[1:]) if getattr(value, "ndim", 0) == 5 else None
 

@@ -13,7 +13,7 @@ import numpy as np
 from tfdata.core.batches import PADDING, BatchOrigins
 from tfdata.core.errors import UsageError, check_choice, check_count
 from tfdata.core.identity import Setting, tagged
-from tfdata.core.origin import BATCH, BRANCH_SHIFT, EPOCH_SHIFT, Origin
+from tfdata.core.origin import BATCH, EPOCH_SHIFT, Origin
 from tfdata.core.random import stage_key
 from tfdata.core.sample import Sample, make_sample
 from tfdata.core.step import Line
@@ -23,7 +23,7 @@ from tfdata.order.orders import CountedOrder
 from tfdata.plan.devices import collate_on
 from tfdata.plan.node import Extremes, Needs, Node, Over, Planning, Stage, UnsizedError
 from tfdata.plan.padding import Filler, place_of_the_last
-from tfdata.plan.read import Read
+from tfdata.plan.read import Read, first_read
 from tfdata.plan.work import Work
 from tfdata.runtime.buckets import Buckets, consumed_in
 from tfdata.runtime.collate import Collate
@@ -167,9 +167,8 @@ class Batched(Over):
     @cached_property
     def first_origin(self) -> tuple[int, int]:
         """The branch of its batches, and the file that they draw by before any record has come."""
-        read = next(each for each in self.walk() if isinstance(each, Read))
-        numbers, rank = read.source.numbers, next((shard.rank for shard in read.open_shards), 0)
-        return 0 if numbers is None else int(numbers[0]) >> BRANCH_SHIFT << BRANCH_SHIFT, rank
+        read = first_read(self)
+        return read.branch, next((shard.rank for shard in read.open_shards), 0)
 
     def close(self) -> None:
         self.collator.close()

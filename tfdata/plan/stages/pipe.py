@@ -5,6 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tfdata.core.errors import UsageError, as_error
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.step import Line
@@ -13,7 +15,7 @@ from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard, arrange
 from tfdata.plan.growing import NewSource
 from tfdata.plan.node import CALLER, Needs, Node, Planning, Stage
-from tfdata.plan.read import chunks_of, ordering_lines, shuffles
+from tfdata.plan.read import chunks_of, first_read, ordering_lines, shuffles
 from tfdata.plan.work import Work
 from tfdata.runtime.reader import StreamReader
 from tfdata.runtime.stream import Context, State, Stream, Tally
@@ -39,7 +41,7 @@ class Piped(NewSource):
 
     @property
     def unloaded(self) -> Source:
-        return iterable_source(iter(()), stage="pipe")
+        return replace(iterable_source(iter(()), stage="pipe"), numbers=np.array([first_read(self).branch]))
 
     @property
     def gives_batches(self) -> bool:

@@ -11,7 +11,7 @@ from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
 from tfdata.plan.node import Extremes, Node, Over, Planning, Stage, UnsizedError
 from tfdata.plan.read import Read
 from tfdata.plan.work import Work
-from tfdata.runtime.endless import fruitful
+from tfdata.runtime.endless import check_progress, fruitful
 from tfdata.runtime.stream import Context, State, Stream, nested, no_chunks
 
 _ENDLESS_PASSES = 1 << 32
@@ -84,18 +84,20 @@ class Repeated(Over):
         number, start = state.get("pass", 0), state.get("from", {})
         if self.count == 0:
             return no_chunks()
-        passes = self._passes(
-            context, number, self.input.stream(self._pass(context, number), start), bool(start)
-        )
+        passes = self._passes(context, number, self.input.stream(self._pass(context, number), start))
         return fruitful(passes) if self.count is None and self.unloaded is None else passes
 
-    def _passes(self, context: Context, first: int, stream: Stream, gave_any: bool) -> Stream:
+    def _passes(self, context: Context, first: int, stream: Stream) -> Stream:
+        empty_passes, read = 0, context.tally.read
         for number in count(first):
+            empty_passes += 1
             with closing(nested(stream, {"pass": number})) as chunks:
                 for chunk in chunks:
-                    gave_any = True
+                    empty_passes, read = 0, context.tally.read
                     yield chunk
                     del chunk
-            if number + 1 == self.count or (self.count is None and not gave_any):
+            if number + 1 == self.count:
                 return
-            stream, gave_any = self.input.stream(self._pass(context, number + 1), {}), False
+            if self.count is None:
+                check_progress(empty_passes, context.tally.read - read)
+            stream = self.input.stream(self._pass(context, number + 1), {})

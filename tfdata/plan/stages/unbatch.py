@@ -49,6 +49,8 @@ def _rows(batch: Outcome) -> Column | None:
     if not isinstance(batch, Sample):
         raise UsageError(f"unbatch takes batches, not {type(batch).__name__}s")
     rows, padding, others = split_batch(batch)
+    if others and not len(rows):
+        raise UsageError(f"unbatch takes batches, but {listed(others)} have no rows; is a batch() missing?")
     if others:
         raise UsageError(f"the batch has {len(rows):,} rows, and {listed(others)} must have a value for each")
     marks = rows.entries.pop(PADDING, None)
