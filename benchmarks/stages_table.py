@@ -12,7 +12,8 @@ from benchmarks.w3_parsing import BATCH, BUFFER, RECORDS, types, write_input
 SMALL_FILES = 1_000
 FEATURE_COUNTS = (50, 500, 5_000)
 VALUES = 2_000_000
-"""In each file of the second table."""
+"""In each file of the second table, which is read `COPIES` times in a run."""
+COPIES = 5
 
 
 def main(bench: Bench) -> None:
@@ -97,7 +98,9 @@ def _features(bench: Bench) -> None:
     for count in FEATURE_COUNTS:
         names = [f"feature/{number}" for number in range(count)]
         _write_wide(path := bench.folder / f"{count}.tfrecord", names)
-        plans[count] = Pipeline.from_tfrecord(path).to_samples(dict.fromkeys(names, "int64")).batch(128)
+        plans[count] = (
+            Pipeline.from_tfrecord([path] * COPIES).to_samples(dict.fromkeys(names, "int64")).batch(128)
+        )
     print("\nParsing Examples of many int64 features into batches of 128")
     for count, rate in _rates(plans, bench.rounds).items():
         print(f"  {count:5,} features  {1e6 / rate:8.1f} µs a record  {1e9 / rate / count:6.1f} ns a feature")

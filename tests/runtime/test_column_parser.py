@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from tfrecord import example_pb2
 
 from benchmarks.stages_table import chains
-from tests.helpers import example_bytes, framed
+from tests.helpers import example_bytes, framed, write
 from tests.oracles import in_new_process
 from tests.pipeline.plans import plain
 from tfdata import FeatureType, Field, Pipeline, Skip, StorageError, TFRecordReader
 from tfdata.core.policy import SkipLimitError
 from tfdata.core.samples import Samples
+from tfdata.formats.tfrecord.column_parser import ColumnParser
 from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.formats.tfrecord.spans import Scattered, Spans
 from tfdata.selection import ByKey, ByPrefix
@@ -300,3 +301,18 @@ def test_a_kernel_that_cannot_be_compiled_ends_the_run(monkeypatch):
     monkeypatch.setattr("tfdata.formats.tfrecord.column_kernel.parse_block", broken)
     with pytest.raises(StorageError, match="cannot compile"):
         parsed(framed(example_bytes(n=[1])))
+
+
+def test_records_of_many_features_are_still_parsed_many_at_a_time(tmp_path, monkeypatch):
+    """Each table costs Python for each feature, so tables that shrank would make the time quadratic."""
+    values = {f"feature/{number}": [number] for number in range(4000)}
+    path = write(tmp_path / "wide.tfrecord", framed(example_bytes(**values)) * 400)
+    lengths, parse = [], ColumnParser.__call__
+    monkeypatch.setattr(
+        ColumnParser,
+        "__call__",
+        lambda self, spans, *rest: lengths.append(len(spans)) or parse(self, spans, *rest),
+    )
+    batches = list(Pipeline.from_tfrecord(path).to_samples(dict.fromkeys(values, "int64")).batch(128))
+    assert all((batch[name] == value).all() for batch in batches for name, value in values.items())
+    assert sum(lengths) == 400 and len(lengths) <= 4

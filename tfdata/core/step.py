@@ -79,6 +79,8 @@ class Step:
     """Whether a table should be a whole batch, as on a GPU."""
     most_slots = 1 << 14
     """How long a table may be."""
+    wanted_bytes = 0
+    """How much input it takes to make its cost for each table slight, if that is unusually much."""
     inner: Sequence["Step"] = ()
     """The steps that this one only arranges to have run. They do their own timing."""
 

@@ -18,7 +18,10 @@ class Chunker:
     so that small files cost no more than large ones. With `whole`, each is a whole batch.
     """
 
-    def __init__(self, most: int, batch_size: int | None, adapts: bool, joins: bool, whole: bool) -> None:
+    def __init__(
+        self, most: int, wanted_bytes: int, batch_size: int | None, adapts: bool, joins: bool, whole: bool
+    ) -> None:
+        self._enough_bytes = max(_ENOUGH_BYTES, wanted_bytes)
         self._most = most
         self._batch_size = batch_size
         self._adapts = adapts
@@ -57,7 +60,7 @@ class Chunker:
                 held.append(chunk.cut(first, first + room))
                 taken, is_rest = len(held[-1]), first > 0
                 first, slot, count, size = first + taken, slot + taken, count + taken, size + chunk.bytes
-                is_small = self._joins and not is_rest and count < _ENOUGH_SLOTS and size < _ENOUGH_BYTES
+                is_small = self._joins and not is_rest and count < _ENOUGH_SLOTS and size < self._enough_bytes
                 if taken == room or not (self._whole or is_small):
                     yield _released(held)
             del chunk
@@ -65,7 +68,7 @@ class Chunker:
     def _may_join(self, held: Chunk, chunk: Chunk) -> bool:
         one, other = held.table, chunk.table
         is_alike = one.offset == other.offset and (one.items is None) == (other.items is None)
-        return is_alike and (self._whole or chunk.bytes < _ENOUGH_BYTES)
+        return is_alike and (self._whole or chunk.bytes < self._enough_bytes)
 
 
 def _released(held: list[Chunk]) -> Chunk:

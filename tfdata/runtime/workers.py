@@ -144,7 +144,8 @@ class Workers:
         joins = self._source is not None and not any(
             part.one_shot or part.thread_bound for part in self._source.parts
         )
-        return Chunker(most, self._batch_size, adapts, joins, self._whole)
+        wanted_bytes = max(step.wanted_bytes for step in self._steps)
+        return Chunker(most, wanted_bytes, self._batch_size, adapts, joins, self._whole)
 
     def _weighed(
         self, stream: Stream, chunker: Chunker, is_scattered: bool, threads: int, context: Context

@@ -221,15 +221,15 @@ def parse_block(
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
     """Parse the framed records between `bounds`. The first `features` rows of `table` want values.
 
-    Returns which records were rejected; which of the other rows' keys each record has; for each feature,
-    the bounds of each record's values; and the two arrays that those bounds point into: `words` for ints
-    and for the (start, end) in `data` of byte strings, and the bytes of floats. A rejected record gets zeros.
+    Returns which records were rejected; which of the other rows' keys each record has; the bounds of
+    each record's values, in a column for each feature; and the two arrays that those bounds point into:
+    `words` for ints and for the (start, end) in `data` of byte strings, and the bytes of floats. A rejected
+    record gets zeros.
     """
     records = len(bounds) - 1
     rejected = np.zeros(records, np.bool_)
     present = np.zeros((records, len(table) - features), np.bool_)
     found = np.empty((records, len(table), 3), np.int64)
-    value_bounds = np.empty((features, records + 1), np.int64)
     any_rejected = False
     for record in range(records):
         start, end = bounds[record], bounds[record + 1]
@@ -246,15 +246,19 @@ def parse_block(
             for feature in range(features):
                 found[record, feature, 0] = found[record, feature, 1] = 0
                 found[record, feature, 2] = 0 if table[feature, IS_RAGGED] else table[feature, UNIT]
+    # Every loop goes through one record's features in turn, or many features would outrun the cache.
+    value_bounds = np.zeros((records + 1, features), np.int64)
+    for record in range(records):
+        for feature in range(features):
+            count = found[record, feature, 2] * (2 if table[feature, KIND] == BYTES else 1)
+            value_bounds[record + 1, feature] = value_bounds[record, feature] + count
     word_count = float_count = 0
     for feature in range(features):
-        kind = table[feature, KIND]
-        total = float_count if kind == FLOATS else word_count
-        value_bounds[feature, 0] = total
-        for record in range(records):
-            total += found[record, feature, 2] * (2 if kind == BYTES else 1)
-            value_bounds[feature, record + 1] = total
-        float_count, word_count = (total, word_count) if kind == FLOATS else (float_count, total)
+        count = value_bounds[records, feature]
+        if table[feature, KIND] == FLOATS:
+            value_bounds[0, feature], float_count = float_count, float_count + count
+        else:
+            value_bounds[0, feature], word_count = word_count, word_count + count
     words, float_bytes = np.empty(word_count, np.int64), np.empty(4 * float_count, np.uint8)
     for at in range(word_count if any_rejected else 0):
         words[at] = 0
@@ -262,10 +266,8 @@ def parse_block(
         float_bytes[at] = 0
     for record in range(records):
         for feature in range(features):
-            start, end, out = (
-                found[record, feature, 0],
-                found[record, feature, 1],
-                value_bounds[feature, record],
-            )
+            value_bounds[record + 1, feature] += value_bounds[0, feature]
+            start, end = found[record, feature, 0], found[record, feature, 1]
+            out = value_bounds[record, feature]
             _fill(data, start, end, table[feature, KIND], out, words, float_bytes)
     return rejected, present, value_bounds, words, float_bytes

@@ -92,8 +92,8 @@ class ColumnParser:
         )
         stores = {"int64_list": words, "bytes_list": words, "float_list": float_bytes.view("<f4")}
         columns: dict[str, Column] = {}
-        ends = zip(value_bounds[:, 0].tolist(), value_bounds[:, -1].tolist())
-        for (name, field), edges, (first, last) in zip(self._fields.items(), value_bounds, ends):
+        ends = zip(value_bounds[0].tolist(), value_bounds[-1].tolist())
+        for (name, field), edges, (first, last) in zip(self._fields.items(), value_bounds.T, ends):
             held = stores[field.type.kind][first:last]
             if field.type.kind == "bytes_list":
                 columns[name] = _strings(buffer, held, edges, field, name == lent)

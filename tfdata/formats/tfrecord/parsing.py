@@ -1,6 +1,7 @@
 """The step that loads Examples and makes samples of them a column at a time."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +27,8 @@ Pattern: TypeAlias = tuple[bool, ...]
 
 _MOST_VALUES = 1 << 20
 """In a table. An absent feature takes no input, so the bytes that were read do not bound this."""
+_BYTES_PER_FIELD, _MOST_BYTES = 4 << 10, 32 << 20
+"""Each column of each table costs some Python. With tables of a fixed size, that would grow as the square."""
 _MOST_PATTERNS = 64
 
 
@@ -46,17 +49,22 @@ class ParseStep(LoadStep):
         """An entry whose values may be views of the input, since that outlasts them."""
         self._fields: Mapping[str, Field] = to_samples.fields or {}
         self.most_slots = max(1, min(self.most_slots, _MOST_VALUES // len(self._fields)))
+        self.wanted_bytes = min(_BYTES_PER_FIELD * len(self._fields), _MOST_BYTES)
         self._checksums = checksums
         self._edits = edits
         self._by_record = [LoadStep(loader, is_light=True), *edits, to_samples]
         self._info = to_samples.decoder.info
-        self._encode = ExampleEncoder(self._fields)
         self._probes = list(dict.fromkeys(name for edit in edits for name in edit.mentions))
-        stored = self._encode(Sample(to_samples.decoder.defaults))
+        given = to_samples.decoder.defaults
+        stored = ExampleEncoder({name: self._fields[name] for name in given})(Sample(given))
         defaults = {name: stored.get_feature(name).SerializeToString() for name in stored}
         self._defaults = {name: default for name, default in defaults.items() if default}
         self._parsers: dict[Pattern | None, ColumnParser] = {}
         self._usual: Pattern = (False,) * len(self._probes)
+
+    @cached_property
+    def _encode(self) -> ExampleEncoder:
+        return ExampleEncoder(self._fields)
 
     def run(self, table: Table, context: StepContext) -> Table:
         try:
