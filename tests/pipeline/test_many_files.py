@@ -7,6 +7,7 @@ from itertools import islice
 import pytest
 
 from tests.helpers import example_bytes, framed
+from tests.pipeline.plans import real_ids
 from tfdata import Pipeline, Skip
 from tfdata.storage.inputs import LocalFile
 
@@ -26,20 +27,16 @@ def shuffled(folder, files, stored=bytes, padding=0):
     return Pipeline.from_tfrecord(sorted(folder.iterdir())).to_samples({"id": "int64"}).shuffle().batch(50)
 
 
-def ids(batches):
-    return [number for batch in batches for number in batch["id"].tolist()]
-
-
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(("stored", "padding"), [(bytes, 0), (gzip.compress, 0), (gzip.compress, 20_000)])
 def test_the_order_and_resuming_are_those_of_one_large_file(tmp_path, workers, stored, padding):
-    expected = ids(shuffled(tmp_path / "one", 1).run(workers=0))
+    expected = real_ids(shuffled(tmp_path / "one", 1).run(workers=0))
     pipeline = shuffled(tmp_path / "many", FILES, stored, padding)
     for batches in (1, 2, 30):
         with pipeline.run(workers=workers, epoch=0) as run:
-            before = ids(islice(run, batches))
+            before = real_ids(islice(run, batches))
             state = json.loads(json.dumps(run.state()))
-        assert before + ids(pipeline.run(workers=workers, state=state)) == expected
+        assert before + real_ids(pipeline.run(workers=workers, state=state)) == expected
 
 
 def test_a_file_is_not_opened_for_every_batch(tmp_path, monkeypatch):
@@ -47,7 +44,7 @@ def test_a_file_is_not_opened_for_every_batch(tmp_path, monkeypatch):
     list(pipeline.run(workers=0))
     opened, original = [], LocalFile.open
     monkeypatch.setattr(LocalFile, "open", lambda file: opened.append(file) or original(file))
-    assert len(ids(pipeline.run(workers=0, epoch=1))) == FILES * EACH
+    assert len(real_ids(pipeline.run(workers=0, epoch=1))) == FILES * EACH
     assert FILES <= len(opened) <= 3 * FILES
 
 
@@ -55,5 +52,5 @@ def test_a_file_that_is_cut_short_loses_only_its_last_record(tmp_path):
     shuffled(tmp_path / "many", FILES)
     (cut := tmp_path / "many" / "07.tfrecord").write_bytes(cut.read_bytes()[:-3])
     pipeline = Pipeline.from_tfrecord(sorted(cut.parent.iterdir())).to_samples({"id": "int64"})
-    found = ids(pipeline.shuffle().batch(50).run(on_error=Skip()))
+    found = real_ids(pipeline.shuffle().batch(50).run(on_error=Skip()))
     assert sorted(found) == [number for number in range(FILES * EACH) if number != 8 * EACH - 1]

@@ -51,9 +51,8 @@ class Verification:
             count += len(whole)
             self.records += len(whole)
             self.advance(self.records)
-        return ShardEntry(
-            part.name, count, part.byte_size or 0, checksum if is_framed else None
-        ), np.concatenate(sizes)
+        found = ShardEntry(part.name, count, part.byte_size or 0, checksum if is_framed else None)
+        return found, np.concatenate(sizes)
 
     def _compare(self, file: InputFile, found: ShardEntry, sizes: Ordinals) -> Iterator[TFDataError]:
         index = self._sidecars.index_of(file)

@@ -9,6 +9,7 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, check_count, listed, shown
 from tfdata.core.sample import Sample
 from tfdata.kernels.program import LEVELS, DType
+from tfdata.kernels.requirements import check_has_levels
 from tfdata.operators.base import Augmentation, Operator
 from tfdata.operators.trace import Trace
 
@@ -38,8 +39,8 @@ class ImageOperator(Operator):
             wanted = "1 to 4" if len(self.channels) == 4 else " or ".join(map(str, self.channels))
             advice = f"; the layout was taken to be {trace.layout}" * (trace.shape[-1] > 4)
             raise TFDataError(f"expected {wanted} channels, found {trace.shape[-1]}{advice}")
-        if not self.any_dtype and trace.dtype not in LEVELS:
-            check_has_levels(trace)
+        if not self.any_dtype:
+            check_has_levels(trace.dtype)
         if 0 in trace.shape:
             raise TFDataError(f"the image is empty: its shape is {trace.shape}")
         return trace
@@ -84,11 +85,6 @@ def guess_layout(shape: tuple[int, ...]) -> str:
         f"the shape {shape} is not that of an image; if it is one, declare its layout, "
         'as in sample.describe(key, layout="FHW") or operator(array, layout="NHW")'
     )
-
-
-def check_has_levels(trace: Trace) -> None:
-    if trace.dtype not in LEVELS:
-        raise TFDataError(f"expected one of {listed(map(str, LEVELS))}, found {trace.dtype}; cast it first")
 
 
 def check_size(name: str, size: Any) -> tuple[int, int]:

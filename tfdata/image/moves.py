@@ -3,8 +3,9 @@
 import numpy as np
 
 from tfdata.core.errors import TFDataError, check_choice
-from tfdata.image.base import check_has_levels, check_result_size, check_size
+from tfdata.image.base import check_result_size, check_size
 from tfdata.kernels.arrays import View
+from tfdata.kernels.requirements import check_has_levels
 from tfdata.kernels.resample import RADII, Axis, Filter, Resample
 from tfdata.kernels.warp import Warp
 from tfdata.operators.annotations import Move, compare_annotations, followers
@@ -49,7 +50,7 @@ def flip(trace: Trace, horizontal: bool, vertical: bool) -> None:
 
 def resize(trace: Trace, height: int, width: int, interpolation: str) -> None:
     if trace.vet is not None:
-        check_choice("interpolation", interpolation, tuple(INTERPOLATIONS))
+        check_choice("interpolation", interpolation, INTERPOLATIONS)
         check_size("the size", (height, width))
     filter, antialias = INTERPOLATIONS[interpolation]
     old_height, old_width = trace.shape[-3:-1]
@@ -61,14 +62,14 @@ def resize(trace: Trace, height: int, width: int, interpolation: str) -> None:
 def resample(trace: Trace, primitive: Resample) -> None:
     check_result_size(primitive.rows.length, primitive.columns.length)
     if primitive.filter in RADII:
-        check_has_levels(trace)
+        check_has_levels(trace.dtype)
     _move(trace, primitive)
 
 
 def warp(trace: Trace, primitive: Warp) -> None:
     check_result_size(primitive.height, primitive.width)
     if primitive.linear:
-        check_has_levels(trace)
+        check_has_levels(trace.dtype)
     _move(trace, primitive)
 
 

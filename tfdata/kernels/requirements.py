@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice, listed, shown
 from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
-from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis
+from tfdata.kernels.audio import Blank, Border, Decibels, Mix, Preemphasis
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.program import FLOAT32, LEVELS, DType, Shape
-from tfdata.kernels.resample import FILTERS, RADII, Axis, Resample
+from tfdata.kernels.resample import RADII, Axis, Filter, Resample
 from tfdata.kernels.warp import Warp
 
 _WARP_PARAMETERS = {"affine": 6, "fish_eye": 0, "lens": 2, "jitter": 1}
@@ -26,6 +26,15 @@ def check_primitive(primitive: Any, shape: Shape, dtype: DType) -> None:
             check(primitive, shape, dtype)
     except TFDataError as error:
         raise type(error)(f"{type(primitive).__name__}: {error.reason}") from None
+
+
+def check_has_levels(dtype: DType) -> None:
+    if dtype not in LEVELS:
+        raise TFDataError(f"expected one of {listed(map(str, LEVELS))}, found {dtype}; cast it first")
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    return len(shape) <= len(to) and all(have in (1, want) for have, want in zip(shape[::-1], to[::-1]))
 
 
 def _view(view: View, shape: Shape, dtype: DType) -> None:
@@ -66,10 +75,10 @@ def _store(store: Store, shape: Shape, dtype: DType) -> None:
 
 def _combine(combine: Combine, shape: Shape, dtype: DType) -> None:
     check_choice("function", combine.function, ("add", "blend", "phase"))
-    _broadcasts("other", combine.other, shape, None if combine.function == "add" else dtype)
+    _operand("other", combine.other, shape, None if combine.function == "add" else dtype)
     _numbers("ratio", [combine.ratio])
     if combine.function != "add":
-        _has_levels(dtype)
+        check_has_levels(dtype)
 
 
 def _standardize(standardize: Standardize, shape: Shape, dtype: DType) -> None:
@@ -78,11 +87,11 @@ def _standardize(standardize: Standardize, shape: Shape, dtype: DType) -> None:
     _numbers("scale and shift", [standardize.scale, standardize.shift])
     for name in ("mean", "std"):
         if (given := getattr(standardize, name)) is not None:
-            _broadcasts(name, given, shape, FLOAT32)
+            _operand(name, given, shape, FLOAT32)
 
 
 def _resample(resample: Resample, shape: Shape, dtype: DType) -> None:
-    check_choice("filter", resample.filter, FILTERS)
+    check_choice("filter", resample.filter, get_args(Filter))
     for axis in resample.rows, resample.columns:
         _require(isinstance(axis, Axis), "rows and columns", "an Axis each", axis)
         _wholes("an Axis's length", [axis.length], 1)
@@ -90,33 +99,33 @@ def _resample(resample: Resample, shape: Shape, dtype: DType) -> None:
         _require(axis.divisor != 0 and axis.stretch > 0, "an Axis", "with a divisor and a stretch", axis)
     _is_image(shape, (1, 2, 3, 4) if resample.filter in RADII else None)
     if resample.filter in RADII:
-        _has_levels(dtype)
+        check_has_levels(dtype)
     if resample.store is not None:
         _store(resample.store, shape, dtype)
 
 
 def _warp(warp: Warp, shape: Shape, dtype: DType) -> None:
-    check_choice("mapping", warp.mapping, tuple(_WARP_PARAMETERS))
+    check_choice("mapping", warp.mapping, _WARP_PARAMETERS)
     _numbers(f"the parameters of {warp.mapping!r}", warp.parameters, _WARP_PARAMETERS[warp.mapping])
     _wholes("height and width", [warp.height, warp.width], 1)
     _is_image(shape, None)
     _numbers("fill", warp.fill, 1, shape[-1])
     if warp.linear:
-        _has_levels(dtype)
+        check_has_levels(dtype)
 
 
 def _pixel_map(pixels: PixelMap, shape: Shape, dtype: DType) -> None:
-    check_choice("function", pixels.function, tuple(_PIXEL_PARAMETERS))
+    check_choice("function", pixels.function, _PIXEL_PARAMETERS)
     _numbers(f"the parameters of {pixels.function!r}", pixels.parameters, _PIXEL_PARAMETERS[pixels.function])
     _is_image(shape, (3,) if pixels.function == "hsv" else (1, 3))
-    _has_levels(dtype)
+    check_has_levels(dtype)
 
 
 def _box_blur(blur: BoxBlur, shape: Shape, dtype: DType) -> None:
     _wholes("size", [blur.size], 3, 255)
     _require(blur.size % 2 == 1, "size", "odd", blur.size)
     _is_image(shape, (1, 2, 3, 4))
-    _has_levels(dtype)
+    check_has_levels(dtype)
 
 
 def _scatter(scatter: Scatter, shape: Shape, dtype: DType) -> None:
@@ -128,11 +137,11 @@ def _scatter(scatter: Scatter, shape: Shape, dtype: DType) -> None:
     _is_image(shape, (1, 3))
     _numbers("colour", scatter.colour, shape[-1])
     _require(min(scatter.colour) >= 0, "colour", "without negative numbers", scatter.colour)
-    _has_levels(dtype)
+    check_has_levels(dtype)
 
 
 def _preemphasis(preemphasis: Preemphasis, shape: Shape, dtype: DType) -> None:
-    check_choice("border", preemphasis.border, ("zero", "clamp", "reflect"))
+    check_choice("border", preemphasis.border, get_args(Border))
     _numbers("coeff", [preemphasis.coeff])
     _is_signal(shape, dtype)
     if len(shape) not in (1, 2) or (preemphasis.border == "reflect" and shape[0] < 2):
@@ -182,7 +191,11 @@ _CHECKS: dict[type, Callable[[Any, Shape, DType], None]] = {
 
 def _require(holds: bool, name: str, wanted: str, found: Any) -> None:
     if not holds:
-        raise UsageError(f"{name} must be {wanted}, not {shown(found)}")
+        raise _wrong(name, wanted, found)
+
+
+def _wrong(name: str, wanted: str, found: Any) -> UsageError:
+    return UsageError(f"{name} must be {wanted}, not {shown(found)}")
 
 
 def _are_all(kind: type, values: Any) -> bool:
@@ -190,24 +203,23 @@ def _are_all(kind: type, values: Any) -> bool:
 
 
 def _numbers(name: str, values: Any, *counts: int) -> None:
-    wanted = f"{' or '.join(map(str, sorted(set(counts))))} numbers".strip()
-    _require(_are_all(Real, values) and (not counts or len(values) in counts), name, wanted, values)
+    if not _are_all(Real, values) or (counts and len(values) not in counts):
+        raise _wrong(name, f"{' or '.join(map(str, sorted(set(counts))))} numbers".strip(), values)
 
 
 def _wholes(
     name: str, values: Any, low: float = -math.inf, high: float = math.inf, count: int | None = None
 ) -> None:
     if not _are_all(Integral, values) or count not in (None, len(values)):
-        _require(False, name, "whole" if count is None else f"{count} whole numbers", values)
+        raise _wrong(name, "whole" if count is None else f"{count} whole numbers", values)
     for value in values:
         if not low <= value <= high:
-            _require(False, name, f"at least {low}" if value < low else f"at most {high}", value)
+            raise _wrong(name, f"at least {low}" if value < low else f"at most {high}", value)
 
 
-def _broadcasts(name: str, array: Any, shape: Shape, dtype: DType | None) -> None:
+def _operand(name: str, array: Any, shape: Shape, dtype: DType | None) -> None:
     _require(hasattr(array, "shape") and hasattr(array, "dtype"), name, "an array", array)
-    lengths = zip(array.shape[::-1], shape[::-1])
-    if len(array.shape) > len(shape) or any(own not in (1, wanted) for own, wanted in lengths):
+    if not broadcasts(array.shape, shape):
         raise TFDataError(f"{name} has the shape {array.shape}, which does not broadcast to {shape}")
     if dtype is not None and array.dtype != dtype:
         raise TFDataError(f"{name} must be {dtype}, not {array.dtype}")
@@ -217,11 +229,6 @@ def _is_image(shape: Shape, channels: tuple[int, ...] | None) -> None:
     if len(shape) not in (3, 4) or 0 in shape or (channels is not None and shape[-1] not in channels):
         of = "" if channels is None else f" with C among {channels}"
         raise TFDataError(f"expected (H, W, C) or (frames, H, W, C){of}, found {shape}")
-
-
-def _has_levels(dtype: DType) -> None:
-    if dtype not in LEVELS:
-        raise TFDataError(f"expected one of {listed(map(str, LEVELS))}, found {dtype}")
 
 
 def _is_signal(shape: Shape, dtype: DType) -> None:

@@ -1,7 +1,7 @@
 """Separable resampling, which absorbs the crops, flips and normalisation that follow it."""
 
 import math
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from tfdata.kernels.program import DType, Shape, merges
 Filter = Literal[
     "round_prefer_ceil", "round_prefer_floor", "floor", "ceil", "tent", "cubic", "lanczos", "gaussian"
 ]
-FILTERS: tuple[str, ...] = get_args(Filter)
 
 RADII: dict[str, float] = {"tent": 1.0, "cubic": 2.0, "lanczos": 3.0, "gaussian": 1.0}
 """The filters that weigh taps. The others pick one pixel."""

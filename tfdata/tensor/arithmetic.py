@@ -11,6 +11,7 @@ from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.kernels.arrays import Combine, Standardize, Store
 from tfdata.kernels.program import FLOAT32, Shape
+from tfdata.kernels.requirements import broadcasts
 from tfdata.operators.base import check_other, other_array
 from tfdata.operators.parameters import Scalar, scalar
 from tfdata.operators.trace import Trace
@@ -44,7 +45,7 @@ class TensorAddTensor(TensorOperator):
 
     def lower(self, trace: Trace, random: Random) -> None:
         other = other_array(trace.sample, self.other)
-        if not _broadcasts(other.shape, trace.shape):
+        if not broadcasts(other.shape, trace.shape):
             raise TFDataError(
                 f"the shape {other.shape} does not broadcast to {trace.shape}", field=self.other
             )
@@ -106,10 +107,6 @@ def _aligned(name: str, given: NDArray[np.float32] | None, shape: Shape, axes: t
     kept = tuple([length for axis, length in enumerate(shape) if axis not in axes])
     if given.shape == kept:
         return np.expand_dims(given, axes)
-    if not _broadcasts(given.shape, shape):
+    if not broadcasts(given.shape, shape):
         raise TFDataError(f"{name} has the shape {given.shape}, which is not {kept} and does not fit {shape}")
     return given
-
-
-def _broadcasts(shape: Shape, to: Shape) -> bool:
-    return len(shape) <= len(to) and all(have in (1, want) for have, want in zip(shape[::-1], to[::-1]))
