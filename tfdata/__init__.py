@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tfdata.formats.tar.reader import TarReader
     from tfdata.formats.tfrecord.reader import TFRecordReader
     from tfdata.formats.zip import ZipReader
-    from tfdata.pipeline import Pipeline, Run
+    from tfdata.pipeline import Pipeline, Run, infer_types
     from tfdata.sinks.report import Report
     from tfdata.sinks.writers import TarWriter, TFRecordWriter
 
@@ -65,6 +65,7 @@ __all__ = [
     "audio",
     "extend",
     "image",
+    "infer_types",
     "layouts",
     "selection",
     "tensor",
@@ -88,6 +89,7 @@ _HOMES = {
     "TarWriter": "sinks.writers",
     "ZipReader": "formats.zip",
     "__version__": "core.version",
+    "infer_types": "pipeline",
 }
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one of these.

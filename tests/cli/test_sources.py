@@ -67,8 +67,8 @@ def test_from_overrides_and_flags_must_fit(cli):
     assert "--images is for a coco source" in cli("head", "shapes.csv", "--images", "x", status=2).err
     assert "needs a COCO source" in cli("convert", "shapes", "--layout", "detection", "-o", "x", status=2).err
     assert "'scenes/instances.json'" in cli("head", "scenes", status=2).err
-    write_files("shards", {"a.tar": b""})
-    assert "'shards/*'" in cli("head", "shards", status=2).err
+    write_files("papers", {"README.md": b"", "_SUCCESS": b""})
+    assert "no data files" in cli("head", "papers", status=2).err
 
 
 def test_a_source_supplies_its_types_and_its_classes(cli, here):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.datasets import picture, pixels, with_errors, write_coco, write_files, zip_bytes
 from tests.helpers import write
 from tfdata import CocoReader, Pipeline, StorageError, TFDataError, TFDataWarning
-from tfdata.formats.coco import elements
+from tfdata.formats import json_elements as elements
 from tfdata.storage.inputs import borrowed_file
 
 BOX = {"bbox": [2, 4, 6, 8]}

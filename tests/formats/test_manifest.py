@@ -29,7 +29,6 @@ from tfdata import (
 )
 from tfdata.formats.manifest import table
 from tfdata.formats.manifest.dialect import Dialect
-from tfdata.formats.manifest.reader import ManifestPart
 
 CLEAN = 'name,label,caption\na,007,"one, two"\nb c,2,"line\nbreak"\nd,,é\n'
 SAMPLES = [
@@ -407,7 +406,7 @@ def test_rows_read_in_bulk_are_those_read_one_by_one(rows, separator, quotes, ki
     in_bulk = outcomes()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Dialect, "tidy_rows", lambda *_: None)
-        patch.setattr(ManifestPart, "_alike_items", lambda *_: None)
+        patch.setattr("tfdata.formats.manifest.cells.plain_column", lambda *_: None)
         assert in_bulk == outcomes()
 
 

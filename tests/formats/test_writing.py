@@ -44,7 +44,7 @@ def test_sidecars_hold_a_manifest_and_the_tfrecord_packages_index():
     paths = write_numbers(5, shards=2, index=True)
     assert sorted(map(str, Path().glob("out*"))) == paths
     manifest = json.loads(Path(".tfdata/out/manifest.json").read_text())
-    assert (manifest["version"], manifest["records"]) == (1, 5)
+    assert (manifest["version"], manifest["records"]) == (2, 5)
     assert [(s["name"], s["records"], s["bytes"]) for s in manifest["shards"]] == [
         (path, count, os.path.getsize(path)) for path, count in zip(paths, (2, 3))
     ]
@@ -56,8 +56,8 @@ def test_sidecars_hold_a_manifest_and_the_tfrecord_packages_index():
 def test_a_manifest_from_a_later_version_is_refused():
     write_numbers(2)
     manifest = Path(".tfdata/out/manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(TFDataError, match=r"version 2.*upgrade"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.raises(TFDataError, match=r"version 3.*upgrade"):
         len(Pipeline.from_tfrecord("out"))
 
 

@@ -135,7 +135,9 @@ COLUMNS = st.sampled_from([*VALUES, st.one_of(VALUES)])
 
 @given(st.data(), st.booleans())
 def test_converting_in_bulk_gives_the_bytes_of_converting_one_by_one(data, infer):
-    columns = data.draw(st.dictionaries(st.sampled_from("abc"), COLUMNS))
+    # With `infer`, a whole output settles the kind of an empty list, and refuses mixed kinds.
+    kinds = st.sampled_from([*VALUES[:-1], VALUES[-1].filter(len)]) if infer else COLUMNS
+    columns = data.draw(st.dictionaries(st.sampled_from("abc"), kinds))
     label = st.integers(0, 999).map(b"%d".__mod__) | data.draw(st.sampled_from([st.nothing(), st.none()]))
     samples = data.draw(st.lists(st.fixed_dictionaries({**columns, "cls": label}), min_size=20, max_size=20))
     with tempfile.TemporaryDirectory() as folder:

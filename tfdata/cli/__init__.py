@@ -10,17 +10,19 @@ from typing import Annotated, NoReturn
 import typer
 
 from tfdata.cli.convert import convert
+from tfdata.cli.diff import diff
 from tfdata.cli.head import head
 from tfdata.cli.index import index
 from tfdata.cli.inspect import inspect
 from tfdata.cli.preview import preview
+from tfdata.cli.schema import schema
 from tfdata.cli.terminal import tell
 from tfdata.cli.verify import verify
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (convert, inspect, head, verify, index, preview):
+for command in (convert, inspect, head, schema, diff, verify, index, preview):
     app.command()(command)
 
 
@@ -29,7 +31,7 @@ def _tfdata(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """Convert datasets to TFRecord, and look inside them."""
+    """Convert datasets to and from TFRecord, and look inside them."""
     if version or context.invoked_subcommand is None:
         print(f"tfdata {__version__}" if version else context.get_help())
         raise typer.Exit

@@ -11,6 +11,7 @@ from typer import Option
 from tfdata.cli.dry_run import dry_run
 from tfdata.cli.edits import Edits, parse_split
 from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.suffixes import TABLE_FORMATS, OutputFormat, output_format
 from tfdata.cli.targets import Layout, Target
 from tfdata.cli.terminal import Json, progress_bar, show_json, tell
 from tfdata.core.errors import TFDataError, UsageError
@@ -22,8 +23,6 @@ from tfdata.formats.tfrecord.reader import TFRecordType
 from tfdata.sinks.cluster import connected
 from tfdata.sinks.report import Report
 from tfdata.storage.locations import display_name
-
-_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 
 
 @takes_source_flags
@@ -49,12 +48,13 @@ def convert(
     ] = None,
     split_by: Annotated[str | None, Option(metavar="ENTRY", help="Hash this entry instead.")] = None,
     to: Annotated[
-        Literal["tfrecord", "tar"] | None,
-        Option(help="Default: tar if OUTPUT ends in .tar, .tar.gz or .tgz."),
+        OutputFormat | None, Option(help="Default: by OUTPUT's ending, such as .parquet, or else tfrecord.")
     ] = None,
     compression: Annotated[
-        Literal["gzip", "zlib", "none"] | None, Option(help="Default: gzip if OUTPUT ends in .gz or .tgz.")
+        Literal["gzip", "zlib", "snappy", "zstd", "none"] | None,
+        Option(help="Default: gzip if OUTPUT ends in .gz or .tgz, and snappy for Parquet."),
     ] = None,
+    limit: Annotated[int | None, Option(min=0, help="Convert only this many records, of each split.")] = None,
     shards: Annotated[int | None, Option(min=1, help="Write this many shards.")] = None,
     shard_size: Annotated[str | None, Option(metavar="SIZE", help="Input bytes per shard, as 200MB.")] = None,
     name_template: Annotated[
@@ -82,15 +82,14 @@ def convert(
     *,
     flags: SourceFlags,
 ) -> None:
-    """Convert tars, zips, folders, manifests, COCO, LibriSpeech or TFRecords to TFRecord or tar shards."""
-    if compression is None and output.lower().endswith((".zst", ".xz", ".bz2", ".zip")):
-        raise UsageError("OUTPUT's ending names a compression that tfdata does not write; use .gz")
-    to = to or ("tar" if output.lower().endswith(_TAR_ENDINGS) else "tfrecord")
-    compression = compression or ("gzip" if output.lower().endswith((".gz", ".tgz")) else "none")
+    """Convert tars, zips, folders, tables or TFRecords to TFRecord, tar, Parquet, JSON Lines or CSV."""
+    to, codec = output_format(output, to, compression)
     if output == "-" and not dry and (as_json or sys.stdout.isatty()):
         raise UsageError("with -o -, stdout takes the records: redirect it, and do without --json")
     if to == "tar" and (index or types):
         raise UsageError("a tar has no index and no types; drop --index and --type")
+    if to in TABLE_FORMATS and index:
+        raise UsageError("only TFRecord files have an index; drop --index")
     for flag, is_given, needed, is_met in (
         ("--max-errors", max_errors is not None, "--on-error skip", on_error == "skip"),
         ("--rejects", rejects is not None, "--on-error skip", on_error == "skip"),
@@ -111,24 +110,28 @@ def convert(
     # Resharding keeps every payload, whatever it holds.
     only_reshards = to == "tfrecord" and edits.changes_nothing and not (layout or split or dry)
     record_type: TFRecordType = "raw" if only_reshards else "example" if edits.reencodes else "sequence"
-    spool = spool or ("-" in sources and (shuffle or split is not None or layout == "tfds"))
+    spool = spool or (
+        "-" in sources and (shuffle or split is not None or layout == "tfds" or target.is_table)
+    )
     spellings = [*edits.spellings, *filter(None, [split_by])]
     pipeline = source.pipeline(record_type, key_dot, spool, edits.column_types, spellings)
     plans = {"": pipeline} if fractions is None else pipeline.split(fractions, by=split_by)
-    plans = {name: edits.apply(plan.shuffle() if shuffle else plan, source) for name, plan in plans.items()}
+    plans = {name: plan.shuffle() if shuffle else plan for name, plan in plans.items()}
+    plans = {name: plan if limit is None else plan.take(limit) for name, plan in plans.items()}
+    plans = {name: edits.apply(plan, source, retypes=not target.is_table) for name, plan in plans.items()}
     if dry:
         dry_run(target, plans, Skip(max_errors) if on_error == "skip" else None, seed, as_json)
         return
 
     if on_error == "skip" and rejects is None and output != "-":
         rejects = beside(output.replace("{split}", "all").rstrip("/"), "rejects", "jsonl")
-    options: dict[str, Any] = {"split": key_dot} if to == "tar" else {"index": index}
+    options: dict[str, Any] = {"split": key_dot} if to == "tar" else {"index": True} if index else {}
     # One Ray serves all the splits.
     cluster = connected(address, workers) if engine == "ray" and len(plans) > 1 else nullcontext()
     with cluster, _policy(on_error, max_errors, rejects) as policy, progress_bar("converting") as progress:
         reports = target.write(
             plans,
-            compression=None if compression == "none" else compression,
+            compression=codec,
             shards=shards,
             shard_size=shard_size,
             name_template=name_template,

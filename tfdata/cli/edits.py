@@ -72,12 +72,13 @@ class Edits:
     def spellings(self) -> list[str]:
         return [*self.selected, *(name for rename in self.renames for name in rename.src)]
 
-    def apply(self, pipeline: Pipeline, source: Input) -> Pipeline:
+    def apply(self, pipeline: Pipeline, source: Input, retypes: bool) -> Pipeline:
+        """Without `retypes`, the output applies the types itself."""
         pipeline = pipeline.transform(*self.renames)
         if self.selected:
             selections = ExampleSelections if source.holds_examples else SampleSelections
             pipeline = pipeline.transform(selections(*map(ByKey, self.selected)))
-        if source.holds_examples and self.fields:
+        if source.holds_examples and self.fields and retypes:
             pipeline = pipeline.transform(Retype(self.fields))
         if self.check_media:
             from tfdata.layouts import CheckMedia

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdata.core.example import TFExample, TFSequenceExample, feature_values
+from tfdata.core.values import readable_text
 
 _CONTENTS = {
     b"\xff\xd8\xff": "JPEG",
@@ -32,7 +33,7 @@ class Entry(NamedTuple):
 
 def entries_of(record: TFExample | Mapping[str, Any]) -> Iterator[Entry]:
     if isinstance(record, Mapping):
-        yield from (_plain_entry(name, value) for name, value in record.items())
+        yield from (_plain_entry(name, value) for name, value in record.items() if value is not None)
         return
     for name in record:
         feature = record.get_feature(name)
@@ -62,14 +63,6 @@ def content_of(data: bytes) -> str:
     """What some bytes seem to hold: a media format, "text" or "binary"."""
     if data[:4] == b"RIFF" and data[8:12] in _RIFF_CONTENTS:
         return _RIFF_CONTENTS[data[8:12]]
-    if len(data) <= _MAX_TEXT_BYTES and as_text(data) is not None:
+    if len(data) <= _MAX_TEXT_BYTES and readable_text(data) is not None:
         return "text"
     return next((name for magic, name in _CONTENTS.items() if data.startswith(magic)), "binary")
-
-
-def as_text(data: bytes) -> str | None:
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        return None
-    return text if "".join(text.split()).isprintable() else None

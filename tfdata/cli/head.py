@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from tfdata.cli.entries import Entry, as_text, content_of, entries_of
+from tfdata.cli.entries import Entry, content_of, entries_of
 from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
 from tfdata.cli.terminal import Json, show, show_json, show_table
 from tfdata.core.errors import shown
+from tfdata.core.values import readable_text
 from tfdata.sinks.report import readable_size
 
 _SHOWN_VALUES = 8
@@ -29,31 +30,36 @@ def head(
         for record in records:
             entries = list(entries_of(record))
             if as_json:
-                show_json({e.name: _in_full(e.values if e.is_list else e.values[0]) for e in entries})
+                show_json({e.name: in_full(e.values if e.is_list else e.values[0]) for e in entries})
             else:
                 show(f"{record.origin.path}, record {record.origin.record}")
                 show_table([("", entry.name, entry.type, _summary(entry)) for entry in entries])
 
 
 def _summary(entry: Entry) -> str:
-    return _in_brief(entry.values[0] if len(entry.values) == 1 else entry.values)
+    return in_brief(entry.values[0] if len(entry.values) == 1 else entry.values)
 
 
-def _in_brief(value: Any) -> str:
+def in_brief(value: Any) -> str:
     if isinstance(value, list):
         rest = f", ... {len(value):,} in all" if len(value) > _SHOWN_VALUES else ""
-        return f"[{', '.join(map(_in_brief, value[:_SHOWN_VALUES]))}{rest}]"
+        return f"[{', '.join(map(in_brief, value[:_SHOWN_VALUES]))}{rest}]"
     if isinstance(value, bytes):
         content = content_of(value)
         return shown(value.decode()) if content == "text" else f"<{content}, {readable_size(len(value))}>"
-    return str(np.float32(value)) if isinstance(value, float) else shown(value)
+    is_float32 = isinstance(value, float) and not abs(value) > 1e38 and float(np.float32(value)) == value
+    return str(np.float32(value)) if is_float32 else shown(value)
 
 
-def _in_full(value: Any) -> Any:
+def in_full(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_in_full, value))
+        return list(map(in_full, value))
+    if isinstance(value, dict):
+        return {name: in_full(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return in_full(value.tolist())
     if isinstance(value, bytes):
-        text = as_text(value)
+        text = readable_text(value)
         return {"base64": base64.b64encode(value).decode()} if text is None else text
     # JSON has no NaN and no infinity.
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -8,7 +8,7 @@ from typing import Literal
 from tfdata.core.errors import TFDataError, UsageError
 from tfdata.formats.librispeech import TRANSCRIPT_ENDING, UTTERANCE, has_transcripts
 from tfdata.formats.manifest import parquet
-from tfdata.formats.manifest.reader import FORMATS_BY_EXTENSION, extension_of
+from tfdata.formats.manifest.recognition import FORMATS_BY_EXTENSION, extension_of
 from tfdata.formats.media import media_of, without_extension
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.tar.grouping import decoded
@@ -22,7 +22,7 @@ from tfdata.storage.inputs import InputFile, peek
 
 Kind = Literal[
     "tar", "tfrecord", "zip", "folder", "coco", "librispeech", "tfds",
-    "manifest", "csv", "tsv", "jsonl", "parquet", "list",
+    "manifest", "csv", "tsv", "jsonl", "json", "parquet", "list", "lines",
 ]  # fmt: skip
 
 _HEAD_BYTES = 1 << 20
@@ -48,7 +48,6 @@ def kind_of_tree(tree: Tree) -> Kind:
     if has_transcripts(tree):
         return "librispeech"
     if tree.file is None:
-        _refuse_folder_of_shards(tree)
         _refuse_folder_of_annotations(tree)
         return "folder"
     # In a zip of samples each file has others of the same key; in a zip of classes, next to none has.
@@ -64,11 +63,8 @@ def _has_shared_keys(tree: Tree) -> bool:
     return len(names) / 8 <= len(keys) <= len(names) / 2
 
 
-def _refuse_folder_of_shards(tree: Tree) -> None:
-    if len(tree.names) and not any(map(media_of, tree.names)):
-        pattern = posixpath.join(tree.name, "*")
-        advice = f"name the files in it with a pattern such as {pattern!r}"
-        raise UsageError(f"this is a folder without images or audio; {advice}", file=tree.name)
+def is_folder_of_shards(tree: Tree) -> bool:
+    return tree.file is None and len(tree.names) > 0 and not any(map(media_of, tree.names))
 
 
 def _refuse_folder_of_annotations(tree: Tree) -> None:

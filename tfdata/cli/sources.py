@@ -10,13 +10,15 @@ from typing import Annotated, Any, Literal, get_args
 import typer
 from typer import Option
 
-from tfdata.cli.recognition import Kind, kind_of_files, kind_of_tree
+from tfdata.cli.recognition import Kind, is_folder_of_shards, kind_of_files, kind_of_tree
 from tfdata.core.errors import LossWarning, UsageError
 from tfdata.core.fields import Field
 from tfdata.formats.coco.reader import coco_source
 from tfdata.formats.folder import folder_source
 from tfdata.formats.librispeech import librispeech_source
-from tfdata.formats.manifest.reader import ManifestFormat, manifest_source
+from tfdata.formats.manifest.reader import manifest_source
+from tfdata.formats.manifest.recognition import ManifestFormat
+from tfdata.formats.shard_folders import data_files
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tfds import TfdsFolder, version_folder
 from tfdata.formats.tfrecord.reader import TFRecordType
@@ -26,12 +28,14 @@ from tfdata.formats.trees.tree import Tree
 from tfdata.formats.zip import zip_source
 from tfdata.pipeline import Pipeline
 from tfdata.storage.inputs import InputFile
-from tfdata.storage.paths import expand
 from tfdata.storage.whole_sets import unfinished_sets
 
 Sources = Annotated[
     list[str],
-    typer.Argument(metavar="SOURCE...", help="Files, folders, globs, brace ranges, URLs, or - for stdin."),
+    typer.Argument(
+        metavar="SOURCE...",
+        help="Files, folders, shards' prefixes, globs, brace ranges, URLs, or - for stdin.",
+    ),
 ]
 _MANIFESTS = ("manifest", *get_args(ManifestFormat))
 
@@ -115,6 +119,8 @@ class Input:
     trees: list[Tree]
     """The listings, if the sources are folders or are read as such."""
     flags: SourceFlags
+    folder: str | None = None
+    """The folder of shards that `files` are in, if that is the source."""
 
     @property
     def holds_examples(self) -> bool:
@@ -160,8 +166,9 @@ class Input:
             return Pipeline(coco_source(self.files, flags.images, masks=flags.masks))  # type: ignore[arg-type]
         loaded = [text.partition("=") for text in flags.file_column or ()]
         source = manifest_source(
-            self.files,
+            self.folder or self.files,
             spellings,
+            opens_binaries=True,
             types=types,
             file_columns={entry.strip(): (column or entry).strip() for entry, _, column in loaded},
             root=flags.root,
@@ -180,16 +187,17 @@ class Input:
 
 def open_input(sources: list[str], flags: SourceFlags, of_classes: bool = False) -> Input:
     """With `of_classes`, an archive is taken for one of class folders, and any source may have --classes."""
-    kind, folders = flags.source_kind, [folder for source in sources if (folder := folder_at(source))]
+    kind, folders = flags.source_kind, list(filter(None, map(folder_at, sources)))
     if folders and kind in (None, "tfds") and (kind or version_folder(folders[0])):
         files = [file for source in sources for file in TfdsFolder.at(source).shards(None)]
         flags.check("tfds")
         return Input("tfds", files, [], flags)
-    if folders and kind in (None, "folder", "librispeech", "zip"):
-        trees = open_trees(sources)
+    trees = open_trees(sources) if folders and kind in (None, "folder", "librispeech", "zip") else []
+    folder = None
+    if trees and (kind or not is_folder_of_shards(trees[0])):
         files, kind = [tree.file for tree in trees if tree.file], kind or kind_of_tree(trees[0])
     else:
-        files = expand(sources)
+        files, folder = data_files(sources)
         # The shell turns a pattern into a list, which is read as it is.
         for doubt in unfinished_sets(files):
             warnings.warn(LossWarning(doubt), stacklevel=2)
@@ -204,4 +212,4 @@ def open_input(sources: list[str], flags: SourceFlags, of_classes: bool = False)
         if flags.source_kind is None and kind == "zip":
             kind = kind_of_tree(trees[0])
     (replace(flags, classes=None) if of_classes else flags).check(kind)
-    return Input(kind, files, trees, flags)
+    return Input(kind, files, trees, flags, folder)

@@ -11,12 +11,15 @@ from typing import Any, Literal
 
 from tfdata.cli.edits import Edits
 from tfdata.cli.sources import Input
+from tfdata.cli.suffixes import TABLE_FORMATS, WRITTEN, OutputFormat
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.formats.companions import Companion, class_list_of, label_map_of
 from tfdata.formats.folder import SPLIT_NAMES
 from tfdata.pipeline import Pipeline
+from tfdata.pipeline.pipeline import plan_of
 from tfdata.sinks.group import GroupOutput, OutputGroup
 from tfdata.sinks.report import Report
+from tfdata.sinks.tables import Form, csv_format, of_samples, write_table
 from tfdata.storage.files import listing
 from tfdata.storage.locations import as_location, display_name
 from tfdata.storage.naming import ShardNames
@@ -25,21 +28,27 @@ Layout = Literal["imagenet", "detection", "tfds"]
 Plans = Mapping[str, Pipeline]
 """By split. A conversion without splits has one plan, under the empty name."""
 
-_ENDING = re.compile(r"(\.(tfrecords?|records?|tfrec|tar|tgz))?(\.(gz|zlib))?$", re.I)
+_ENDING = re.compile(rf"(\.(tfrecords?|records?|tfrec|{'|'.join(WRITTEN)}))?(\.(gz|zlib))?$", re.I)
 
 
 @dataclass(frozen=True)
 class Target:
     output: str
-    to: Literal["tfrecord", "tar"]
+    to: OutputFormat
     layout: Layout | None
     label_offset: int
     classes: str | None
     source: Input
     edits: Edits
 
+    @property
+    def is_table(self) -> bool:
+        return self.to in TABLE_FORMATS
+
     def check(self) -> None:
-        if self.layout is not None and (self.to == "tar" or (self.layout == "tfds" and self.output == "-")):
+        if self.layout is not None and (
+            self.to != "tfrecord" or (self.layout == "tfds" and self.output == "-")
+        ):
             raise UsageError(f"the {self.layout} layout is written to TFRecord files")
         if self.layout in ("imagenet", "detection"):
             if self.source.holds_examples:
@@ -72,6 +81,10 @@ class Target:
     def _records(self, plans: Plans, layout: Any) -> Plans:
         if layout is not None:
             return {name: plan.transform(layout).to_examples() for name, plan in self._samples(plans).items()}
+        if self.is_table:
+            form: Form = "parquet" if self.to == "parquet" else "text"
+            typed = {name: of_samples(plan_of(plan), self.edits.fields, form) for name, plan in plans.items()}
+            return {name: Pipeline(plan.source, plan.stages) for name, plan in typed.items()}
         is_final = self.source.holds_examples or self.to == "tar"
         return {
             name: plan if is_final else plan.to_examples(self.edits.fields) for name, plan in plans.items()
@@ -115,12 +128,17 @@ class Target:
         with OutputGroup(replaces and overwrite) as group:
             for name, plan in self._records(plans, layout).items():
                 output = GroupOutput(outputs[name], group) if len(plans) > 1 else outputs[name]
-                reports[name] = (plan.write_tar if self.to == "tar" else plan.write_tfrecord)(
-                    output, **options
-                )
+                reports[name] = self._write(plan, output, **options)
         for companion in companions:
             companion.write()
         return reports
+
+    def _write(self, plan: Pipeline, output: Any, **options: Any) -> Report:
+        if self.to not in ("csv", "tsv"):
+            report: Report = getattr(plan, f"write_{self.to}")(output, **options)
+            return report
+        format = csv_format(plan_of(plan), options.pop("compression"), "," if self.to == "csv" else "\t")
+        return write_table(plan_of(plan), output, lambda _: format, **options)
 
     def _check_splits(self, plans: Plans, options: Mapping[str, Any]) -> bool:
         """Whether any exists. The splits of two conversions share records, so they must not mix unnoticed."""
@@ -146,4 +164,5 @@ class Target:
             return class_list_of(output, layout.classes, overwrite)
         if self.source.kind == "coco":
             return label_map_of(output, plan.classes, overwrite)
-        return class_list_of(output, plan.classes.values(), overwrite)
+        # The names that a TFRecord has stored go on into the new manifest.
+        return class_list_of(output, () if self.source.holds_examples else plan.classes.values(), overwrite)

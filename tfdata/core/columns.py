@@ -1,8 +1,8 @@
 """Columns: a value for each slot of a table, held without a Python object for each where that can be done."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -30,12 +30,12 @@ class CompactColumn(Sequence[Any]):
     @abstractmethod
     def part(self, start: int, stop: int) -> Self: ...
 
-    @abstractmethod
-    def take(self, slots: Ordinals) -> Column: ...
+    def take(self, slots: Ordinals) -> Column:
+        return taken(list(self), slots)
 
-    @abstractmethod
     def join(self, columns: Sequence[Any]) -> Column | None:
-        """`columns`, of which this is the first, as one. `None` if they are too unlike."""
+        """`columns`, of which this is one, together. `None` if they are too unlike."""
+        return None
 
     @abstractmethod
     def __iter__(self) -> Iterator[Any]: ...
@@ -61,62 +61,121 @@ def joined(columns: Sequence[Column]) -> Column:
     first = columns[0]
     if len(columns) == 1:
         return first
-    if isinstance(first, np.ndarray) and are_alike(columns):
+    if set(map(type, columns)) == {np.ndarray} and are_alike(columns):
         return np.concatenate(columns)  # type: ignore[arg-type]
+    first = next((column for column in columns if type(column) is Nullable), first)
     whole = first.join(columns) if isinstance(first, CompactColumn) else None
     return list(chain.from_iterable(columns)) if whole is None else whole
 
 
 def are_alike(columns: Sequence[Any]) -> bool:
     """Whether they are of one type and, if they hold arrays, have one dtype and one shape of row."""
-    if len(set(map(type, columns))) > 1:
+    if Nullable in (kinds := set(map(type, columns))):
+        omits = {column.omits for column in columns if type(column) is Nullable}
+        return len(omits) == 1 and are_alike([Nullable.around(column).values for column in columns])
+    if len(kinds) > 1:
         return False
     arrays = [column.values for column in columns] if type(columns[0]) is Ragged else columns
     return not hasattr(arrays[0], "dtype") or len({(each.dtype, each.shape[1:]) for each in arrays}) == 1
 
 
-def bounds_of(lengths: Ordinals) -> Ordinals:
+def bounds_of(lengths: NDArray[Any]) -> Ordinals:
     bounds = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=bounds[1:])
     return bounds
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Ragged(CompactColumn):
-    """Row i is `values[bounds[i]:bounds[i + 1]]`, as in Arrow's large lists."""
+class Grouped(CompactColumn):
+    """Row i is made of `values[bounds[i]:bounds[i + 1]]`, as in Arrow's large lists."""
 
-    values: NDArray[Any]
+    values: Any
     bounds: Ordinals
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
-
-    def __iter__(self) -> Iterator[NDArray[Any]]:
-        # Copies, so that a row that is kept does not keep the others.
-        return (self.values[start:stop].copy() for start, stop in pairwise(self.bounds.tolist()))
 
     @property
     def lengths(self) -> Ordinals:
         return self.bounds[1:] - self.bounds[:-1]
 
     @property
-    def held(self) -> NDArray[Any]:
-        return self.values[self.bounds[0] : self.bounds[-1]]
+    def held(self) -> Any:
+        return self.values[int(self.bounds[0]) : int(self.bounds[-1])]
 
-    def part(self, start: int, stop: int) -> "Ragged":
-        return Ragged(self.values, self.bounds[start : stop + 1])
+    def _with(self, values: Column, bounds: Ordinals) -> Self:
+        return type(self)(values, bounds)
 
-    def take(self, slots: Ordinals) -> "Ragged":
-        lengths = self.lengths[slots]
+    def part(self, start: int, stop: int) -> Self:
+        return self._with(self.values, self.bounds[start : stop + 1])
+
+    def take(self, slots: Ordinals) -> Self:
+        lengths = self.bounds[slots + 1] - self.bounds[slots]
         bounds = bounds_of(lengths)
         places = np.repeat(self.bounds[slots] - bounds[:-1], lengths) + np.arange(bounds[-1])
-        return Ragged(self.values.take(places, axis=0), bounds)
+        return self._with(taken(self.values, places), bounds)
 
-    def join(self, columns: Sequence["Ragged"]) -> "Ragged | None":
+    def join(self, columns: Sequence[Any]) -> Self | None:
         if not are_alike(columns):
             return None
         lengths = np.concatenate([column.lengths for column in columns])
-        return Ragged(np.concatenate([column.held for column in columns]), bounds_of(lengths))
+        return self._with(joined([column.held for column in columns]), bounds_of(lengths))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ragged(Grouped):
+    """Its values are an array, and so is each row."""
+
+    @classmethod
+    def of(cls, rows: list[Any]) -> "Ragged | None":
+        """`None` unless they are all arrays of one dtype that differ at most in their first axis."""
+        if set(map(type, rows)) != {np.ndarray} or not all(row.ndim for row in rows):
+            return None
+        if len({(row.dtype, row.shape[1:]) for row in rows}) > 1:
+            return None
+        return cls(np.concatenate(rows), bounds_of(np.fromiter(map(len, rows), np.int64, len(rows))))
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        # Copies, so that a row that is kept does not keep the others.
+        return (self.values[start:stop].copy() for start, stop in pairwise(self.bounds.tolist()))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Nullable(Grouped):
+    """Each row is one of its values, or a null. With `omits`, a sample has no entry for a null."""
+
+    omits: bool = False
+
+    @classmethod
+    def of(cls, values: Column, present: NDArray[np.bool_], omits: bool = False) -> Column:
+        """`values` are those of the `present` rows."""
+        return values if len(values) == len(present) else cls(values, bounds_of(present), omits)
+
+    @classmethod
+    def around(cls, column: Column) -> "Nullable":
+        return column if type(column) is cls else cls(column, np.arange(len(column) + 1))
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return self.bounds[1:] > self.bounds[:-1]
+
+    def spread(self, values: Iterable[Any]) -> list[Any]:
+        """`values` in the present rows, and `None` in the others."""
+        upcoming = iter(values).__next__
+        return [upcoming() if is_present else None for is_present in self.present.tolist()]
+
+    def __iter__(self) -> Iterator[Any]:
+        held = self.held
+        return iter(self.spread(held.tolist() if isinstance(held, np.ndarray) and held.ndim == 1 else held))
+
+    def _with(self, values: Column, bounds: Ordinals) -> Self:
+        return replace(self, values=values, bounds=bounds)
+
+    def join(self, columns: Sequence[Any]) -> "Nullable | None":
+        wrapped = [
+            each if type(each) is Nullable else self._with(each, np.arange(len(each) + 1)) for each in columns
+        ]
+        return Grouped.join(self, wrapped)
 
 
 class FileList(NamedTuple):

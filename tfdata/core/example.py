@@ -1,7 +1,9 @@
 """TensorFlow's Example and SequenceExample records."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +15,14 @@ from tfdata.core.errors import MissingEntryError, TFDataError, UsageError, shown
 from tfdata.core.fields import Kind
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY
+from tfdata.core.schema import OPAQUE, Contents
 
 _NO_ORIGIN = Origin()
+_KINDS: dict[bytes, Kind] = {
+    wire.FIELD_1: "bytes_list",
+    wire.FIELD_2: "float_list",
+    wire.FIELD_3: "int64_list",
+}
 
 
 class TFExample:
@@ -24,13 +32,13 @@ class TFExample:
     or, for the single-value forms, does not hold exactly one value. Iterating gives the sorted names.
     """
 
-    __slots__ = ("_message", "_names", "_pieces", "origin")
+    __slots__ = ("_contents", "_message", "_pieces", "origin")
 
     def __init__(self) -> None:
         self._message: Any = None
         # Until someone looks inside, a converted sample stays in the pieces that a writer wants.
         self._pieces: Sequence[bytes] | None = None
-        self._names: tuple[str, ...] = ()
+        self._contents = OPAQUE
         self.origin = _NO_ORIGIN
 
     @classmethod
@@ -51,11 +59,11 @@ class TFExample:
         return example
 
     @classmethod
-    def _of_pieces(cls, pieces: Sequence[bytes], origin: Origin, names: tuple[str, ...]) -> Self:
+    def _of_pieces(cls, pieces: Sequence[bytes], origin: Origin, contents: Contents) -> Self:
         example = cls.__new__(cls)
         example._message = None
         example._pieces = pieces
-        example._names = names
+        example._contents = contents
         example.origin = origin
         return example
 
@@ -78,16 +86,18 @@ class TFExample:
 
     def serialize(self) -> bytes:
         """The message with its features sorted by name, so that equal examples give equal bytes."""
-        return b"".join(self._serialized_pieces())
+        return b"".join(self._serialized()[0])
 
-    def _serialized_pieces(self) -> Sequence[bytes]:
+    def _serialized(self) -> tuple[Sequence[bytes], Contents]:
         if self._pieces is not None:
-            return self._pieces
-        entries = _map_entries(self.features)
-        return [wire.features_opening(sum(map(len, entries))), *entries]
-
-    def _sorted_names(self) -> tuple[str, ...]:
-        return tuple(sorted(self.features)) if self._pieces is None else self._names
+            return self._pieces, self._contents
+        names, entries = _map_entries(self.features)
+        pieces = [wire.features_opening(sum(map(len, entries))), *entries]
+        tags = tuple([body[:1] for body in entries[1::2]])
+        if self._message.feature_lists.feature_list:
+            lists, entries = _map_entries(self._message.feature_lists.feature_list)
+            pieces, names = wire.with_feature_lists(pieces, entries), names + lists
+        return pieces, _contents_by_tags(names, tags)
 
     def copy(self) -> Self:
         duplicate = type(self)()
@@ -199,7 +209,7 @@ class TFExample:
         return error.at(self.origin if self.origin.path else None, key=self.key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._sorted_names())
+        return iter(sorted(self.features))
 
     def __len__(self) -> int:
         return len(self.features)
@@ -220,7 +230,8 @@ class TFExample:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Classes from a private descriptor pool cannot be pickled.
-        return type(self)._of_pieces, ([self.serialize()], self.origin, self._sorted_names())
+        pieces, contents = self._serialized()
+        return type(self)._of_pieces, ([b"".join(pieces)], self.origin, contents)
 
 
 class TFSequenceExample(TFExample):
@@ -259,23 +270,53 @@ class TFSequenceExample(TFExample):
             serialized.append(wire.delimited(wire.FIELD_1, scratch.get_feature(name).SerializeToString()))
         self.feature_lists[name].ParseFromString(b"".join(serialized))
 
-    def _serialized_pieces(self) -> Sequence[bytes]:
-        self._parsed()
-        pieces = list(super()._serialized_pieces())
-        if entries := _map_entries(self.feature_lists):
-            pieces += [wire.FIELD_2 + wire.varint(sum(map(len, entries))), *entries]
-            wire.check_message_size(sum(map(len, pieces)))
-        return pieces
+
+def example_of_pieces(pieces: Sequence[bytes], origin: Origin, contents: Contents, steps: bool) -> TFExample:
+    """The Example whose message is `pieces`, joined. With `steps`, it is a SequenceExample."""
+    return (TFSequenceExample if steps else TFExample)._of_pieces(pieces, origin, contents)
 
 
-def example_of_pieces(pieces: Sequence[bytes], origin: Origin, names: tuple[str, ...]) -> TFExample:
-    """The Example whose message is `pieces`, joined, and whose features have the sorted `names`."""
-    return TFExample._of_pieces(pieces, origin, names)
-
-
-def pieces_of(example: TFExample) -> tuple[Sequence[bytes], tuple[str, ...]]:
+def pieces_of(example: TFExample) -> tuple[Sequence[bytes], Contents]:
     """What `example_of_pieces` takes. A large value is a piece of its own, and has not been copied."""
-    return example._serialized_pieces(), example._sorted_names()
+    return example._serialized()
+
+
+@lru_cache(maxsize=1024)
+def _contents_by_tags(names: tuple[str, ...], tags: tuple[bytes, ...]) -> Contents:
+    return Contents(names, kinds={name: _KINDS[tag] for name, tag in zip(names, tags) if tag in _KINDS})
+
+
+def names_in(example: TFExample) -> list[str]:
+    """Those of its features, and then of any feature lists."""
+    return (
+        [*example, *sorted(example.feature_lists)] if isinstance(example, TFSequenceExample) else [*example]
+    )
+
+
+def holders_of(example: TFExample, name: str) -> list[Any]:
+    """The maps that have this name: that of its features, that of its feature lists, both or neither."""
+    lists = example.feature_lists if isinstance(example, TFSequenceExample) else ()
+    return [holder for holder in (example.features, lists) if name in holder]
+
+
+def only(example: TFExample, keeps: Callable[[str], bool]) -> TFExample:
+    """A copy with only those of its features and feature lists."""
+    selected = example.copy()
+    for name in filterfalse(keeps, names_in(example)):
+        for holder in holders_of(selected, name):
+            del holder[name]
+    return selected
+
+
+def copy_named(source: TFExample, name: str, target: TFExample, new_name: str) -> None:
+    """Give `target` the feature or feature list `name` of `source`, in place of what it has as `new_name`."""
+    for holder in holders_of(target, new_name):
+        del holder[new_name]
+    if name in source:
+        target.features[new_name].CopyFrom(source.features[name])
+    if isinstance(source, TFSequenceExample) and source.has_feature_list(name):
+        assert isinstance(target, TFSequenceExample)
+        target.feature_lists[new_name].CopyFrom(source.feature_lists[name])
 
 
 def feature_values(feature: Any) -> list[Any] | None:
@@ -295,12 +336,12 @@ def as_example(record: Any) -> TFExample:
     return (TFExample if name == "Example" else TFSequenceExample).parse(record.SerializeToString())
 
 
-def _map_entries(messages_by_name: Any) -> list[bytes]:
-    pieces = []
-    for name in sorted(messages_by_name):
+def _map_entries(messages_by_name: Any) -> tuple[tuple[str, ...], list[bytes]]:
+    names, pieces = tuple(sorted(messages_by_name)), []
+    for name in names:
         body = messages_by_name[name].SerializeToString()
         pieces += [wire.entry_opening(name, b"", len(body)), body]
-    return pieces
+    return names, pieces
 
 
 def _sized(items: Iterable[Any]) -> Any:

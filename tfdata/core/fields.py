@@ -3,9 +3,9 @@
 import enum
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tfdata.core.errors import UsageError, check_choice, listed
 from tfdata.core.identity import tagged
 
 Kind: TypeAlias = Literal["bytes_list", "float_list", "int64_list"]
-Encoding: TypeAlias = Literal["raw", "npy", "json"]
+Encoding: TypeAlias = Literal["raw", "npy", "json", "tensor"]
 
 
 @tagged("FeatureType")
@@ -63,9 +63,11 @@ class Field:
 
     - `shape`: the shape of an array entry. One axis may be `None` or -1, for any length.
     - `dtype`: the array's dtype in the sample.
-    - `encoding`: how bytes hold a value: "raw" (little-endian, with `dtype`), "npy" or "json". For a number
-      type those bytes are the sample's entry; for `BYTES` they are the stored feature.
+    - `encoding`: how bytes hold a value: "raw" (little-endian, with `dtype`), "npy", "json", or "tensor",
+      which `tf.io.serialize_tensor` writes. For a number type those bytes are the sample's entry; for `BYTES`
+      they are the stored feature.
     - `default`: what reading gives when the feature is absent.
+    - `steps`: it is a feature list of a SequenceExample, and the rest describes one step.
     """
 
     type: FeatureType
@@ -73,10 +75,11 @@ class Field:
     dtype: Any = None
     encoding: Encoding | None = None
     default: Any = REQUIRED
+    steps: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "type", _feature_type(self.type))
-        check_choice("encoding", self.encoding, (None, "raw", "npy", "json"))
+        check_choice("encoding", self.encoding, (None, *get_args(Encoding)))
         if self.shape is not None:
             object.__setattr__(self, "shape", _checked_shape(self.shape))
         if self.dtype is not None:
@@ -107,11 +110,13 @@ class Field:
     @property
     def is_scalar(self) -> bool:
         """Whether the entry is one plain value, not a list or an array."""
-        return not self.type.is_list and not self.shape
+        return not self.type.is_list and not self.shape and not self.steps
 
     @property
     def ragged_axis(self) -> int | None:
         """The axis whose length may differ between records."""
+        if self.steps:
+            return 0
         if self.shape is not None:
             return self.shape.index(None) if None in self.shape else None
         return 0 if self.type.is_list or (self.encoding == "raw" and self.type.kind == "bytes_list") else None
@@ -120,6 +125,31 @@ class Field:
     def fixed_size(self) -> int:
         """The product of the known axes."""
         return math.prod(length for length in self.shape or () if length is not None)
+
+    @cached_property
+    def is_wide(self) -> bool:
+        """Whether the sample holds float64, which is rounded only when it is stored as a feature."""
+        return self.type.kind == "float_list" and self.encoding is None and str(self.dtype) == "float64"
+
+    @cached_property
+    def step(self) -> "Field":
+        """The type of one step of a feature list."""
+        return replace(self, steps=False, default=REQUIRED)
+
+
+@tagged("Found")
+@dataclass(frozen=True)
+class Found(Field):
+    """A type that no user has declared: it comes from a table's schema, a manifest or the values."""
+
+    arrow: str | None = None
+    """The Arrow column that the entry was made of, if the rest does not tell its type."""
+    keeps_name: bool = False
+    """Whether a null is stored as a feature with no kind, as TFX does, and not left out."""
+
+    def _check_numbers_fit(self) -> None:
+        if not self.is_wide:
+            super()._check_numbers_fit()
 
 
 TypeSpec: TypeAlias = FeatureType | Field | str

@@ -1,4 +1,4 @@
-"""TensorFlow's Example messages, built in a private descriptor pool.
+"""TensorFlow's Example and tensor messages, built in a private descriptor pool.
 
 `tensorflow` and `tfrecord` both register these names in the default pool, and the second to try crashes.
 """
@@ -40,6 +40,14 @@ def _describe() -> descriptor_pb2.FileDescriptorProto:
     sequence = file.message_type.add(name="SequenceExample")
     add(sequence, "context", 1, "Features")
     add(sequence, "feature_lists", 2, "FeatureLists")
+    # Of TensorProto, only what `tf.io.serialize_tensor` writes.
+    add(file.message_type.add(name="Dim"), "size", 1, _Field.TYPE_INT64)
+    add(file.message_type.add(name="TensorShapeProto"), "dim", 2, "Dim", repeated=True)
+    tensor = file.message_type.add(name="TensorProto")
+    add(tensor, "dtype", 1, _Field.TYPE_INT32)
+    add(tensor, "tensor_shape", 2, "TensorShapeProto")
+    add(tensor, "tensor_content", 4, _Field.TYPE_BYTES)
+    add(tensor, "string_val", 8, _Field.TYPE_BYTES, repeated=True)
     return file
 
 
@@ -55,3 +63,4 @@ Feature = _message_class("Feature")
 # On the wire an Example is a SequenceExample with no feature lists. Parsing both as the latter is how
 # feature lists get noticed instead of dropped.
 SequenceExample = _message_class("SequenceExample")
+TensorProto = _message_class("TensorProto")

@@ -8,10 +8,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfdata.core.columns import Column, CompactColumn, Ordinals, Row, are_alike, is_on_gpu, joined, taken
+from tfdata.core.columns import (
+    Column,
+    CompactColumn,
+    Nullable,
+    Ordinals,
+    Row,
+    are_alike,
+    is_on_gpu,
+    joined,
+    taken,
+)
 from tfdata.core.errors import TFDataError
+from tfdata.core.fields import Field, Found
 from tfdata.core.origin import Origin
 from tfdata.core.sample import NO_INFO, EntryInfo, Info, Sample, make_sample
+from tfdata.core.sizes import sizes_of
 
 Gaps: TypeAlias = Mapping[int, TFDataError | None]
 """The slots that hold no record: each has an error, or `None` if its record was filtered out."""
@@ -23,7 +35,7 @@ _PYTHON_NUMBERS = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
 
 @dataclass(slots=True, eq=False)
 class Samples(CompactColumn):
-    """Samples with the same entries. Every column has a value for every slot, a dummy in a gap."""
+    """Samples with the same entries, but for nulls. A column has a value for every slot, a dummy in a gap."""
 
     entries: dict[str, Column]
     length: int
@@ -57,12 +69,33 @@ class Samples(CompactColumn):
         for name in self.entries:
             for row, value in zip(rows, self.values(name)):
                 row[name] = value
+            if self.may_lack(name):
+                for slot in np.flatnonzero(~Nullable.around(self.entries[name]).present).tolist():
+                    del rows[slot][name]
         if self.origins is not None:
             for row, origin, info in zip(rows, self.origins, self.infos()):
                 row.origin, row.info = origin, info
+        elif self.info:
+            for row, info in zip(rows, self.infos()):
+                row.info = info
         for slot, gap in self.gaps.items():
             rows[slot] = gap
         return rows
+
+    def may_lack(self, name: str) -> bool:
+        """Whether this column has nulls, for which a sample has no entry."""
+        column = self.entries.get(name)
+        return (
+            type(column) is Nullable and column.omits and column.bounds[-1] - column.bounds[0] < self.length
+        )
+
+    def records(self) -> "Samples":
+        """Without the gaps."""
+        if not self.gaps:
+            return self
+        kept = self.take(np.delete(np.arange(self.length), list(self.gaps)))
+        assert type(kept) is Samples
+        return kept
 
     def infos(self) -> list[Info]:
         return self.info if isinstance(self.info, list) else [self.info] * self.length
@@ -74,23 +107,11 @@ class Samples(CompactColumn):
     def values(self, name: str) -> list[Any]:
         """The entry `name` as each sample holds it."""
         column = self.entries[name]
-        if type(column) is list:
-            return column
-        if is_on_gpu(column):
-            return list(map(partial(Row, column), range(self.length)))
-        if not isinstance(column, np.ndarray):
-            return list(column)
-        if column.ndim > 1:
-            return [row.copy() for row in column]  # So that a sample that is kept does not keep the others.
-        declared = self.info_of(name).field
-        is_plain = column.dtype in _PYTHON_NUMBERS if declared is None else declared.dtype is None
-        values: list[Any] = column.tolist() if is_plain else list(column)
-        return values
+        return column if type(column) is list else values_of(column, self.info_of(name).field)
 
     def sizes(self) -> Ordinals:
-        """For a source's items, whose values are bytes or text."""
-        lengths = [np.fromiter(map(len, column), np.int64, self.length) for column in self.entries.values()]
-        return sum(lengths, np.zeros(self.length, np.int64))
+        """About how many bytes each sample holds."""
+        return sum(map(sizes_of, self.entries.values()), np.zeros(self.length, np.int64))
 
     def edited(self, edit: Callable[[Sample], Sample]) -> "Samples":
         """After a function that moves or leaves out entries, and looks at no value."""
@@ -133,6 +154,24 @@ class Samples(CompactColumn):
             joined_info(columns),
             {start + slot: gap for each, start in zip(columns, starts) for slot, gap in each.gaps.items()},
         )
+
+
+def values_of(column: Column, declared: Field | None) -> list[Any]:
+    """The rows of a column as samples hold them."""
+    if type(column) is Nullable:
+        return column.spread(values_of(column.held, declared))
+    if is_on_gpu(column):
+        return list(map(partial(Row, column), range(len(column))))
+    if not isinstance(column, np.ndarray):
+        return list(column)
+    if column.ndim > 1:
+        return [row.copy() for row in column]  # So that a sample that is kept does not keep the others.
+    if declared is None or (isinstance(declared, Found) and declared.dtype is not None):
+        is_plain = column.dtype in _PYTHON_NUMBERS
+    else:
+        is_plain = declared.dtype is None
+    values: list[Any] = column.tolist() if is_plain else list(column)
+    return values
 
 
 def have_same_columns(pieces: Sequence[Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.columns import Column
+from tfdata.core.columns import Column, Grouped, bounds_of
 from tfdata.core.example import TFExample, pieces_of
 
 MAX_RECORD_BYTES = 2**31 - 1
@@ -46,7 +46,14 @@ def sizes_of(items: Column) -> NDArray[np.int64]:
     if hasattr(items, "sizes"):
         sizes: NDArray[np.int64] = items.sizes()
         return sizes
-    measure = len if set(map(type, items)) == {memoryview} else approximate_size
+    if isinstance(items, np.ndarray):
+        return np.full(len(items), items[:1].nbytes, np.int64)
+    if isinstance(items, Grouped):
+        if isinstance(items.values, np.ndarray):
+            return items.lengths * int(items.values[:1].nbytes)
+        totals: NDArray[np.int64] = bounds_of(sizes_of(items.held))[items.bounds - items.bounds[0]]
+        return np.diff(totals)
+    measure = len if set(map(type, items)) <= {memoryview, bytes, str} else approximate_size
     return np.fromiter(map(measure, items), np.int64, len(items))
 
 
@@ -54,7 +61,7 @@ def runs_within(limit: int, sizes: NDArray[np.int64]) -> list[tuple[int, int, in
     """The start, stop and bytes of runs that hold at most `limit` bytes, or else one record."""
     if (total := int(sizes.sum())) <= limit:
         return [(0, len(sizes), total)]
-    totals, cuts = np.cumsum(np.append(0, sizes)), [0]
+    totals, cuts = bounds_of(sizes), [0]
     while cuts[-1] < len(sizes):
         fitting = int(np.searchsorted(totals, totals[cuts[-1]] + limit, side="right")) - 1
         cuts.append(max(fitting, cuts[-1] + 1))

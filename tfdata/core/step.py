@@ -15,6 +15,7 @@ from tfdata.core.errors import TFDataError, as_error
 from tfdata.core.origin import BATCH
 from tfdata.core.sample import Sample
 from tfdata.core.samples import Samples
+from tfdata.core.schema import Schema
 from tfdata.core.stats import Stats
 from tfdata.core.table import Outcome, Table
 from tfdata.core.threads import this_worker
@@ -64,6 +65,8 @@ class Step:
     """If false it only moves or leaves out entries, as `edit` does, wherever their arrays are."""
     takes_columns = False
     """Whether `Samples` pass through it with no row being made."""
+    takes_packed_strings = False
+    """Whether it wants bytes and text in one buffer, and not as an object for each."""
     draws = False
     filters = False
     expands = False
@@ -81,6 +84,8 @@ class Step:
     """How long a table may be."""
     wanted_bytes = 0
     """How much input it takes to make its cost for each table slight, if that is unusually much."""
+    is_exact = False
+    """Set by the planner from `RunOptions.is_exact`, for a step that reads a source of its own."""
     inner: Sequence["Step"] = ()
     """The steps that this one only arranges to have run. They do their own timing."""
 
@@ -166,6 +171,8 @@ class NamesStep(Step):
     edits_examples = True
     """Whether it does to the features of an Example what `edit` does to entries."""
     edits_samples = True
+    selects = False
+    """Whether what becomes of a name depends on no other."""
     mentions: Sequence[str] = ()
     """The names on whose presence it depends what becomes of others, or what is reported."""
 
@@ -176,9 +183,19 @@ class NamesStep(Step):
         raise NotImplementedError
 
     def run(self, table: Table, context: StepContext) -> Table:
-        if type(table.items) is Samples and self.edits_samples:
+        if type(table.items) is Samples and self.edits_samples and self._treats_alike(table.items):
             return table.with_items(table.items.edited(lambda sample: self.edit(sample, context)))
         return self.on_rows(table, context)
+
+    def schema_after(self, before: Schema | None) -> Schema | None:
+        if before is None or (not self.selects and sum(name in before for name in self.mentions) > 1):
+            return None  # Which of them a record has may decide what becomes of the others.
+        return dict(self.edit(Sample(before), StepContext()))
+
+    def _treats_alike(self, samples: Samples) -> bool:
+        """False where a null in one column may decide what becomes of another."""
+        named = [name for name in self.mentions if name in samples.entries]
+        return self.selects or len(named) < 2 or not any(map(samples.may_lack, named))
 
 
 def apply_to_each(

@@ -1,11 +1,12 @@
 """The table: the one form in which records travel through a run."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfdata.core.columns import Column, Ordinals, joined, taken
+from tfdata.core.columns import Column, CompactColumn, Ordinals, joined, taken
 from tfdata.core.errors import TFDataError
 from tfdata.core.samples import Gaps, Samples
 
@@ -13,6 +14,26 @@ Outcome: TypeAlias = Any
 """What a slot holds: a record, a `TFDataError` in its place, or `None` if it was filtered out."""
 
 _GONE = (TFDataError, type(None))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class WithGaps(CompactColumn):
+    """The outcomes of a last step: `records` are a column for the slots that are no gaps."""
+
+    records: Column
+    gaps: Gaps
+
+    def __len__(self) -> int:
+        return len(self.records) + len(self.gaps)
+
+    def __iter__(self) -> Iterator[Outcome]:
+        records = iter(self.records)
+        return (self.gaps[slot] if slot in self.gaps else next(records) for slot in range(len(self)))
+
+    def part(self, start: int, stop: int) -> "WithGaps":
+        first = start - sum(slot < start for slot in self.gaps)
+        gaps = {slot - start: gap for slot, gap in self.gaps.items() if start <= slot < stop}
+        return WithGaps(self.records[first : first + stop - start - len(gaps)], gaps)
 
 
 class Table:
@@ -73,6 +94,14 @@ class Table:
     def with_items(self, items: Column | None) -> "Table":
         return Table(items, self.files, self.records, self.offset, self.parents)
 
+    def with_gaps(self, gaps: Gaps) -> "Table":
+        """With these in place of some records."""
+        if not gaps:
+            return self
+        if type(self.items) is Samples:
+            return self.with_items(replace(self.items, gaps={**self.items.gaps, **gaps}))
+        return self.with_items([gaps.get(slot, outcome) for slot, outcome in enumerate(self.rows())])
+
     def expanded(self, items: Column, counts: Sequence[int] | Ordinals) -> "Table":
         """With `counts[i]` slots, which is at least one, in place of slot i."""
         slots = np.repeat(np.arange(len(self)), counts)
@@ -85,11 +114,21 @@ class Table:
 
     def gaps(self) -> Gaps:
         items = self.items
-        if type(items) is Samples:
+        if type(items) is Samples or type(items) is WithGaps:
             return items.gaps
         if not isinstance(items, list) or not any(issubclass(kind, _GONE) for kind in set(map(type, items))):
             return {}
         return {slot: outcome for slot, outcome in enumerate(items) if isinstance(outcome, _GONE)}
+
+    def without_gaps(self) -> Column:
+        """Its records, in the form in which it holds them."""
+        items, gaps = self.items, self.gaps()
+        if type(items) is Samples:
+            return items.records()
+        if type(items) is WithGaps:
+            return items.records
+        assert items is not None
+        return [item for slot, item in enumerate(items) if slot not in gaps] if gaps else items
 
     def runs(self) -> Iterator[tuple[int, int] | TFDataError | None]:
         """In order: the start and stop of each run of records, and what stands in each gap between them."""
@@ -104,6 +143,6 @@ class Table:
 
     def __reduce__(self) -> tuple[Any, ...]:
         items = self.items
-        if items is not None and type(items) is not Samples:
+        if items is not None and type(items) not in (Samples, WithGaps):
             items = [bytes(item) if isinstance(item, memoryview) else item for item in items]
         return Table, (items, self.files, self.records, self.offset, self.parents)

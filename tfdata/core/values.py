@@ -4,20 +4,43 @@ import io
 import json
 import math
 import re
+import warnings
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.errors import TFDataError, shown
+from tfdata.core.errors import TFDataError, TFDataWarning, shown
 from tfdata.core.fields import Field
+from tfdata.core.tensors import from_tensor
 
 BYTES_LIKE = (bytes, bytearray, memoryview)
+SPELT_OUT = (date, time, timedelta, Decimal, np.datetime64)
+"""These are stored as their text."""
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
+_EXACT_IN_FLOAT32 = 2**24
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,4})?|nan|inf|infinity)", re.I | re.A)
 _SEPARATOR = re.compile(r"\s*,\s*|\s+")
+
+
+def is_null(value: Any) -> bool:
+    """`None`, NaT or pandas' NA. A NaN is a number, but see `is_nan`."""
+    kind = type(value)
+    if kind is np.datetime64 or kind is np.timedelta64:
+        return bool(np.isnat(value))
+    return value is None or kind.__name__ in ("NAType", "NaTType")
+
+
+def is_nan(value: Any) -> bool:
+    """Among values that are no floats, this is how pandas marks a missing one."""
+    return isinstance(value, float | np.floating) and bool(value != value)
+
+
+def null_in_list(value: Any) -> TFDataError:
+    return TFDataError(f"{shown(value)} holds a null, which a list feature cannot")
 
 
 def as_bytes(value: Any) -> bytes:
@@ -29,7 +52,7 @@ def as_bytes(value: Any) -> bytes:
         return value.encode(errors="surrogateescape")
     if isinstance(value, np.ndarray):
         return to_npy(value)
-    return to_json(value)
+    return str(value).encode() if isinstance(value, SPELT_OUT) else to_json(value)
 
 
 def as_text(value: Any) -> str:
@@ -39,6 +62,15 @@ def as_text(value: Any) -> str:
         return as_bytes(value).decode()
     except UnicodeDecodeError as error:
         raise TFDataError(f"{shown(value)} is not UTF-8 text; declare it as BYTES") from error
+
+
+def readable_text(data: bytes) -> str | None:
+    """The text that these bytes are, if a person could read it."""
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return None
+    return text if "".join(text.split()).isprintable() else None
 
 
 def to_npy(array: Any) -> bytes:
@@ -67,6 +99,8 @@ def decode(data: Any, field: Field) -> Any:
             return json.loads(data if isinstance(data, str) else bytes(data))
         if field.encoding == "npy":
             return _from_npy(data)
+        if field.encoding == "tensor":
+            return from_tensor(bytes(data))
         return np.frombuffer(data, field.dtype.newbyteorder("<")).astype(field.dtype)
     except (ValueError, EOFError, TypeError, RecursionError) as error:
         raise TFDataError(f"{shown(data)} is not valid {field.encoding}: {error}") from error
@@ -121,6 +155,35 @@ def as_float32_array(values: Any) -> NDArray[np.float32]:
         raise TFDataError(f"{shown(values)} is not a number or an array of numbers") from error
 
 
+class Roundings:
+    """Warns once for each column in which float32 changes a whole number, such as an id."""
+
+    def __init__(self) -> None:
+        self._warned: dict[str, object] = {}
+
+    def check(self, name: str, numbers: Any) -> None:
+        if name in self._warned or (type(numbers) is float and abs(numbers) <= _EXACT_IN_FLOAT32):
+            return
+        exact = np.asarray(numbers)
+        if exact.dtype.kind not in "iufO" or exact.dtype == np.float32:
+            return
+        exact = exact.astype(np.float64, copy=False)
+        large = exact[np.abs(exact) > _EXACT_IN_FLOAT32]
+        with np.errstate(over="ignore", invalid="ignore"):
+            changes = ((large.astype(np.float32) != large) & (large % 1 == 0)).any()
+        # Of several threads that meet one at once, only the first warns.
+        if changes and self._warned.setdefault(name, mine := object()) is mine:
+            advice = (
+                f'declare it as "int64" (--type {name}=int64) to keep them, or as "float32" to round them'
+            )
+            message = f"{name!r} has whole numbers that change when they are stored as float32; {advice}"
+            try:
+                warnings.warn(message, TFDataWarning, stacklevel=2)
+            except TFDataWarning:  # It has been made an error, and so it is one each time.
+                del self._warned[name]
+                raise
+
+
 def parse_numbers(data: Any) -> Any:
     """Decimal text as a list of numbers: JSON, or numbers separated by spaces or commas."""
     text = (data if isinstance(data, str) else bytes(data).decode(errors="replace")).strip("\ufeff \t\r\n")
@@ -143,6 +206,8 @@ def as_numbers(value: Any, field: Field) -> NDArray[Any]:
         numbers = decode(value, field) if field.encoding else parse_numbers(value)
     else:
         numbers = value
+    if type(numbers) is list and any(item is None for item in numbers):
+        raise null_in_list(value)
     array = as_int64_array(numbers) if field.type.kind == "int64_list" else as_float32_array(numbers)
     if field.is_scalar and array.size != 1:
         raise TFDataError(

@@ -55,6 +55,13 @@ def features_opening(size: int) -> bytes:
     return opening
 
 
+def with_feature_lists(example: list[bytes], entries: list[bytes]) -> list[bytes]:
+    """The pieces of a SequenceExample, from those of its context and the map entries of its lists."""
+    pieces = [*example, FIELD_2 + varint(sum(map(len, entries))), *entries]
+    check_message_size(sum(map(len, pieces)))
+    return pieces
+
+
 def check_message_size(size: int) -> None:
     if size > MAX_MESSAGE_BYTES:
         raise TFDataError(f"the Example is {size:,} bytes, and protobuf cannot read one over 2 GiB")

@@ -16,6 +16,7 @@ from tfdata.core.errors import TFDataError, UsageError, as_error, shown
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
 from tfdata.core.sample import Sample
+from tfdata.core.schema import untyped_contents
 from tfdata.core.sizes import approximate_size
 from tfdata.formats import source as sources
 from tfdata.formats.encoded import Encoded
@@ -193,7 +194,7 @@ class UsersFormat:
 
     def encode(self, record: Any) -> Encoded:
         names = tuple(sorted(record)) if isinstance(record, Sample | TFExample) else ()
-        return self._checked("encode", self._format.encode(record)), names, None
+        return self._checked("encode", self._format.encode(record)), untyped_contents(names), None, None
 
     def _checked(self, method: str, data: object) -> bytes:
         if not isinstance(data, bytes | bytearray | memoryview):

@@ -31,7 +31,9 @@ def iterable_source(records: Iterable[Any], stage: str = "from_samples") -> Sour
         advice = "; call the generator function" if callable(records) else ""
         raise UsageError(f"expected an iterable of dicts, not {type(records).__name__}{advice}")
     if hasattr(records, "to_dict") and hasattr(records, "columns"):
-        raise UsageError('a DataFrame iterates over its column names; pass frame.to_dict("records")')
+        raise UsageError(
+            'a DataFrame iterates over its column names; use from_table, or frame.to_dict("records")'
+        )
     return Source("samples", [IterablePart(records, stage)], partial(_load, stage == "pipe"))
 
 
@@ -65,7 +67,7 @@ def _load(is_piped: bool, item: Any, origin: Origin) -> Any:
 
 class IterablePart(Part):
     name = "<samples>"
-    thread_bound = True
+    thread_bound = is_in_memory = True
 
     def __init__(self, records: Any, stage: str) -> None:
         self._records = records

@@ -28,6 +28,9 @@ def joined_source(sources: Sequence[Source]) -> Source:
         slow_to_load=any(source.slow_to_load for source in sources),
         classes=first.classes if all(source.classes == first.classes for source in sources) else {},
         numbers=np.concatenate(numbers),
+        schema=None,
+        unreadable={name: error for source in sources for name, error in source.unreadable.items()},
+        gives_columns=all(source.gives_columns for source in sources),
         definition=[source.definition for source in sources if source.definition is not None] or None,
     )
 

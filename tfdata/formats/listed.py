@@ -18,8 +18,6 @@ from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
 from tfdata.core.sizes import approximate_size, runs_within
 from tfdata.formats.source import READ_BYTES, Part, Source
 
-_ITEMS_AT_ONCE = 256
-
 
 class Deferred:
     """An entry's value that is costly to get. It must survive pickling."""
@@ -58,7 +56,10 @@ class Listed(NamedTuple):
         return [value for value in self.entries.values() if isinstance(value, Deferred)]
 
 
-def load_listed(item: Listed, origin: Origin) -> Sample:
+def load_listed(item: Listed | Sample, origin: Origin) -> Sample:
+    if isinstance(item, Sample):  # A row of columns, which names no file.
+        item.origin = origin
+        return item
     sample = make_sample(item.entries, origin, item.info)
     for name, value in item.entries.items():
         if isinstance(value, Deferred):
@@ -91,6 +92,8 @@ def info_of(fields: Mapping[str, Field]) -> dict[str, EntryInfo]:
 class ListedPart(Part):
     """A part that knows its count, and can `fetch` any item."""
 
+    items_at_once = 256
+
     def count(self) -> int:
         raise NotImplementedError
 
@@ -99,8 +102,8 @@ class ListedPart(Part):
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Any]]:
         stop = self.count() if stop is None else min(stop, self.count())
-        for first in range(start, stop, _ITEMS_AT_ONCE):
-            ordinals = np.arange(first, min(first + _ITEMS_AT_ONCE, stop))
+        for first in range(start, stop, self.items_at_once):
+            ordinals = np.arange(first, min(first + self.items_at_once, stop))
             for low, high, _ in runs_within(READ_BYTES, self.sizes_at(ordinals)):
                 yield self.fetch(ordinals[low:high])
 

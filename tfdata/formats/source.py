@@ -8,6 +8,7 @@ ordinal, so exactly one rank meets it; damage that ends a file is one last such 
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
@@ -21,6 +22,7 @@ from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, SampleReader
 from tfdata.core.sample import Sample
+from tfdata.core.schema import Schema
 from tfdata.core.table import Outcome, Table
 from tfdata.storage.inputs import InputFile
 
@@ -42,6 +44,8 @@ class Part:
     """What has been left out so far, by kind."""
     thread_bound = False
     """Whether only the caller's thread may read it, as with a generator over a database cursor."""
+    is_in_memory = False
+    """Whether it is a program's own data, whose `stamp` takes a look at all of it."""
     has_listed_sizes = False
     """Whether the size of each file that its records name is known without asking a disk or a store."""
 
@@ -83,6 +87,10 @@ class Part:
 
     def selecting(self, keeps: Callable[[str], bool]) -> "Part":
         """This part for a plan that wants only some entries. The others may come with any value."""
+        return self
+
+    def exactly(self) -> "Part":
+        """This part for an output that can hold more than features do, such as float64."""
         return self
 
     def use_compiled_code(self) -> None:
@@ -135,6 +143,17 @@ class Source:
     """Like `load`, but it may leave the entries unread for whose names the first argument is false."""
     definition: object = None
     """The user's code behind this source, which a resumed conversion must find unchanged."""
+    schema: Schema | None = None
+    """Every entry that its samples may have, if it knows them, with its type when it is read `exactly`."""
+    unreadable: Mapping[str, TFDataError] = field(default_factory=dict)
+    """The columns that it leaves out, each with the error for a plan that wants it."""
+    gives_columns: bool = False
+    """Whether its items are `Samples` as a rule, which only lack their origins."""
+
+    def check_readable(self, keeps: Callable[[str], bool] | None = None) -> None:
+        for name, error in self.unreadable.items():
+            if keeps is None or keeps(name):
+                raise copy(error)
 
     @property
     def one_shot(self) -> bool:
@@ -143,7 +162,11 @@ class Source:
     def require_rereadable(self, purpose: str) -> None:
         for part in self.parts:
             if part.one_shot:
-                advice = "pass spool=True" if part.file else "make it a list, or write it to a file first"
+                advice = (
+                    "pass spool=True"
+                    if part.file or self.gives_columns
+                    else "make it a list, or write it to a file first"
+                )
                 reason = f"{purpose} needs a source that can be read more than once; {advice}"
                 raise UsageError(reason, file=part.name)
 
@@ -177,6 +200,9 @@ class Source:
         parts = [part.selecting(keeps) for part in self.parts]
         load = self.load if self.load_only is None else partial(self.load_only, keeps)
         return replace(self, parts=parts, load=load, load_only=None)
+
+    def exactly(self) -> "Source":
+        return replace(self, parts=[part.exactly() for part in self.parts])
 
     def sizes_in(self, table: Table) -> Ordinals:
         """`Part.sizes_at` for each slot of `table`."""
@@ -243,6 +269,7 @@ class SourceReader(OutcomeReader[Sample], SampleReader):
     """A source of samples, read in order on the calling thread. `notes` counts what it left out."""
 
     def __init__(self, source: Source, on_error: Skip | None) -> None:
+        source.check_readable()
         super().__init__(source.outcomes(), on_error)
         self._source = source
 

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from itertools import accumulate
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,13 +35,18 @@ def split_source(source: Source, fractions: Mapping[str, float], by: str | None 
     source.require_rereadable("a split")
     names = sorted(fractions)
     edges = list(accumulate(float(fractions[name]) for name in names[:-1]))
-    assignments = [_Assignment(part, source.load, edges, by) for part in source.parts]
+    source.check_readable(partial(eq, by))
+    # Where it can be, only the key is read, so that no other column keeps a record out of its split.
+    keyed = [part.selecting(partial(eq, by)) for part in source.parts] if by else source.parts
+    assignments = [_Assignment(part, source.load, edges, by) for part in keyed]
     return {
         name: replace(
             source,
             description=f"{source.description}, split {names.index(name)} of {edges} by {by or KEY}",
-            parts=[_Share(assignment, names.index(name)) for assignment in assignments],
+            parts=[_Share(*pair, names.index(name)) for pair in zip(source.parts, assignments)],
             load=partial(_load, source.load),
+            load_only=source.load_only and partial(_load_only, source.load_only),
+            gives_columns=False,
         )
         for name in fractions
     }
@@ -72,6 +78,10 @@ def _load(load: Any, item: "_Numbered", origin: Origin) -> Any:
         return load(item.item, origin)
     except TFDataError as error:
         return error.at(origin)
+
+
+def _load_only(load_only: Any, keeps: Callable[[str], bool], item: "_Numbered", origin: Origin) -> Any:
+    return _load(partial(load_only, keeps), item, origin)
 
 
 class _Assignment:
@@ -136,8 +146,8 @@ def _as_key(value: Any) -> bytes:
 class _Share(Part):
     """The records of a part that belong to one split. Each item comes with its ordinal in the whole part."""
 
-    def __init__(self, assignment: _Assignment, split: int) -> None:
-        part = assignment.part
+    def __init__(self, part: Part, assignment: _Assignment, split: int) -> None:
+        self.is_in_memory = part.is_in_memory
         self.name = part.name
         self.file = part.file
         self.thread_bound = part.thread_bound
@@ -160,6 +170,12 @@ class _Share(Part):
     @property
     def byte_size(self) -> int | None:
         return self._part.byte_size
+
+    def selecting(self, keeps: Callable[[str], bool]) -> Part:
+        return _Share(self._part.selecting(keeps), self._assignment, self._split)
+
+    def exactly(self) -> Part:
+        return _Share(self._part.exactly(), self._assignment, self._split)
 
     def count(self) -> int:
         return len(self._ordinals)

@@ -148,10 +148,8 @@ _SIMPLE = {"classLabel": FeatureType.INT64, "image": FeatureType.BYTES, "text": 
 
 def _tensor(name: str, tensor: Mapping[str, Any]) -> Field:
     shape = tuple(int(length) for length in tensor.get("shape", {}).get("dimensions", ()))
-    encoding, options = (
-        tensor.get("encoding", "none").lower(),
-        {"default": None} if tensor.get("optional") else {},
-    )
+    encoding = tensor.get("encoding", "none").lower()
+    options: dict[str, Any] = {"default": None} if tensor.get("optional") else {}
     if encoding not in ("none", "bytes") or shape.count(-1) > 1:
         raise _unsupported(name, "compressed, or of several unknown lengths")
     if tensor["dtype"] in ("string", "object", "str"):

@@ -16,6 +16,7 @@ from tfdata.core.example import TFExample
 from tfdata.core.fields import Types, as_fields
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.sample import KEY, Sample
+from tfdata.core.schema import FeatureTally
 from tfdata.core.sizes import approximate_size
 from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.order.orders import CountedOrder, Order
@@ -223,7 +224,7 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
                 for start in range(0, table.num_rows, _ROWS_PER_WRITE):
                     rows = BlockAccessor.for_block(table.slice(start, _ROWS_PER_WRITE)).iter_rows(True)
                     file.write([target.format.records.encode(_example(encoder, row)) for row in rows])
-            return ctx.task_idx, Receipt(file.finish(), file.records, field_sets=file.field_sets)
+            return ctx.task_idx, Receipt(file.finish(), file.records, features=file.features)
 
     def on_write_complete(self, write_result: Any) -> None:
         written: dict[int, Receipt] = dict(write_result.write_returns)
@@ -237,7 +238,11 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
         receipts = [written[number] for number in numbers]
         errors = ErrorTally(None)
         try:
-            paths = self._output.publish([receipt.shard for receipt in receipts], errors, numbers=numbers)
+            shards, features = (
+                [each.shard for each in receipts],
+                FeatureTally.of_all(r.features for r in receipts),
+            )
+            paths = self._output.publish(shards, features, errors, numbers=numbers)
         finally:
             self._close()
         report = report_on(paths, receipts, Observer(errors, lambda _: None))

@@ -11,6 +11,7 @@ from typing import Any
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError, listed
 from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip, SkipLimitError
+from tfdata.core.schema import declared
 from tfdata.formats.companions import class_list, label_map
 from tfdata.formats.folder import LABEL
 from tfdata.formats.split import SPLIT_NAME
@@ -97,7 +98,7 @@ def features_of(splits: Mapping[str, Pipeline], types: Types | None) -> Features
             suppress(SkipLimitError),
         ):
             samples += map(slimmed, first)
-        known |= plan_of(plan).source.fields
+        known |= {name: declared(field) for name, field in plan_of(plan).source.fields.items()}
     return find_features(samples, as_fields(types), known)
 
 

@@ -13,6 +13,7 @@ from tfdata.core.fields import REQUIRED, FeatureType, Field
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample, make_sample
+from tfdata.core.schema import declared
 from tfdata.formats.folder import LABEL
 from tfdata.formats.listed import info_of
 from tfdata.image.decoders import Decode, checked_header
@@ -169,8 +170,8 @@ def _is_grey_jpeg(data: bytes) -> bool:
 
 def _field(name: str, pairs: list[tuple[Any, EntryInfo]]) -> Field:
     first, info = pairs[0]
-    if info.field is not None:
-        return info.field
+    if info.field is not None and not info.field.steps:
+        return declared(info.field)
     if isinstance(first, np.ndarray):
         shapes = {np.shape(value) for value, _ in pairs}
         axes = [set(lengths) for lengths in zip(*shapes)]

@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, Unpack
 
 from tfdata.core.errors import TFDataWarning, UsageError
-from tfdata.core.fields import Types, as_fields
+from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip
-from tfdata.core.sample import Sample
+from tfdata.core.sample import KEY, Sample
+from tfdata.core.schema import declared
+from tfdata.formats.arrow import require_pyarrow
 from tfdata.formats.classes import Names
 from tfdata.formats.coco.reader import coco_source
 from tfdata.formats.custom import Format, UsersFormat, users_source
@@ -20,16 +22,21 @@ from tfdata.formats.joined import conflict_of_classes, joined_source
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import ManifestOptions, manifest_source
 from tfdata.formats.media import Media
+from tfdata.formats.shard_folders import data_files
 from tfdata.formats.source import Source
 from tfdata.formats.split import split_source
+from tfdata.formats.table_source import table_source
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tar.reader import tar_source
 from tfdata.formats.tfds import TfdsFolder
-from tfdata.formats.tfrecord.reader import TFRecordType, tfrecord_source
+from tfdata.formats.tfrecord.reader import TFRecordType, as_sequences, tfrecord_source
 from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.formats.zip import zip_source
 from tfdata.order.arrange import Shard, Shuffle, Take
 from tfdata.order.skip import SkipFirst
+from tfdata.plan.foresight import auto_types, may_give_examples
+from tfdata.plan.join import Join
+from tfdata.plan.keys import checked_by
 from tfdata.plan.node import PlanStage, Stage
 from tfdata.plan.plan import Plan, Positions
 from tfdata.plan.stages.batch import Batch
@@ -44,13 +51,22 @@ from tfdata.plan.stages.repeat import Repeat
 from tfdata.plan.stages.select import Select
 from tfdata.plan.stages.transform import ToExamples, ToSamples, Transform
 from tfdata.plan.stages.unbatch import Unbatch
+from tfdata.plan.stages.unique import Unique
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.run import Run
 from tfdata.sinks.record_writer import Output
 from tfdata.sinks.report import Progress, Report
 from tfdata.sinks.shard import ShardFormat
+from tfdata.sinks.tables import (
+    ParquetCompression,
+    arrow_reader,
+    jsonl_format,
+    of_samples,
+    parquet_format,
+    write_table,
+)
 from tfdata.sinks.writers import tar_shard_format
-from tfdata.sinks.writing import Sink, engine_for, write
+from tfdata.sinks.writing import Sink, SinkOptions, engine_for, write
 from tfdata.storage.compression import Compression
 from tfdata.storage.paths import Path, PathLike, Paths
 from tfdata.transform.selecting import checked_names
@@ -121,8 +137,17 @@ class Pipeline:
 
     @classmethod
     def from_manifest(cls, paths: Paths, **options: Unpack[ManifestOptions]) -> "Pipeline":
-        """The rows of CSV, TSV, JSON Lines, Parquet or "path label" files. See `ManifestReader`."""
+        """The rows of CSV, JSON, Parquet or text files, or of a folder of them. See `ManifestReader`."""
         return cls(manifest_source(paths, **options))
+
+    @classmethod
+    def from_table(cls, data: Any, *, spool: bool = False) -> "Pipeline":
+        """The rows of a table of pyarrow, pandas, Polars, DuckDB or Hugging Face, or of a dict of arrays.
+
+        The samples are typed by its schema, and have `None` for a null. A struct's members are entries such
+        as "image/path". A `RecordBatchReader` can be run once, unless `spool` first copies it to disk.
+        """
+        return cls(table_source(data, spool))
 
     @classmethod
     def from_coco(cls, path: Path, images: PathLike | None = None, *, masks: bool = False) -> "Pipeline":
@@ -248,13 +273,51 @@ class Pipeline:
         """Leave out records that have nothing besides `__key__`."""
         return self._then(Filter(None))
 
+    def unique(self, by: str | Sequence[str] | Callable[[Any], Any]) -> "Pipeline":
+        """Keep the first record for each value of an entry, of several, or of `by(record)`.
+
+        A null is no value, so the records that have one all stay. Each value takes 16 bytes of memory.
+        """
+        if self._plan.tree.gives_batches:
+            raise UsageError("unique takes records, not batches; put it before batch()")
+        return self._then(Unique(checked_by("unique", by, takes_functions=True)))
+
+    def join(
+        self, other: "Pipeline", on: str | Sequence[str] = KEY, how: Literal["inner", "left"] = "inner"
+    ) -> "Pipeline":
+        """Add to each record the entries of the one in `other` that has the same value `on`.
+
+        A record without a match is left out, or with `how="left"` stays as it is; the notes count them.
+        `other` is read once for its keys, which must differ, and its records are then fetched by position.
+        """
+        if not isinstance(other, Pipeline):
+            raise UsageError(
+                f"join takes a Pipeline, such as Pipeline.from_table(...), not {type(other).__name__}"
+            )
+        if other._may_give_examples() and not self._may_give_examples():
+            other = other.to_samples("auto")
+        return self._then(Join(other._plan, checked_by("join", on, takes_functions=False), how))
+
+    def _may_give_examples(self) -> bool:
+        return may_give_examples(self._source, self._stages)
+
     def to_examples(self, types: Types | None = None, *, infer: bool = False) -> "Pipeline":
         """Convert samples to Examples, as `SamplesToTFExample` does."""
         return self._then(ToExamples(as_fields(types), infer))
 
-    def to_samples(self, types: Types | None = None) -> "Pipeline":
-        """Convert Examples to samples, as `TFExamplesToSamples` does."""
-        return self._then(ToSamples(None if types is None else as_fields(types)))
+    def to_samples(self, types: Types | Literal["auto"] | None = None) -> "Pipeline":
+        """Convert Examples to samples, as `TFExamplesToSamples` does.
+
+        With "auto", the types are those of `tfdata.infer_types`, and this call finds them.
+        """
+        if is_auto := isinstance(types, str) and types == "auto":
+            if (found := auto_types(self._source, self._stages)) is None:
+                raise UsageError('to_samples("auto") takes Examples, but these records are samples already')
+            types = found
+        fields = None if types is None else as_fields(types)
+        may_have_steps = is_auto or any(field.steps for field in (fields or {}).values())
+        source = as_sequences(self._source) if may_have_steps else self._source
+        return Pipeline(source, (*self._stages, ToSamples(fields)))
 
     def shard(
         self,
@@ -376,6 +439,29 @@ class Pipeline:
         """The record that a run with the default seed and epoch gives at `position`."""
         return self._positions.records([position])[0]
 
+    def to_arrow(
+        self,
+        *,
+        types: Types | None = None,
+        seed: int = 0,
+        epoch: int = 0,
+        workers: int | None = None,
+        on_error: Skip | None = None,
+        processes: bool = False,
+    ) -> Any:
+        """A `pyarrow.RecordBatchReader` of the records, which reads them as it is read.
+
+        Examples are typed as by `to_samples("auto")`. Entries that a function makes get the types of their
+        values in the first 10,000 records, unless `types` declares them. The other options are `run`'s.
+        """
+        require_pyarrow("to_arrow")
+        options = replace(RunOptions.checked(seed, epoch, workers, "cpu", processes), is_exact=True)
+        return arrow_reader(of_samples(self._plan, as_fields(types), "arrow"), options, on_error)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """By which Polars, pandas, DuckDB and pyarrow take a pipeline as a table."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
     def explain(self, *, device: str = "cpu") -> None:
         """Print what runs where, what has been fused, and any stage that turns columns into rows."""
         print(self._plan.explanation(RunOptions.checked(0, 0, 0, device, False)))
@@ -454,6 +540,31 @@ class Pipeline:
         sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
         return write(self._plan, sink, options, on_error, progress)
 
+    def write_parquet(
+        self,
+        output: Output,
+        *,
+        types: Types | None = None,
+        compression: ParquetCompression | None = "snappy",
+        **options: Unpack[SinkOptions],
+    ) -> Report:
+        """Write Parquet files, with the columns that `to_arrow` gives. The options are `write_tfrecord`'s."""
+        require_pyarrow("Parquet")
+        plan = of_samples(self._plan, as_fields(types), "parquet")
+        return write_table(plan, output, partial(parquet_format, plan, compression), **options)
+
+    def write_jsonl(
+        self,
+        output: Output,
+        *,
+        types: Types | None = None,
+        compression: Literal["gzip"] | None = None,
+        **options: Unpack[SinkOptions],
+    ) -> Report:
+        """Write JSON Lines, which `from_manifest` reads back. The options are `write_parquet`'s."""
+        plan = of_samples(self._plan, as_fields(types), "text")
+        return write_table(plan, output, lambda _: jsonl_format(plan, compression), **options)
+
     def write(
         self,
         output: Output,
@@ -481,6 +592,17 @@ class Pipeline:
         runner = engine_for(engine, address, workers, options)
         sink = Sink(output, shard_format, shards, shard_size, name_template, overwrite, resume, runner)
         return write(self._plan, sink, options, on_error, progress)
+
+
+def infer_types(paths: Paths) -> dict[str, Field]:
+    """The types of the Examples in TFRecord files, for `to_samples` and `TFExamplesToSamples`.
+
+    They are those that the writer stored in the manifest, with shapes and dtypes. Without one, all the
+    records are scanned: a feature is single where none has another count, text where every value is UTF-8,
+    and has the default `None` where some lack it.
+    """
+    types = auto_types(tfrecord_source(data_files(paths)[0]), ()) or {}
+    return {name: declared(field) for name, field in types.items()}
 
 
 def plan_of(pipeline: Pipeline) -> Plan:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 from tfdata.core.errors import UsageError
+from tfdata.core.schema import Schema
 from tfdata.core.step import Line, Step
 from tfdata.core.table import Table
 from tfdata.core.threads import prefetch
@@ -211,5 +212,14 @@ class Stage:
         """The plan `node`, followed by this stage."""
         raise NotImplementedError
 
+    def entries_after(self, before: Schema | None, foresee: "Foresee") -> Schema | None:
+        """Every entry that its records may have, if that can be told from those of its input."""
+        return None if self.makes_entries else before
+
+    def other_plans(self) -> Sequence[tuple[Source, Sequence["PlanStage"]]]:
+        """Those that it reads besides its input."""
+        return ()
+
 
 PlanStage: TypeAlias = Stage | Ordering
+Foresee: TypeAlias = Callable[[Source, Sequence[PlanStage]], Schema | None]

@@ -1,8 +1,9 @@
 """From the stages that a user wrote to a tree of nodes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from typing import Any
 
 from tfdata.core.errors import UsageError
 from tfdata.core.step import leaves, tell_apart
@@ -69,13 +70,21 @@ class _Planner:
 def _after_a_scan(stage: Transform, source: Source, earlier: Sequence[PlanStage]) -> Transform:
     """It is shown every record of the whole source as that reaches it, without the bad ones."""
     source.require_rereadable("a scan of the whole dataset")
-    stages = [each for each in earlier if not isinstance(each, Ordering | Repeat)]
+    with closing(
+        all_records(source, [each for each in earlier if not isinstance(each, Ordering)])
+    ) as samples:
+        return Transform(stage.transformation.after_scan(samples))
+
+
+def all_records(source: Source, stages: Sequence[PlanStage]) -> Generator[Any, None, None]:
+    """For a look ahead of the run: one pass, without batches, and without the bad records."""
+    stages = [each for each in stages if not isinstance(each, Repeat)]
     tree = plan(source, stages)
     tree = plan(source, [*stages, Unbatch()]) if tree.gives_batches else tree
     with closing(place(tree, RunOptions())) as placed:
         context = Context.of(RunOptions(), Ignoring())
-        with StreamReader(placed.stream(context, {}), context.tally) as samples:
-            return Transform(stage.transformation.after_scan(samples))
+        with StreamReader(placed.stream(context, {}), context.tally) as records:
+            yield from records
 
 
 def _is_even(node: Node) -> bool:

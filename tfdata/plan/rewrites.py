@@ -5,10 +5,11 @@ from copy import copy
 from dataclasses import replace
 from itertools import groupby, takewhile
 
+from tfdata.core.fields import Found
 from tfdata.core.step import NamesStep, Step, leaves
 from tfdata.formats.loading import LoadStep
-from tfdata.formats.serializing import SerializeStep
-from tfdata.formats.source import Source
+from tfdata.formats.serializing import SerializeExamplesStep
+from tfdata.formats.source import Part, Source
 from tfdata.formats.tfrecord.column_parser import why_unparsable
 from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.formats.tfrecord.reader import RecordLoader
@@ -30,7 +31,9 @@ def build_steps(
     """The steps of one run, and `source` as they want it read. `collate` made their batches, if any."""
     device = needs.options.device
     steps = _with_one_serializer(narrowed(list(map(copy, asked))))
-    feeds_a_gpu = device != "cpu" and any(map(_is_operator, leaves(steps)))
+    for step in steps:
+        step.is_exact = needs.options.is_exact
+    feeds_a_gpu = device != "cpu" and any(map(is_operator, leaves(steps)))
     if source is not None:
         source = replace(source, mapped=True) if feeds_a_gpu else source
         steps, source = _with_loading(steps, source, needs)
@@ -47,18 +50,21 @@ def build_steps(
 def _with_one_serializer(steps: list[Step]) -> list[Step]:
     """An Example that is made only to be written need never exist."""
     match steps:
-        case [*earlier, ToExamplesStep() as converter, SerializeStep() as last] if last.holds_examples:
-            return [*earlier, SerializeStep(last.format, converter.encoder)]
+        case [*earlier, ToExamplesStep() as converter, SerializeExamplesStep()]:
+            return [*earlier, SerializeExamplesStep(converter.encoder)]
     return steps
 
 
 def _with_loading(steps: list[Step], source: Source, needs: Needs) -> tuple[list[Step], Source]:
     if steps and isinstance(steps[0], Branches):
-        return [_placed(steps[0], steps[1:], needs), *steps[1:]], source
-    if source.record_type == "sample" and (wanted := wanted_of_the_source(steps)) is not None:
-        source = source.selecting(wanted)
+        parts: list[Part] = []
+        for first, own, its_steps in steps[0].branches:
+            own = replace(own, parts=source.parts[first : first + len(own.parts)])
+            parts += _as_wanted(own, [*its_steps, *steps[1:]], needs).parts
+        return [_placed(steps[0], steps[1:], needs), *steps[1:]], replace(source, parts=parts)
+    source = _as_wanted(source, steps, needs)
     load, parsing = source.load, None
-    if isinstance(load, RecordLoader) and load.record_type == "example":
+    if isinstance(load, RecordLoader) and load.record_type != "raw":
         parsing = _parsing(steps, source, load.checksums, needs)
     if isinstance(load, RecordLoader) and (parsing is not None or source.mapped):
         for part in source.parts:
@@ -66,12 +72,20 @@ def _with_loading(steps: list[Step], source: Source, needs: Needs) -> tuple[list
     return parsing or [LoadStep.of(source), *steps], source
 
 
+def _as_wanted(source: Source, steps: Sequence[Step], needs: Needs) -> Source:
+    wanted = wanted_of_the_source(steps) if source.record_type == "sample" else None
+    source.check_readable(wanted)
+    source = source.exactly() if needs.options.is_exact else source
+    return source if wanted is None else source.selecting(wanted)
+
+
 def _placed(step: Branches, later: Sequence[Step], needs: Needs) -> Branches:
     keeps_columns = needs.columns and all(each.takes_columns for each in later)
     own = Needs(needs.options, "anywhere", None, keeps_columns)
-    placed = Branches(
-        [each._replace(steps=build_steps(each.steps, each.source, None, own)[0]) for each in step.branches]
-    )
+    # What the later steps leave out may be unreadable.
+    sources = [replace(each.source, unreadable={}) for each in step.branches]
+    built = [build_steps(each.steps, source, None, own)[0] for each, source in zip(step.branches, sources)]
+    placed = Branches([each._replace(steps=steps) for each, steps in zip(step.branches, built)])
     placed.is_placed = True
     return placed
 
@@ -82,6 +96,9 @@ def _parsing(steps: list[Step], source: Source, checksums: bool, needs: Needs) -
     to_samples = next((step for step in steps if isinstance(step, ToSamplesStep)), None)
     if to_samples is None:
         return None
+    # A declared type may also read a feature list, which the column parser cannot.
+    if source.record_type == "sequence" and set(map(type, (to_samples.fields or {}).values())) != {Found}:
+        return None
     first, *later = steps[len(edits) :]
     if first is not to_samples:
         first.remark = "which forces rows: put it after to_samples, and the column parser can be used"
@@ -89,15 +106,21 @@ def _parsing(steps: list[Step], source: Source, checksums: bool, needs: Needs) -
     if (reason := why_unparsable(to_samples.fields)) is not None:
         first.remark = f"which forces rows: {reason}, so the column parser cannot be used"
         return None
-    culprit = blame_for_rows(later)
-    is_worth_it = (culprit is None and needs.columns) or source.mapped or _is_large(source)
-    return [ParseStep(source.loader(), checksums, edits, to_samples), *later] if is_worth_it else None
+    keeps_columns = blame_for_rows(later) is None
+    is_written = keeps_columns and bool(later) and later[-1].takes_packed_strings
+    # An output that takes columns spares much more than the parsing.
+    is_large = _is_large(source, WORTH_COMPILING // 8 if is_written else WORTH_COMPILING)
+    if not (is_large or (keeps_columns and needs.columns) or source.mapped):
+        return None
+    parsing = ParseStep(source.loader(), checksums, edits, to_samples)
+    parsing.packs_strings = is_written
+    return [parsing, *later]
 
 
 def blame_for_rows(steps: Sequence[Step]) -> Step | None:
     """The first of `steps` that cannot take columns, if there is one. `explain()` will say so."""
     culprit = next((step for step in steps if not step.takes_columns), None)
-    if culprit is not None and not culprit.remark and not culprit.inner and not _is_operator(culprit):
+    if culprit is not None and not culprit.remark and not culprit.inner and not is_operator(culprit):
         why = ": it takes one record at a time, and after batch would take columns"
         culprit.remark = "which forces rows" + ("" if culprit.expands else why)
     return culprit
@@ -107,17 +130,17 @@ def _edits_examples(step: Step) -> bool:
     return isinstance(step, NamesStep) and step.edits_examples
 
 
-def _is_large(source: Source) -> bool:
+def _is_large(source: Source, size: int) -> bool:
     usual = next(filter(None, (part.byte_size for part in source.parts)), 0)
-    return not source.one_shot and usual * len(source.parts) >= WORTH_COMPILING
+    return not source.one_shot and usual * len(source.parts) >= size
 
 
-def _is_operator(step: Step) -> bool:
+def is_operator(step: Step) -> bool:
     return isinstance(step, TransformStep) and step.stage.traits.is_operator
 
 
 def _fused(steps: Sequence[Step], collate: Collate | None, device: str) -> Iterator[Step]:
-    for are_operators, group in groupby(steps, _is_operator):
+    for are_operators, group in groupby(steps, is_operator):
         some = list(group)
         if are_operators:
             yield from _operator_steps(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfdata.core.batches import LENGTH_SUFFIX, BatchOrigins, Stacked, stacked_info
-from tfdata.core.columns import Column, Ragged, Row, is_on_gpu, joined
+from tfdata.core.columns import Column, Nullable, Ragged, Row, is_on_gpu, joined
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 from tfdata.core.samples import Samples, have_same_columns, joined_info
@@ -31,7 +31,7 @@ class Collate:
 
     def gathered(self, pieces: Sequence[Any]) -> Samples:
         """`pieces`, which are lists of samples or `Samples`, as one."""
-        if not have_same_columns(pieces):
+        if not have_same_columns(pieces) or any(map(_lacks_entries, pieces)):
             return _as_columns(list(chain.from_iterable(pieces)))
         if len(pieces) == 1:
             only: Samples = pieces[0]
@@ -44,6 +44,8 @@ class Collate:
         """The entries of the batch."""
         batch: dict[str, Any] = {}
         for name, column in samples.entries.items():
+            if type(column) is Nullable and column.present.all():
+                column = column.held
             if type(column) is Ragged and (name not in self.pad or column.values.ndim == 1):
                 batch |= self._pad_ragged(name, column)
             elif (
@@ -108,7 +110,9 @@ class Collate:
             if len(kinds) == 1 and not is_ragged and len({row.rows.shape[1:] for row in values}) == 1:
                 return {name: self.stack_rows(values)}
             values = [value.value() if isinstance(value, Row) else value for value in values]
-        is_float32 = info.field is not None and info.field.type.kind == "float_list"
+        is_float32 = (
+            info.field is not None and info.field.type.kind == "float_list" and not info.field.is_wide
+        )
         if all(issubclass(kind, _NUMBER) for kind in kinds):
             return {name: np.array(values, np.float32 if is_float32 and kinds == {float} else None)}
         if any(issubclass(kind, list | tuple) for kind in kinds) and all(
@@ -168,6 +172,10 @@ class Collate:
         for row, array in enumerate(arrays):
             padded[row][tuple(map(slice, array.shape))] = array
         return padded
+
+
+def _lacks_entries(samples: Samples) -> bool:
+    return Nullable in map(type, samples.entries.values()) and any(map(samples.may_lack, samples.entries))
 
 
 def _as_number_arrays(lists: list[Any], is_float32: bool) -> list[Any] | None:

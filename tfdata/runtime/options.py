@@ -21,6 +21,8 @@ class RunOptions:
     workers: int = 0
     device: str = "cpu"
     processes: bool = False
+    is_exact: bool = False
+    """Whether the records become a table, so that sources need not round values as features do."""
 
     @classmethod
     def checked(cls, seed: int, epoch: int, workers: int | None, device: object, processes: bool) -> Self:

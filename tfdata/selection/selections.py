@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfdata.core.errors import UsageError
-from tfdata.core.example import TFExample, feature_values
+from tfdata.core.example import TFExample, feature_values, names_in
 from tfdata.core.identity import tagged
 from tfdata.core.sample import Sample
 
@@ -40,7 +40,7 @@ class _ByName(ABC):
         return [name for name in sample if self._matches(name)]
 
     def select_example(self, example: TFExample) -> list[str]:
-        return [name for name in example if self._matches(name)]
+        return [name for name in names_in(example) if self._matches(name)]
 
 
 @tagged("ByKey")
@@ -124,6 +124,11 @@ class ByExampleF:
 def goes_by_name(selection: object) -> bool:
     """Whether it picks a name or not, whatever the values and the other names are."""
     return type(selection) in (ByKey, ByPrefix, BySuffix, BySubstring)
+
+
+def is_built_in(selection: object) -> bool:
+    """Whether it runs none of the user's code."""
+    return goes_by_name(selection) or type(selection) is ByKeyValue
 
 
 def _plain(value: Any) -> list[Any]:

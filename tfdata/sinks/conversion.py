@@ -8,10 +8,11 @@ from typing import Protocol
 
 from tfdata.core.errors import StorageError
 from tfdata.core.policy import ErrorTally
+from tfdata.core.schema import FeatureTally
 from tfdata.core.stats import Stats
 from tfdata.formats.source import Source
 from tfdata.plan.job import Job
-from tfdata.sinks.report import Progress, Report, missing_features
+from tfdata.sinks.report import Progress, Report
 from tfdata.sinks.shard import ShardTarget
 from tfdata.sinks.shard_set import ShardSet
 from tfdata.sinks.skip_list import read_skip_list
@@ -81,7 +82,8 @@ def convert(
         finished = {**kept, **(engine.run(conversion, targets, observer) if targets else {})}
         receipts = [finished[number] for number in range(len(units))]
         shards = [each.shard for each in receipts]
-        paths = output.publish(shards, errors, [each.to_json() for each in receipts])
+        features = FeatureTally.of_all(each.features for each in receipts)
+        paths = output.publish(shards, features, errors, [each.to_json() for each in receipts])
     except StorageError as error:
         with suppress(StorageError):
             if error.reason.startswith("cannot ") and output.has_finished_shards():
@@ -91,12 +93,10 @@ def convert(
 
 
 def report_on(paths: list[str], receipts: Sequence[Receipt], observer: Observer, resumed: int = 0) -> Report:
-    field_sets: Counter[tuple[str, ...]] = Counter()
+    features = FeatureTally.of_all(receipt.features for receipt in receipts)
     notes = sum(map(Counter, observer.part_notes.values()), Counter[str]())
     for receipt in receipts:
-        field_sets.update(receipt.field_sets)
         notes.update(receipt.notes)
-    features, missing = missing_features(field_sets)
     return Report(
         paths=paths,
         records=[receipt.shard.records for receipt in receipts],
@@ -105,8 +105,8 @@ def report_on(paths: list[str], receipts: Sequence[Receipt], observer: Observer,
         filtered=sum(receipt.filtered for receipt in receipts),
         skipped=observer.errors.count,
         errors=observer.errors.errors,
-        features=features,
-        missing=missing,
+        features=features.names,
+        missing=features.missing,
         notes=dict(notes),
         stats=observer.stats,
         resumed=resumed,

@@ -13,6 +13,7 @@ from tfdata.formats.source import Source
 from tfdata.plan.job import reading
 from tfdata.runtime.stream import Context, Stream, Tally
 from tfdata.sinks.conversion import Conversion, Observer
+from tfdata.sinks.settled import settled
 from tfdata.sinks.shard import ShardTarget
 from tfdata.sinks.skip_list import SkipList
 from tfdata.sinks.storing import inputs_of, store
@@ -37,9 +38,8 @@ class LocalEngine:
             for _, neighbours in groupby(enumerate(sorted(targets)), lambda pair: pair[1] - pair[0]):
                 numbers = [number for _, number in neighbours]
                 context = Context(options, Tally(observer.errors, observer.stats), options.epoch)
-                with closing(
-                    reading(work, units.span(numbers[0], numbers[-1] + 1)).ahead(context, {})
-                ) as stream:
+                encoded = reading(work, units.span(numbers[0], numbers[-1] + 1)).ahead(context, {})
+                with closing(settled(encoded, targets[numbers[0]].format.settler)) as stream:
                     writer = _UnitWriter(stream, units.order.source, context.tally, observer)
                     for number in numbers:
                         is_last = number == numbers[-1]
@@ -75,7 +75,7 @@ class _UnitWriter:
                 raise StorageError(f"{reason}; the input has changed since it was counted", file=target.name)
             observer.confirm()
             skipped.finish()
-            receipt.shard, receipt.field_sets, receipt.skipped = file.finish(), file.field_sets, skipped.count
+            receipt.shard, receipt.features, receipt.skipped = file.finish(), file.features, skipped.count
         target.write_receipt(receipt.to_json())
         return receipt
 

@@ -2,15 +2,19 @@
 
 import tempfile
 import warnings
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import IO, Any, Self, TypeAlias
 
+import numpy as np
+
+from tfdata.core.columns import bounds_of
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError
 from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.schema import FeatureTally
 from tfdata.core.step import failure
-from tfdata.formats.encoded import Encoded, encoded_size
+from tfdata.formats.encoded import Encoded, EncodedRun, Records, encoded_size, encoded_sizes
+from tfdata.formats.settling import OneKind
 from tfdata.sinks.shard import ShardFile, ShardFormat, repeated_key
 from tfdata.sinks.shard_set import ShardSet
 from tfdata.storage.files import BorrowedOutput
@@ -67,12 +71,14 @@ class RecordWriter:
         self.paths: list[str] = []
         """The files written, once the writer is closed."""
         self.count = 0
-        self.field_sets: Counter[tuple[str, ...]] = Counter()
+        self._tallies: list[FeatureTally] = []
+        self._kinds = OneKind()
+        self._unsettled: list[Encoded] = []
         if hasattr(output, "write"):
             if template is not None or format.index:
                 raise UsageError("shards and index files need a path, not an open file")
             name = str(getattr(output, "name", "<stream>"))
-            self._file = ShardFile(format, BorrowedOutput(output, name), name)  # type: ignore[arg-type]
+            self._file = format.open(BorrowedOutput(output, name), name)  # type: ignore[arg-type]
             return
         self._set = ShardSet(output, format, template, overwrite)
         try:
@@ -89,9 +95,26 @@ class RecordWriter:
             encoded = self._format.records.encode(record)
         except Exception as error:
             self._tally.handle(failure(error, record, type(self).__name__))
-        else:
-            if (refusal := self.add(encoded)) is not None:
-                self._tally.handle(refusal.at(getattr(record, "origin", None)))
+            return
+        if encoded[1].guesses or self._unsettled:
+            self._add_in_one_kind(encoded)
+        elif (refusal := self.add(encoded)) is not None:
+            self._tally.handle(refusal.at(getattr(record, "origin", None)))
+
+    def _add_in_one_kind(self, record: Encoded) -> None:
+        if self._closed:
+            raise UsageError("the writer is closed")
+        if not self._kinds.is_settled:
+            self._kinds.learn([record])
+        self._unsettled.append(record)
+        self.count += 1
+        if self._kinds.is_settled:
+            self._add_settled()
+
+    def _add_settled(self) -> None:
+        records, self._unsettled = self._unsettled, []
+        self.count -= len(records)
+        self.add_all(self._kinds.conformed(records))
 
     def write_all(self, records: Iterable[Any]) -> int:
         """Write every record, and return how many that was."""
@@ -118,16 +141,45 @@ class RecordWriter:
             self._flush()
         return None
 
-    def add_all(self, records: Sequence[Encoded]) -> list[tuple[int, TFDataError]]:
+    def add_all(self, records: Records) -> list[tuple[int, TFDataError]]:
+        if isinstance(records, EncodedRun):
+            self._add_run(records)
+            return []
         refusals = enumerate(map(self.add, records))
         return [(position, refusal) for position, refusal in refusals if refusal is not None]
+
+    def _add_run(self, run: EncodedRun) -> None:
+        """As `add` for each of its records."""
+        self._flush()
+        totals, start = bounds_of(run.sizes()), 0
+        while start < len(run):
+            stop = len(run)
+            if self._size_limit is not None:
+                room = totals[start] + self._size_limit - self._shard_bytes
+                stop = max(
+                    int(np.searchsorted(totals, room, side="right")) - 1, start + (not self._shard_bytes)
+                )
+            self._write(run[start:stop])
+            self._shard_bytes += int(totals[stop] - totals[start])
+            self.count += stop - start
+            if (start := stop) < len(run):
+                self._finish_shard()
+                self._next_shard()
+
+    @property
+    def features(self) -> FeatureTally:
+        """Of the finished shards."""
+        return FeatureTally.of_all(self._tallies)
 
     def replaces_records(self) -> bool:
         return self._set is not None and self._set.replaces_records()
 
     def _flush(self) -> None:
-        assert self._file is not None
         records, self._buffer, self._buffered_bytes = self._buffer, [], 0
+        self._write(records)
+
+    def _write(self, records: Records) -> None:
+        assert self._file is not None
         try:
             (self._held or self._file).write(records)
         except BaseException:
@@ -143,17 +195,19 @@ class RecordWriter:
         assert self._file is not None
         self._flush()
         self.shards.append(self._file.finish())
-        self.field_sets += self._file.field_sets
+        self._tallies.append(self._file.features)
 
     def _split_held_records(self, held: "_HeldRecords", count: int) -> None:
         self._flush()
         self._held, total, self.count = None, self.count, 0
         with held.file:
-            for position, record in enumerate(held.read()):
-                while position >= (len(self.shards) + 1) * total // count:
-                    self._finish_shard()
-                    self._next_shard()
-                self.add(record)
+            for records in held.read():
+                while len(records):
+                    while not (room := (len(self.shards) + 1) * total // count - self.count):
+                        self._finish_shard()
+                        self._next_shard()
+                    self.add_all(records[:room])
+                    records = records[room:]
         while len(self.shards) + 1 < count:
             self._finish_shard()
             self._next_shard()
@@ -162,10 +216,13 @@ class RecordWriter:
         if self._closed:
             return
         try:
+            if self._unsettled:
+                self._kinds.end()
+                self._add_settled()
             if self._held is not None and self._shard_count:
                 self._split_held_records(self._held, self._shard_count)
             self._finish_shard()
-            self.paths = self._set.publish(self.shards, self._tally) if self._set else []
+            self.paths = self._set.publish(self.shards, self.features, self._tally) if self._set else []
         finally:
             self.abort()
 
@@ -203,18 +260,24 @@ class _HeldRecords:
 
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._sizes = array("q")
-        self._fields: list[tuple[str, ...]] = []
-        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._runs: list[tuple[int, Callable[[bytes], Records]]] = []
 
-    def write(self, records: Sequence[Encoded]) -> None:
+    def write(self, records: Records) -> None:
+        data, restore = records.spilled() if isinstance(records, EncodedRun) else _spilled(records)
         with storage_errors("write", tempfile.gettempdir()):
-            for record in records:
-                data, fields, _ = record
-                self.file.writelines([data] if isinstance(data, bytes) else data)
-                self._sizes.append(encoded_size(record))
-                self._fields.append(self._shared.setdefault(fields, fields))
+            self._runs.append((self.file.write(data), restore))
 
-    def read(self) -> Iterable[Encoded]:
+    def read(self) -> Iterable[Records]:
         self.file.seek(0)
-        return ((self.file.read(size), fields, None) for size, fields in zip(self._sizes, self._fields))
+        return (restore(self.file.read(size)) for size, restore in self._runs)
+
+
+def _spilled(records: Sequence[Encoded]) -> tuple[bytes, Callable[[bytes], Records]]:
+    bounds, contents = bounds_of(encoded_sizes(records)), [record[1] for record in records]
+
+    def restore(data: bytes) -> Records:
+        spans = pairwise(bounds.tolist())
+        return [(data[start:stop], each, None, None) for (start, stop), each in zip(spans, contents)]
+
+    pieces = (piece for data, *_ in records for piece in ([data] if isinstance(data, bytes) else data))
+    return b"".join(pieces), restore

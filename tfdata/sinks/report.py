@@ -1,12 +1,11 @@
 """What a conversion says while it runs and when it ends."""
 
 import warnings
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tfdata.core.errors import TFDataError, TFDataWarning
+from tfdata.core.schema import FeatureTally
 from tfdata.core.stats import Stats
 from tfdata.storage.locations import display_name
 
@@ -83,13 +82,14 @@ class Report:
         return lines
 
 
-def missing_features(field_sets: Mapping[tuple[str, ...], int]) -> tuple[list[str], dict[str, int]]:
-    """All the features, and how many records lack each, from how many records have each set of them."""
-    having: Counter[str] = Counter()
-    for names, count in field_sets.items():
-        having.update(dict.fromkeys(names, count))
-    total = sum(field_sets.values())
-    return sorted(having), {name: total - having[name] for name in sorted(having) if having[name] < total}
+def warn_of_mixed_kinds(features: FeatureTally, paths: list[str]) -> None:
+    """Examples that come finished are written as they are, whatever their kinds."""
+    for name, kinds in features.kinds.items():
+        if len(kinds) > 1:
+            place = f"{display_name(paths[0])}: " if paths else ""
+            doubt = f"{name!r} is {' in some records and '.join(sorted(kinds))} in others"
+            advice = "TensorFlow cannot parse that, so give it one type"
+            warnings.warn(f"{place}{doubt}; {advice}", TFDataWarning, stacklevel=2)
 
 
 def readable_size(size: float) -> str:

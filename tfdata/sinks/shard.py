@@ -3,16 +3,18 @@
 import json
 import posixpath
 from array import array
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from crc32c import crc32c
 
 from tfdata.core.errors import TFDataError, UsageError, check_choice
-from tfdata.formats.encoded import Encoded, RecordFormat, encoded_size
+from tfdata.core.schema import FeatureTally, Schema
+from tfdata.core.step import Step
+from tfdata.formats.encoded import EncodedRun, Framed, RecordFormat, Records, count_features, encoded_sizes
+from tfdata.formats.settling import Settler
 from tfdata.formats.tfrecord.index import format_index
 from tfdata.sinks.skip_list import SKIP_LIST_ENDING
 from tfdata.storage.compression import Compression, Compressor
@@ -26,11 +28,21 @@ class ShardFormat:
     records: RecordFormat
     compression: Compression | None = None
     index: bool = False
+    last_step: Step | None = None
+    """What encodes the records, for a format that does not take them one by one."""
+    settler: Settler | None = None
+    """Where the records' values settle their types."""
+    foreseen: Schema | None = None
+    classes: Mapping[int, str] = field(default_factory=dict)
+    """These two are what the plan knows of the records, for the manifest."""
 
     def __post_init__(self) -> None:
         check_choice("compression", self.compression, (None, "gzip", "zlib"))
         if self.index and self.compression:
             raise UsageError("an index cannot address a compressed file; drop one or the other")
+
+    def open(self, file: PendingFile, name: str, index_location: str = "") -> "ShardFile":
+        return ShardFile(self, file, name, index_location)
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,7 @@ class ShardTarget:
 
     def open(self) -> "ShardFile":
         file = pending_file(self.location, self.work, self.expected_bytes)
-        return ShardFile(self.format, file, self.name, self.index_location)
+        return self.format.open(file, self.name, self.index_location)
 
     def write_receipt(self, receipt: dict[str, Any]) -> None:
         write_file(self.receipt_location, json.dumps({"version": RECEIPT_VERSION, **receipt}).encode())
@@ -81,7 +93,7 @@ class ShardFile:
         self._bytes = self._checksum = 0
         self._key_hashes: set[int] = set()
         self.records = 0
-        self.field_sets: Counter[tuple[str, ...]] = Counter()
+        self.features = FeatureTally()
         if format.records.header:
             self._add([format.records.header])
 
@@ -91,29 +103,37 @@ class ShardFile:
         self._key_hashes.add(hash(key))
         return len(self._key_hashes) > known
 
-    def add_all(self, records: Sequence[Encoded]) -> list[tuple[int, TFDataError]]:
+    def add_all(self, records: Records) -> list[tuple[int, TFDataError]]:
         refused = {}
-        if records and records[0][2] is not None:
+        if not isinstance(records, EncodedRun) and records and records[0][2] is not None:
             keys = (str(record[2]) for record in records)
             refused = {at: repeated_key(key) for at, key in enumerate(keys) if not self.claim_key(key)}
         self.write([each for at, each in enumerate(records) if at not in refused] if refused else records)
         return list(refused.items())
 
-    def write(self, records: Sequence[Encoded]) -> None:
-        if not records:
+    def write(self, records: Records) -> None:
+        if not len(records):
             return
-        data: Sequence[Any] = [record[0] for record in records]
-        if list in set(map(type, data)):
-            pieces = [piece for record in data for piece in ([record] if type(record) is bytes else record)]
-            ends = [record if type(record) is bytes else record[-1] for record in data]
-        else:
-            pieces, ends = [b"".join(data)], list(data)
-        if self._format.records.has_checksums:
-            self._checksum = crc32c(b"".join([end[-4:] for end in ends]), self._checksum)
         if self._format.index:
-            self._sizes.extend(map(encoded_size, records))
+            self._sizes.frombytes(encoded_sizes(records).tobytes())
         self.records += len(records)
-        self.field_sets.update([record[1] for record in records])
+        count_features(records, self.features)
+        self._store(records)
+
+    def _store(self, records: Records) -> None:
+        if isinstance(records, Framed):
+            pieces, last_words = [records.held], records.last_words()
+        else:
+            data: Sequence[Any] = [record[0] for record in records]
+            if list in set(map(type, data)):
+                pieces = [
+                    piece for record in data for piece in ([record] if type(record) is bytes else record)
+                ]
+                data = [record if type(record) is bytes else record[-1] for record in data]
+            else:
+                pieces = [b"".join(data)]
+            last_words = b"".join([end[-4:] for end in data]) if self._format.records.has_checksums else b""
+        self._checksum = crc32c(last_words, self._checksum)
         self._add(pieces)
 
     def _add(self, pieces: list[bytes]) -> None:
@@ -127,8 +147,11 @@ class ShardFile:
         self._file.write(pieces)
         self._bytes += sum(map(len, pieces))
 
-    def finish(self) -> ShardEntry:
+    def _end(self) -> None:
         self._add([self._format.records.trailer])
+
+    def finish(self) -> ShardEntry:
+        self._end()
         if self._compressor is not None:
             self._put(self._compressor.finish())
         if self._format.index:

@@ -14,7 +14,10 @@ from typing import Any, Self
 
 from tfdata.core.errors import StorageError, TFDataError, UsageError, listed
 from tfdata.core.policy import ErrorTally
+from tfdata.core.schema import FeatureTally, Schema
+from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.sinks.group import GroupOutput, publish_together
+from tfdata.sinks.report import warn_of_mixed_kinds
 from tfdata.sinks.shard import ShardFormat, ShardTarget
 from tfdata.sinks.skip_list import SKIP_LIST_ENDING, SkipList
 from tfdata.storage.files import (
@@ -51,6 +54,9 @@ from tfdata.storage.sidecars import (
     sidecar_folder,
 )
 
+_TYPED_FORMATS = "tfrecord", "jsonl"
+"""Those whose readers take types from the manifest."""
+
 
 class ShardSet:
     """Holds the output's lock from construction until `close`."""
@@ -86,8 +92,9 @@ class ShardSet:
         self.shards: list[ShardEntry] = []
         self.receipts: list[dict[str, Any]] = []
         self.errors: list[TFDataError] = []
+        self._types: Schema | None = None
         self._numbers: Sequence[int] = ()
-        """Of the shards' targets. These four are set once all the shards are complete."""
+        """Of the shards' targets. These five are set once all the shards are complete."""
         self._lock = lock_output(self.sidecars, location)
 
     def check(self, inputs: Iterable[str] = (), resume: bool = False) -> None:
@@ -220,6 +227,7 @@ class ShardSet:
     def publish(
         self,
         shards: Sequence[ShardEntry],
+        features: FeatureTally,
         errors: ErrorTally,
         receipts: Sequence[dict[str, Any]] = (),
         numbers: Sequence[int] = (),
@@ -241,11 +249,15 @@ class ShardSet:
             errors.errors,
             numbers,
         )
+        paths, holds = [posixpath.join(self._shown_folder, name) for name in names], self._format.records.name
+        self._types = features.types(self._format.foreseen) if holds in _TYPED_FORMATS else None
+        if holds == TFRecordFormat.name:
+            warn_of_mixed_kinds(features, paths)
         if self._group is None:
             publish_together([self])
         else:
             self._group.complete.append(self)
-        return [posixpath.join(self._shown_folder, name) for name in names]
+        return paths
 
     def withdraw_earlier(self, wholly: bool) -> None:
         """From here on there is no way back. Unless `wholly`, the old shards go as the new ones come."""
@@ -271,7 +283,8 @@ class ShardSet:
         self._unstage(list(zip(self._numbers, names)), endings)
         self._remove(self._folder, self._earlier_shards() - set(names))
         flush_folder(self._folder)
-        manifest = Manifest(self._format.records.name, self._format.compression, self.shards)
+        format = self._format
+        manifest = Manifest(format.records.name, format.compression, self.shards, self._types, format.classes)
         write_file(posixpath.join(self.sidecars, MANIFEST_NAME), manifest.serialize(), self._work)
         self._set_state("done")
         self._clear_work()

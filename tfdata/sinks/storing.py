@@ -7,12 +7,12 @@ from typing import Protocol
 from tfdata.core.errors import TFDataError
 from tfdata.core.origin import Origin
 from tfdata.core.table import Table
-from tfdata.formats.encoded import Encoded
+from tfdata.formats.encoded import Records
 from tfdata.runtime.stream import Tally
 
 
 class Destination(Protocol):
-    def add_all(self, records: Sequence[Encoded]) -> Iterable[tuple[int, TFDataError]]:
+    def add_all(self, records: Records) -> Iterable[tuple[int, TFDataError]]:
         """Write the records, and give the position of each that it refuses, with the reason."""
 
 
@@ -35,21 +35,20 @@ def store(
         skipped(error)
 
     for table in tables:
-        started, outcomes, gaps = time.perf_counter(), table.rows(), table.gaps()
-        slots = [slot for slot in range(len(table)) if slot not in gaps] if gaps else range(len(table))
+        started, gaps = time.perf_counter(), table.gaps()
         errors = {slot: error for slot, error in gaps.items() if error is not None}
         filtered += len(gaps) - len(errors)
-        for position, refusal in destination.add_all(
-            [outcomes[slot] for slot in slots] if gaps else outcomes
-        ):
+        refusals = list(destination.add_all(table.without_gaps()))  # type: ignore[arg-type]
+        slots = [slot for slot in range(len(table)) if slot not in gaps] if refusals else []
+        for position, refusal in refusals:
             file, record = int(table.files[slots[position]]), int(table.records[slots[position]])
             errors[slots[position]] = refusal.at(Origin(file, record, 0, names[file]) if names else None)
         for slot in sorted(errors):
             skip(errors[slot])
         count = inputs_of(table)
         read += count
-        tally.stats.add("store", started, len(slots), len(slots))
-        del table, outcomes  # They may be large, and the next are being made meanwhile.
+        tally.stats.add("store", started, len(table) - len(gaps), len(table) - len(gaps))
+        del table  # It may be large, and the next is being made meanwhile.
         advance(count)
     return read, filtered
 

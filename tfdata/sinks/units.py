@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfdata.core.schema import Contents, FeatureTally
 from tfdata.core.sizes import runs_within
 from tfdata.order.orders import CountedOrder, Order, Ranges
 from tfdata.storage.naming import check_shard_count, parse_size
@@ -68,7 +69,7 @@ class Receipt:
     filtered: int = 0
     skipped: int = 0
     """The errors themselves are in the shard's `SkipList`."""
-    field_sets: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    features: FeatureTally = field(default_factory=FeatureTally)
     notes: Counter[str] = field(default_factory=Counter)
 
     def to_json(self) -> dict[str, Any]:
@@ -77,12 +78,14 @@ class Receipt:
             "read": self.read,
             "filtered": self.filtered,
             "skipped": self.skipped,
-            "field_sets": [[list(names), count] for names, count in self.field_sets.items()],
+            "features": self.features.to_json(),
             "notes": dict(self.notes),
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Receipt":
-        field_sets = Counter({tuple(names): count for names, count in stored["field_sets"]})
+        features = FeatureTally.from_json(stored["features"]) if "features" in stored else FeatureTally()
+        for names, count in stored.get("field_sets", ()):  # Versions 1 and 2 have no types.
+            features.add(Contents(tuple(names) or None), count)
         counts = stored["read"], stored["filtered"], stored["skipped"]
-        return cls(ShardEntry.from_json(stored["shard"]), *counts, field_sets, Counter(stored["notes"]))
+        return cls(ShardEntry.from_json(stored["shard"]), *counts, features, Counter(stored["notes"]))

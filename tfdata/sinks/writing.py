@@ -2,42 +2,55 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import attrgetter
+from typing import Literal, TypedDict
 
 from tfdata.core.errors import UsageError, check_choice
+from tfdata.core.fields import Field
 from tfdata.core.policy import ErrorTally, Skip
-from tfdata.formats.serializing import SerializeStep
+from tfdata.core.schema import FeatureTally
+from tfdata.core.step import leaves
+from tfdata.formats.encoded import count_features
+from tfdata.formats.serializing import serializer_for
+from tfdata.formats.settling import OneKind
 from tfdata.formats.source import Source
+from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.order.arrange import Shard, Shuffle, Take
 from tfdata.order.survey import ask_each
 from tfdata.plan.counted import Counted
-from tfdata.plan.growing import with_step
+from tfdata.plan.foresight import foreseen
+from tfdata.plan.growing import NewSource, with_step
 from tfdata.plan.identity import fingerprint
 from tfdata.plan.job import Job, order_of, why_inseparable
-from tfdata.plan.node import Node
+from tfdata.plan.node import Node, PlanStage, Stage
 from tfdata.plan.padding import Padded
 from tfdata.plan.plan import Plan
 from tfdata.plan.planner import place
 from tfdata.plan.read import Read
+from tfdata.plan.rewrites import is_operator
 from tfdata.plan.stages.filter import Filter
 from tfdata.plan.stages.repeat import Repeated
 from tfdata.plan.stages.transform import ToExamples, ToSamples, Transform
+from tfdata.plan.stages.unique import Deduplicated
 from tfdata.plan.work import Work
 from tfdata.runtime.options import RunOptions
+from tfdata.runtime.reader import Ignoring
 from tfdata.runtime.stream import Context
 from tfdata.sinks.conversion import Conversion, Engine, convert
 from tfdata.sinks.local import LocalEngine
 from tfdata.sinks.record_writer import Output, RecordWriter, template_for
-from tfdata.sinks.report import Progress, Report, missing_features
+from tfdata.sinks.report import Progress, Report
+from tfdata.sinks.settled import learn_from, settled
 from tfdata.sinks.shard import ShardFormat
 from tfdata.sinks.shard_set import ShardSet
 from tfdata.sinks.storing import store
 from tfdata.sinks.units import Receipt, plan_units
 from tfdata.storage.journal import JOURNAL_VERSION, Signature
+from tfdata.transform.steps import ToExamplesStep
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,23 @@ class Sink:
     overwrite: bool
     resume: bool
     engine: Engine
+
+
+class SinkOptions(TypedDict, total=False):
+    shards: int | None
+    shard_size: int | str | None
+    name_template: str | None
+    overwrite: bool
+    resume: bool
+    seed: int
+    epoch: int
+    workers: int | None
+    device: str
+    on_error: Skip | None
+    processes: bool
+    engine: Literal["local", "ray"]
+    address: str | None
+    progress: Callable[[Progress], object] | None
 
 
 def engine_for(name: str, address: str | None, workers: int | None, options: RunOptions) -> Engine:
@@ -76,10 +106,14 @@ def write(
     on_error: Skip | None,
     progress: Callable[[Progress], object] | None,
 ) -> Report:
-    _check_writable(plan)
+    check_gives_records(plan)
+    if plan.tree.is_endless:
+        raise UsageError("this plan has no end, so it cannot be written; add a take()", stage="repeat")
     started, errors, stages = time.perf_counter(), ErrorTally(on_error), plan.stages
     declared = [name for stage in stages if isinstance(stage, ToExamples) for name in stage.fields]
-    tree, options = with_step(plan.tree, SerializeStep(sink.format.records)), options.located()
+    sink = replace(sink, format=_informed(sink.format, plan))
+    tree = with_step(plan.tree, sink.format.last_step or serializer_for(sink.format.records))
+    options = options.located()
     unplanned = "the output is an open file" if hasattr(sink.output, "write") else why_inseparable(tree)
     if unplanned is None:
         report = _write_units(plan, tree, sink, options, errors, progress)
@@ -97,7 +131,20 @@ def write(
     return replace(report, seconds=time.perf_counter() - started)
 
 
-def _check_writable(plan: Plan) -> None:
+def _informed(format: ShardFormat, plan: Plan) -> ShardFormat:
+    """With what the plan knows of its records."""
+    steps = leaves(step for node in plan.tree.walk() for step in node.steps)
+    # A function of the user's, or a layout, may have given the labels other numbers.
+    keeps_labels = all(step.is_portable or step.filters or is_operator(step) for step in steps)
+    is_piped = any(isinstance(node, NewSource) for node in plan.tree.walk())
+    format = replace(format, classes=dict(plan.source.classes) if keeps_labels and not is_piped else {})
+    if not isinstance(format.records, TFRecordFormat):
+        return format
+    infers = any(isinstance(step, ToExamplesStep) and step.encoder.infer for step in steps)
+    return replace(format, foreseen=foreseen(plan.source, plan.stages), settler=OneKind() if infers else None)
+
+
+def check_gives_records(plan: Plan) -> None:
     last = next((each for each in reversed(plan.stages) if not isinstance(each, Transform | Take)), None)
     # After one of these, each batch has become a record like any other.
     if plan.tree.gives_batches and not isinstance(last, Filter | Shard | Shuffle | ToExamples | ToSamples):
@@ -107,12 +154,25 @@ def _check_writable(plan: Plan) -> None:
     for node in plan.tree.walk():
         if isinstance(node, Padded) or any(shard.even for shard in node.open_shards):
             raise UsageError("shard(even=True) pads with repeated records, which a file must not hold")
-    if plan.tree.is_endless:
-        raise UsageError("this plan has no end, so it cannot be written; add a take()", stage="repeat")
 
 
-def _inputs(source: Source) -> list[str]:
-    return [part.file.location for part in source.parts if part.file is not None and part.file.location]
+def types_when_written(plan: Plan) -> dict[str, Field]:
+    """Those that the manifest of its TFRecords would hold. Bad records are left out."""
+    features, options = FeatureTally(), RunOptions.checked(0, 0, None, "cpu", False)
+    with (
+        closing(place(with_step(plan.tree, serializer_for(TFRecordFormat())), options)) as tree,
+        closing(tree.ahead(Context.of(options, Ignoring()), {})) as stream,
+    ):
+        for chunk in stream:
+            count_features(chunk.table.without_gaps(), features)  # type: ignore[arg-type]
+    types = features.types(plan.source.schema) or {}
+    return {name: field for name, field in types.items() if field is not None}
+
+
+def _inputs(source: Source, stages: Sequence[PlanStage]) -> list[str]:
+    others = (plan for stage in stages if isinstance(stage, Stage) for plan in stage.other_plans())
+    own = [part.file.location for part in source.parts if part.file is not None and part.file.location]
+    return own + [location for plan in others for location in _inputs(*plan)]
 
 
 def _write_units(
@@ -125,7 +185,7 @@ def _write_units(
 ) -> Report:
     template = template_for(sink.shards, sink.shard_size, sink.name_template)
     with ShardSet(sink.output, sink.format, template, sink.overwrite) as output:  # type: ignore[arg-type]
-        output.check(_inputs(plan.source), sink.resume)
+        output.check(_inputs(plan.source, plan.stages), sink.resume)
         signature_in = _signatures(plan, sink, options, template)
         signature = signature_in(JOURNAL_VERSION) if signature_in else None
         resumes = sink.resume and signature_in is not None and output.can_resume(signature_in)
@@ -138,9 +198,12 @@ def _write_units(
             else:
                 kept = {}
                 output.begin(len(units), signature)
-            report = convert(
-                Conversion(units, Job.of(tree, options)), output, kept, errors, progress, sink.engine
-            )
+            job, settler = Job.of(tree, options), sink.format.settler
+            is_one_pass = len(units) == 1 or (isinstance(sink.engine, LocalEngine) and not kept)
+            if settler is not None and not settler.is_settled and not is_one_pass and len(kept) < len(units):
+                with closing(job.over(order)) as work:
+                    learn_from(work.stream(Context.of(options, Ignoring()), {}), settler)
+            report = convert(Conversion(units, job), output, kept, errors, progress, sink.engine)
             return replace(report, notes=dict(source.notes() + Counter(report.notes)))
 
 
@@ -149,7 +212,7 @@ def _signatures(
 ) -> Callable[[int], Signature] | None:
     """What a resumed conversion must find unchanged, for each version of the journal."""
     source = plan.source
-    if template is None and not sink.resume and any(part.thread_bound for part in source.parts):
+    if template is None and not sink.resume and any(part.is_in_memory for part in source.parts):
         return None  # One file has little to resume, and stamping a user's records means reading them all.
     format = sink.format
     layout = [format.records.name, format.records.options(), format.compression, format.index]
@@ -176,7 +239,7 @@ def _write_stream(
         name_template=sink.name_template,
         overwrite=sink.overwrite,
         on_error=errors,
-        inputs=_inputs(plan.source),
+        inputs=_inputs(plan.source, plan.stages),
     )
     context = Context.of(options, errors)
     tally = context.tally
@@ -185,15 +248,21 @@ def _write_stream(
         if progress is not None:
             progress(Progress(writer.count + errors.count, None))
 
-    with writer, closing(place(tree, options)) as placed, closing(placed.ahead(context, {})) as stream:
+    with (
+        writer,
+        closing(place(tree, options)) as placed,
+        closing(settled(placed.ahead(context, {}), sink.format.settler)) as stream,
+    ):
         # Only a tree with one source and no new numbering can say which file a slot is from.
-        is_plain = all(isinstance(node, Read | Work | Counted | Repeated) for node in tree.walk())
+        is_plain = all(
+            isinstance(node, Read | Work | Counted | Repeated | Deduplicated) for node in tree.walk()
+        )
         names = plan.source.files.names if is_plain else ()
         _, filtered = store(map(attrgetter("table"), stream), writer, names, tally, bool, advance)
         if not writer.count and not writer.replaces_records():
             plan.refuse_if_all_skipped(tally)
     filtered += tally.filtered
-    features, missing = missing_features(writer.field_sets)
+    features = writer.features
     return Report(
         paths=writer.paths,
         records=[shard.records for shard in writer.shards],
@@ -202,8 +271,8 @@ def _write_stream(
         filtered=filtered,
         skipped=errors.count,
         errors=errors.errors,
-        features=features,
-        missing=missing,
+        features=features.names,
+        missing=features.missing,
         notes=dict(plan.source.notes()) | dict(tally.notes),
         stats=tally.stats,
     )

@@ -9,8 +9,8 @@ from tfdata.storage.locations import folder_and_name, joined, storage_errors
 from tfdata.storage.naming import ShardNames
 from tfdata.storage.sidecars import names_in, read_versioned
 
-JOURNAL_VERSION = 2
-RECEIPT_VERSION = 2
+JOURNAL_VERSION = 3
+RECEIPT_VERSION = 3
 JOURNAL_NAME = "conversion.json"
 WORK_FOLDER = "work"
 

@@ -5,12 +5,14 @@ import os
 import posixpath
 import re
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tfdata.core.errors import LossWarning, StorageError, TFDataWarning
+from tfdata.core.errors import LossWarning, StorageError, TFDataError, TFDataWarning
+from tfdata.core.schema import Schema, schema_from_json, schema_to_json
 from tfdata.storage.inputs import InputFile, input_file
 from tfdata.storage.locations import (
     display_name,
@@ -23,7 +25,7 @@ from tfdata.storage.locations import (
 )
 from tfdata.storage.remote.retries import is_forbidden
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 SIDECAR_FOLDER = ".tfdata"
 SHARD_NAME = re.compile(r"(?P<name>.*)-(?P<index>\d+)-of-(?P<count>\d+)(?P<suffix>[^/]*)", re.S)
@@ -54,6 +56,9 @@ class Manifest:
     format: str
     compression: str | None
     shards: list[ShardEntry]
+    types: Schema | None = None
+    """`None` if the writer did not know the records' features. Version 1 has neither this nor `classes`."""
+    classes: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def records(self) -> int:
@@ -69,6 +74,8 @@ class Manifest:
             "records": self.records,
             "format": self.format,
             "compression": self.compression,
+            "types": None if self.types is None else schema_to_json(self.types),
+            "classes": dict(self.classes),
             "shards": [shard.to_json() for shard in self.shards],
         }
         return json.dumps(document, indent=1).encode()
@@ -144,7 +151,12 @@ def _parsed_manifest(data: bytes, location: str) -> Manifest:
         # An overwrite removes what the manifest lists, so it may list nothing outside its folder.
         if "/" in shard.name or shard.name in ("", ".", ".."):
             raise ValueError(f"{shard.name!r} is no file name")
-    return Manifest(document["format"], document["compression"], shards)
+    try:
+        types = None if document.get("types") is None else schema_from_json(document["types"])
+    except TFDataError as error:
+        raise ValueError(error.reason) from error
+    classes = {int(label): str(name) for label, name in document.get("classes", {}).items()}
+    return Manifest(document["format"], document["compression"], shards, types, classes)
 
 
 class Sidecars:
@@ -215,6 +227,15 @@ class Sidecars:
     def manifest_of(self, file: InputFile) -> Manifest | None:
         sidecars, shard = self.find(file) or ("", None)
         return self._manifests[sidecars] if shard else None
+
+    def manifest_if_current(self, file: InputFile) -> Manifest | None:
+        return None if self.count_of(file) is None else self.manifest_of(file)
+
+    def types_of(self, file: InputFile) -> Schema | None:
+        with suppress(StorageError):  # The types can be found without it.
+            if (manifest := self.manifest_if_current(file)) is not None:
+                return manifest.types
+        return None
 
     def count_of(self, file: InputFile) -> int | None:
         _, shard = self.find(file) or ("", None)

@@ -1,6 +1,7 @@
 """Examples as samples."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from tfdata.core import values
 from tfdata.core.errors import MissingEntryError, TFDataError, UsageError, as_error
-from tfdata.core.example import TFExample, TFSequenceExample, feature_values
+from tfdata.core.example import TFExample, TFSequenceExample, feature_values, names_in
 from tfdata.core.fields import FeatureType, Field, Types, as_fields
 from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
-from tfdata.transform.encoding import NoKind
+from tfdata.transform.encoding import ExampleEncoder, NoKind
 
 _LIST_TYPES = {
     "bytes_list": FeatureType.BYTES_LIST,
@@ -29,7 +30,7 @@ class ExampleDecoder:
         self.defaults = {name: _default(name, field) for name, field in fields.items() if field.has_default}
         self.info = {name: EntryInfo(field, ragged_axis=field.ragged_axis) for name, field in fields.items()}
         self._decoders = [
-            (name, field.type.kind, _is_plain_scalar(field), _decoder(field))
+            (name, None if field.steps else field.type.kind, _is_plain_scalar(field), _decoder(field))
             for name, field in fields.items()
         ]
 
@@ -46,7 +47,7 @@ class ExampleDecoder:
         sample.origin, sample.info = example.origin, self.info
         try:
             for name, kind, is_scalar, decode in self._decoders:
-                count = len(found := getattr(features[name], kind).value) if name in features else 0
+                count = len(found := getattr(features[name], kind).value) if kind and name in features else 0
                 if is_scalar and count == 1:
                     sample[name] = found[0]
                 else:
@@ -59,20 +60,22 @@ class ExampleDecoder:
         """The entry for a feature that is empty, of another kind, a feature list or absent."""
         field = (self.fields or {})[name]
         feature = example.features.get(name)
-        if feature is not None and feature.WhichOneof("kind"):
+        has_list = isinstance(example, TFSequenceExample) and example.has_feature_list(name)
+        if feature is not None and feature.WhichOneof("kind") and not (field.steps and has_list):
+            if field.steps:
+                raise TFDataError("declared with steps=True, but stored as a plain feature")
             return _decode_feature(feature, field)
-        present = list(example)
-        if isinstance(example, TFSequenceExample):
-            if example.has_feature_list(name):
-                sample.set_info(name, EntryInfo(ragged_axis=0))
-                return _decode_steps(example.feature_lists[name].feature, field)
-            present += sorted(example.feature_lists)
+        if has_list:
+            steps = example.feature_lists[name].feature  # type: ignore[attr-defined]
+            if not field.steps:
+                sample.set_info(name, EntryInfo(replace(field, steps=True), ragged_axis=0))
+            return _decode_steps(steps, field)
         if name in self.defaults:
             default = self.defaults[name]
             return default.copy() if isinstance(default, list | np.ndarray) else default
         if feature is not None:
             raise MissingEntryError("the feature has no kind, which counts as absent; declare a default")
-        raise MissingEntryError.among(name, present)
+        raise MissingEntryError.among(name, names_in(example))
 
 
 def _decoder(field: Field) -> Callable[[Any], Any]:
@@ -140,10 +143,14 @@ def decode_bytes(data: bytes, field: Field) -> Any:
 
 
 def _decode_steps(steps: Any, field: Field) -> Any:
-    decoded = [_decode_feature(step, field) for step in steps]
-    if field.type.kind == "bytes_list" or len({np.shape(step) for step in decoded}) > 1:
+    """Numbers make one array, unless the steps may differ in length."""
+    decoded = [_decode_feature(step, field.step) for step in steps]
+    if field.type.kind == "bytes_list" or (field.steps and field.step.ragged_axis is not None):
         return decoded
-    return np.array(decoded, field.dtype or _stored_dtype(field))
+    if len({np.shape(step) for step in decoded}) > 1:
+        return decoded
+    array = np.array(decoded, field.dtype or _stored_dtype(field))
+    return array.reshape(len(decoded), *field.shape) if field.steps and field.shape else array
 
 
 def _default(name: str, field: Field) -> Any:
@@ -151,6 +158,9 @@ def _default(name: str, field: Field) -> Any:
     try:
         if default is None or field.encoding == "json":
             return default
+        if field.steps:
+            stored = ExampleEncoder({name: field})(Sample({name: default}))
+            return _decode_steps(stored.feature_lists[name].feature, field)  # type: ignore[attr-defined]
         if field.type.kind != "bytes_list":
             if field.shape and None not in field.shape and np.ndim(default) == 0:
                 default = [default] * field.fixed_size
@@ -171,19 +181,35 @@ def _all_as_lists(example: TFExample) -> Sample:
         feature = features[name]
         kind = feature.WhichOneof("kind")
         sample[name] = getattr(feature, kind).value[:] if kind else NoKind()
-        kinds.append((name, kind))
+        kinds.append((name, kind, False))
+    for name, steps in (
+        sorted(example.feature_lists.items()) if isinstance(example, TFSequenceExample) else ()
+    ):
+        if name in sample:
+            raise TFDataError("both a context feature and a feature list have this name", field=name)
+        sample[name] = [
+            NoKind() if (found := feature_values(step)) is None else found for step in steps.feature
+        ]
+        step_kinds = {step.WhichOneof("kind") for step in steps.feature} - {None}
+        kinds.append((name, None if len(step_kinds) > 1 else next(iter(step_kinds), "bytes_list"), True))
     sample.info = _list_info(tuple(kinds))
-    if isinstance(example, TFSequenceExample):
-        for name, steps in sorted(example.feature_lists.items()):
-            if name in sample:
-                raise TFDataError("both a context feature and a feature list have this name", field=name)
-            sample[name] = [feature_values(step) or [] for step in steps.feature]
     return sample
 
 
 @lru_cache(maxsize=256)
-def _list_info(kinds: tuple[tuple[str, str | None], ...]) -> dict[str, EntryInfo]:
-    return {name: EntryInfo(Field(_LIST_TYPES[kind]), ragged_axis=0) for name, kind in kinds if kind}
+def _list_info(kinds: tuple[tuple[str, str | None, bool], ...]) -> dict[str, EntryInfo]:
+    return {
+        name: EntryInfo(Field(_LIST_TYPES[kind], steps=steps), ragged_axis=0)
+        for name, kind, steps in kinds
+        if kind
+    }
+
+
+def as_sample(record: Any) -> Sample:
+    """For an output that takes samples. An Example that nothing has given types has lists."""
+    if isinstance(record, bytes):
+        raise UsageError('records read with record_type="raw" have no columns')
+    return record if isinstance(record, Sample) else _all_as_lists(record)
 
 
 def is_empty(record: Any) -> bool:

@@ -1,157 +1,201 @@
 """Samples as Examples."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import repeat
-from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfdata.core import values, wire
 from tfdata.core.errors import TFDataError, UsageError, as_error, shown
 from tfdata.core.example import TFExample, example_of_pieces
-from tfdata.core.fields import FeatureType, Field, Types, as_fields
-from tfdata.core.sample import NO_INFO, EntryInfo, Sample
-from tfdata.core.samples import Samples
+from tfdata.core.fields import FeatureType, Field, Found, Types, as_fields
+from tfdata.core.sample import NO_INFO, Info, Sample
+from tfdata.core.schema import Contents, Guess
+from tfdata.core.tensors import to_tensor
 
 # A map entry in two pieces, so that a large value is never copied.
 _Entry = tuple[bytes, bytes]
-_Encode = Callable[[Any], _Entry]
-_Layout = tuple[tuple[str, ...], list[tuple[str, _Encode | None]]]
 
 _MAX_REMEMBERED = 4096
 _LABEL_BYTES = 20
 _NO_FEATURE = (b"", b"")
-_PLAIN_KINDS: dict[FeatureType, tuple[type, ...]] = {
-    FeatureType.BYTES: (bytes, str),
-    FeatureType.TEXT: (str,),
-    FeatureType.INT64: (int,),
-    FeatureType.FLOAT32: (float,),
-}
+_BYTES, _TEXT = Found(FeatureType.BYTES), Found(FeatureType.TEXT)
+_JSON = Found(FeatureType.BYTES, encoding="json")
+_INT64, _FLOAT32 = Found(FeatureType.INT64), Found(FeatureType.FLOAT32)
 
 
 class NoKind(list[Any]):
     """The empty entry read from a feature that has no kind, which is written back as such."""
 
 
+class Stored(NamedTuple):
+    """An entry as it is written."""
+
+    entry: _Entry
+    field: Field | None = None
+    guess: Guess | None = None
+
+
+_ABSENT = Stored(_NO_FEATURE)
+
+
 class ExampleEncoder:
-    """Turns a `Sample` into a `TFExample`."""
+    """Turns a `Sample` into a `TFExample`, or a `TFSequenceExample` if it has steps."""
 
     def __init__(self, types: Types | None = None, infer: bool = False) -> None:
         self.fields = as_fields(types)
-        self._infer = infer
+        self.infer = infer
+        self.roundings = values.Roundings()
+        self._declared = {name: self._encoder(name, field) for name, field in self.fields.items()}
+        self._orders: dict[tuple[str, ...], list[tuple[str, Callable[[Any], Stored] | None]]] = {}
+        self._contents: dict[tuple[Any, ...], Contents] = {}
         # Labels repeat, and parsing one costs as much as all the rest of a small record.
-        self._labels = {
-            name: lru_cache(_MAX_REMEMBERED)(partial(_encode, name, field))
-            for name, field in self.fields.items()
-        }
-        self._declared = {
-            name: _encoder(name, field, self._labels[name]) for name, field in self.fields.items()
-        }
-        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._label = lru_cache(_MAX_REMEMBERED)(
+            lambda name, text: self._typed(name, self.fields[name], text)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ExampleEncoder, (self.fields, self._infer)
+        return ExampleEncoder, (self.fields, self.infer)
 
     def __call__(self, sample: Sample) -> TFExample:
         if not isinstance(sample, Sample):
             raise UsageError(f"expected samples to convert, found {type(sample).__name__}")
-        names, encoders = self._layouts.get(tuple(sample)) or self._new_layout(tuple(sample))
-        info = sample.info
-        pieces = [b""]
+        names, info = tuple(sample), sample.info
+        pieces, lists, marks = [b""], list[bytes](), list[Any]([names])
+        others: dict[str, Stored] = {}
         try:
-            for name, encode in encoders:
+            for name, encode in self._orders.get(names) or self._new_order(names):
                 value = sample[name]
                 if encode is None and not info and type(value) is bytes:
                     pieces += wire.bytes_entry_opening(name, len(value)), value
                     continue
-                entry = self._encode_undeclared(name, value, info) if encode is None else encode(value)
-                if entry is _NO_FEATURE:
-                    names = tuple(other for other in names if other != name)
-                pieces += entry
+                entry, field, guess = others[name] = (
+                    self.stored(name, value, info) if encode is None else encode(value)
+                )
+                # By its id, since hashing a type takes long. The contents that are remembered keep it alive.
+                marks += name, id(field), guess, entry is _NO_FEATURE
+                (lists if field is not None and field.steps else pieces).extend(entry)
         except Exception as error:
             raise as_error(error).at(field=name)  # noqa: B904
         pieces[0] = wire.features_opening(sum(map(len, pieces)))
-        return example_of_pieces(pieces, sample.origin, names)
+        if any(lists):
+            pieces = wire.with_feature_lists(pieces, lists)
+        if (contents := self._contents.get(key := tuple(marks))) is None:
+            if len(self._contents) >= _MAX_REMEMBERED:
+                self._contents.clear()
+            contents = self._contents[key] = _contents_of(names, others)
+        return example_of_pieces(pieces, sample.origin, contents, steps=bool(lists))
 
-    def serialize_columns(self, samples: Samples, limit: int) -> tuple[list[bytes], tuple[str, ...]] | None:
-        """The payloads and the feature names of samples without gaps, a column at a time.
-
-        Gives `None` if their features differ, or if one holds `limit` bytes or more, best left in pieces.
-        """
-        entries, infos = samples.entries, samples.infos()
-        if not entries:
-            return None
-        names, encoders = self._layouts.get(tuple(entries)) or self._new_layout(tuple(entries))
-        distinct = dict(zip(map(id, infos), infos)).values()
-        columns: list[Iterable[bytes]] = []
-        for name, encode in encoders:
-            column = samples.values(name)
-            kinds = set(map(type, column))
-            fields = [self.fields[name]] if encode else [info.get(name, NO_INFO).field for info in distinct]
-            plain = _plain_kinds(fields[0]) if all(field is fields[0] for field in fields) else ()
-            is_plain = len(kinds) == 1 and kinds.issubset(plain)
-            if is_plain and kinds == {int}:
-                columns.append(map(_int64_entry, repeat(name), column))
-            elif is_plain and kinds == {float} and max(map(abs, column)) < 1e38:
-                opening = b"".join(_encode(name, Field(FeatureType.FLOAT32), 0.0))[:-4]
-                columns += repeat(opening), map(wire.pack_float, column)
-            elif is_plain and kinds != {float}:
-                column = column if kinds == {bytes} else list(map(str.encode, column))
-                sizes = list(map(len, column))
-                if max(sizes) >= limit:
-                    return None
-                columns += map(wire.bytes_entry_opening, repeat(name), sizes), column
-            elif type(None) in kinds or (kinds == {bytes} and max(map(len, column)) >= limit):
-                return None
-            elif encode is None:
-                columns += zip(*map(self._encode_undeclared, repeat(name), column, infos))
-            elif kinds == {bytes} and max(map(len, column)) <= _LABEL_BYTES:
-                columns += zip(*map(self._labels[name], column))
-            else:
-                columns += zip(*map(encode, column))
-        bodies = list(map(b"".join, zip(*columns)))
-        return list(map(add, map(wire.features_opening, map(len, bodies)), bodies)), names
-
-    def _new_layout(self, names: tuple[str, ...]) -> _Layout:
+    def _new_order(self, names: tuple[str, ...]) -> list[tuple[str, Callable[[Any], Stored] | None]]:
         for name in names:
             if not isinstance(name, str):
                 raise TFDataError(f"entry names must be text, not {shown(name)}")
-        if len(self._layouts) >= _MAX_REMEMBERED:
-            self._layouts.clear()
-        ordered = tuple(sorted(names))
-        layout = self._layouts[names] = ordered, [(name, self._declared.get(name)) for name in ordered]
-        return layout
+        if len(self._orders) >= _MAX_REMEMBERED:
+            self._orders.clear()
+        order = self._orders[names] = [(name, self._declared.get(name)) for name in sorted(names)]
+        return order
 
-    def _encode_undeclared(self, name: str, value: Any, info: Mapping[str, EntryInfo]) -> _Entry:
-        known = info.get(name)
-        field = known.field if known else None
-        if field is None and self._infer:
-            field = inferred_field(value)
-        if field is not None:
-            return _encode(name, field, value)
+    def _encoder(self, name: str, field: Field) -> Callable[[Any], Stored]:
+        encode = partial(self._typed, name, field)
+        if field.type.kind == "bytes_list":
+            return encode
+        return lambda value: (
+            self._label(name, value) if type(value) is bytes and len(value) <= _LABEL_BYTES else encode(value)
+        )
+
+    def field_of(self, name: str, info: Info) -> Field | None:
+        """The type of an entry, unless it is left to each value."""
+        return self.fields.get(name) or info.get(name, NO_INFO).field
+
+    def stored(self, name: str, value: Any, info: Info) -> Stored:
+        if name in self._declared:
+            return self._declared[name](value)
+        if (field := info.get(name, NO_INFO).field) is not None:
+            return self._typed(name, field, value)
+        if values.is_null(value):
+            return _ABSENT
         if type(value) is NoKind and not value:
-            return wire.entry_opening(name, b""), b""
-        return _bytes_entry(name, values.as_bytes(value))
+            return Stored(no_kind_entry(name))
+        if not self.infer:
+            return Stored(_bytes_entry(name, values.as_bytes(value)), plain_field(value))
+        if isinstance(value, list | tuple) and not value:
+            return Stored(_bytes_entry(name, b"[]"), _JSON, "empty")  # A writer gives it the others' kind.
+        if (field := inferred_field(value)) is None:
+            return Stored(_bytes_entry(name, values.as_bytes(value)), plain_field(value), "bytes_list")
+        entry = self._typed(name, field, value).entry
+        if isinstance(value, np.ndarray | np.generic):
+            field = _array_field(field.type, value.shape or None, value.dtype)
+        return Stored(entry, field, "nan" if values.is_nan(value) else field.type.kind)
+
+    def _typed(self, name: str, field: Field, value: Any) -> Stored:
+        if _is_absent(value, field):
+            keeps_name = isinstance(field, Found) and field.keeps_name
+            return Stored(no_kind_entry(name) if keeps_name else _NO_FEATURE, field)
+        if field.steps:
+            if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
+                raise TFDataError(f"{shown(value)} is no list of steps")
+            body = b"".join([wire.delimited(wire.FIELD_1, _step(field.step, step)) for step in value])
+        elif field.type.kind == "bytes_list" and not field.type.is_list:
+            return Stored(_bytes_entry(name, _stored_bytes(value, field)), field)
+        else:
+            body = _feature(field, value)
+            if type(field) is Found and field.type.kind == "float_list":
+                self.roundings.check(name, value)
+        return Stored((wire.entry_opening(name, b"", len(body)), body), field)
 
 
-def _plain_kinds(field: Field | None) -> tuple[type, ...]:
-    """The Python types whose values this field stores as they are."""
-    if field is None:
-        return bytes, str
-    is_bare = field.shape is None and field.dtype is None and field.encoding is None
-    return _PLAIN_KINDS.get(field.type, ()) if is_bare else ()
+def _is_absent(value: Any, field: Field) -> bool:
+    if type(value) in (bytes, str, int):
+        return False
+    if field.encoding == "json":
+        # A user who declares JSON may mean its null, but a table's null is no value.
+        return values.is_null(value) and (value is not None or type(field) is Found)
+    holds_nan = field.type.kind == "float_list" or field.encoding is not None
+    return values.is_null(value) or (not holds_nan and values.is_nan(value))
+
+
+def _contents_of(names: Sequence[str], stored: Mapping[str, Stored]) -> Contents:
+    """The entries that are not among `stored` are plain bytes."""
+    fields = {name: stored[name].field if name in stored else _BYTES for name in names}
+    return Contents(
+        tuple(sorted(name for name in names if name not in stored or stored[name].entry is not _NO_FEATURE)),
+        {name: field for name, field in fields.items() if field is not None},
+        guesses={name: each.guess for name, each in stored.items() if each.guess is not None},
+    )
+
+
+def no_kind_entry(name: str) -> _Entry:
+    return wire.entry_opening(name, b""), b""
+
+
+def plain_field(value: Any) -> Field:
+    """The type that reads back what `values.as_bytes` makes of `value`."""
+    if isinstance(value, values.BYTES_LIKE):
+        return _BYTES
+    if isinstance(value, str):
+        is_utf8 = value.isascii() or value.encode(errors="replace").decode() == value
+        return _TEXT if is_utf8 else _BYTES
+    if isinstance(value, np.ndarray):
+        return _npy_field(value.shape, value.dtype if value.dtype.kind in "biufc" else None)
+    return _TEXT if isinstance(value, values.SPELT_OUT) else _JSON
 
 
 @lru_cache(_MAX_REMEMBERED)
-def _int64_entry(name: str, value: int) -> bytes:
-    feature = wire.int64_feature([values.as_int64(value)])
-    return wire.entry_opening(name, b"", len(feature)) + feature
+def _npy_field(shape: tuple[int, ...], dtype: np.dtype[Any] | None) -> Field:
+    return Found(FeatureType.BYTES, shape, dtype, "npy")
+
+
+@lru_cache(_MAX_REMEMBERED)
+def _array_field(type: FeatureType, shape: tuple[int, ...] | None, dtype: np.dtype[Any]) -> Field:
+    is_narrow = dtype.itemsize < (4 if dtype.kind == "f" else 8)
+    return Found(type, shape, dtype if is_narrow else None)
 
 
 def inferred_field(value: Any) -> Field | None:
     """The number type of a Python or NumPy number, or of a list or array of them."""
+    if type(value) is int or type(value) is float:
+        return _INT64 if type(value) is int else _FLOAT32
     if isinstance(value, np.ndarray):
         kinds, is_list = {value.dtype.kind}, value.ndim > 0
     else:
@@ -159,7 +203,12 @@ def inferred_field(value: Any) -> Field | None:
         kinds = {_number_kind(item) for item in (value if is_list else [value])}
     if not kinds or not kinds <= set("biuf"):
         return None
-    return Field(FeatureType(("float32" if "f" in kinds else "int64") + ("_list" if is_list else "")))
+    return _number_field(("float32" if "f" in kinds else "int64") + ("_list" if is_list else ""))
+
+
+@lru_cache
+def _number_field(type: str) -> Field:
+    return Found(FeatureType(type))
 
 
 def _number_kind(value: Any) -> str:
@@ -168,43 +217,33 @@ def _number_kind(value: Any) -> str:
     return "f" if isinstance(value, float | np.floating) else "O"
 
 
-def _encoder(name: str, field: Field, remembered: _Encode) -> _Encode:
-    encode = partial(_encode, name, field)
-    if field.type.kind == "bytes_list":
-        return encode
-    return lambda value: (
-        remembered(value) if type(value) is bytes and len(value) <= _LABEL_BYTES else encode(value)
-    )
+def _step(field: Field, value: Any) -> bytes:
+    return b"" if value is None or (type(value) is NoKind and not value) else _feature(field, value)
 
 
-def _encode(name: str, field: Field, value: Any) -> _Entry:
-    if value is None and field.encoding != "json":
-        return _NO_FEATURE
+def _feature(field: Field, value: Any) -> bytes:
+    """The Feature message that holds `value`."""
     if field.type is FeatureType.INT64 and type(value) is int and not field.shape and not field.dtype:
-        feature = wire.int64_feature([values.as_int64(value)])
-    elif (
-        type(value) is float
-        and abs(value) < 1e38
-        and field.type is FeatureType.FLOAT32
-        and not field.shape
-        and not field.dtype
-    ):
-        feature = wire.float_feature(wire.pack_float(value))
-    elif field.type.kind == "bytes_list" and not field.type.is_list:
-        return _bytes_entry(name, _stored_bytes(value, field))
-    elif field.type.kind == "bytes_list":
-        items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-        feature = wire.bytes_feature([_stored_bytes(item, field) for item in items])
-    elif field.type.kind == "int64_list":
-        feature = wire.int64_feature(_declared_numbers(value, field).tolist())
-    else:
-        feature = wire.float_feature(_declared_numbers(value, field).astype("<f4", copy=False).tobytes())
-    return wire.entry_opening(name, b"", len(feature)), feature
+        return wire.int64_feature([values.as_int64(value)])
+    is_one_float = (
+        field.type is FeatureType.FLOAT32 and not field.shape and (not field.dtype or field.is_wide)
+    )
+    if is_one_float and type(value) is float and abs(value) < 1e38:
+        return wire.float_feature(wire.pack_float(value))
+    if field.type.kind == "bytes_list":
+        is_many = field.type.is_list and isinstance(value, list | tuple | np.ndarray)
+        items = value if is_many else [value]
+        if is_many and field.encoding != "json" and any(item is None for item in items):
+            raise values.null_in_list(value)
+        return wire.bytes_feature([_stored_bytes(item, field) for item in items])
+    if field.type.kind == "int64_list":
+        return wire.int64_feature(_declared_numbers(value, field).tolist())
+    return wire.float_feature(_declared_numbers(value, field).astype("<f4", copy=False).tobytes())
 
 
 def _declared_numbers(value: Any, field: Field) -> Any:
     numbers = values.as_numbers(value, field)
-    if field.encoding is None:
+    if field.encoding is None and not field.is_wide:
         values.cast_exactly(numbers, field.dtype)  # Reading would fail on values that the dtype cannot hold.
     return numbers.ravel()
 
@@ -216,9 +255,12 @@ def _stored_bytes(value: Any, field: Field) -> bytes:
         return values.as_bytes(value)
     if field.encoding == "json":
         return values.to_json(value)
-    array = values.shaped(values.cast_exactly(np.asarray(value), field.dtype), field)
-    if field.encoding == "npy":
-        return values.to_npy(array)
+    # NumPy's own strings would lose the zeros at their ends.
+    holds_strings = field.encoding == "tensor" and np.asarray(value).dtype.kind in "SU"
+    array = np.asarray(value, object if holds_strings else None)
+    array = values.shaped(values.cast_exactly(array, field.dtype), field)
+    if field.encoding != "raw":
+        return values.to_npy(array) if field.encoding == "npy" else to_tensor(array)
     if field.shape is None and array.ndim > 1:
         raise TFDataError(f'raw bytes would lose the shape {array.shape}; declare it, or use encoding="npy"')
     return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()

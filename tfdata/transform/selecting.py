@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from tfdata.core.batches import LENGTH_SUFFIX, PADDING
 from tfdata.core.errors import UsageError
-from tfdata.core.example import TFExample, TFSequenceExample
+from tfdata.core.example import TFExample, names_in, only
 from tfdata.core.sample import KEY, Sample
 from tfdata.core.step import NamesStep, Step, StepContext, apply_to_each
 from tfdata.core.table import Outcome, Table
@@ -25,6 +25,8 @@ def checked_names(stage: str, names: Sequence[object]) -> tuple[str, ...]:
 
 class SelectStep(NamesStep):
     """Keeps the entries of these names, or with `drops` the others. An entry's lengths go with it."""
+
+    selects = True
 
     def __init__(self, names: Sequence[str], drops: bool) -> None:
         self.name = "drop" if drops else "select"
@@ -51,18 +53,10 @@ class SelectStep(NamesStep):
     def _record(self, unfound: set[str], context: StepContext, record: Outcome) -> Outcome:
         if not isinstance(record, Sample | TFExample):
             raise UsageError(wrong_kind(record))
-        lists = record.feature_lists if isinstance(record, TFSequenceExample) else {}
         if unfound:
-            self._report(present := {*record, *lists}, context)
+            self._report(present := set(record if isinstance(record, Sample) else names_in(record)), context)
             unfound -= present
-        if isinstance(record, Sample):
-            return self._sample(record)
-        selected = record.copy()
-        for name in [name for name in record if not self.keeps(name)]:
-            selected.remove_feature(name)
-        for name in [name for name in lists if not self.keeps(name)]:
-            del selected.feature_lists[name]  # type: ignore[attr-defined]
-        return selected
+        return self._sample(record) if isinstance(record, Sample) else only(record, self.keeps)
 
     def _sample(self, sample: Sample) -> Sample:
         return sample.with_entries({name: value for name, value in sample.items() if self.keeps(name)})
@@ -76,7 +70,7 @@ def narrowed(steps: list[Step]) -> list[Step]:
     """`steps`, with no `to_samples` parsing a field that a selection then leaves out."""
     for position, step in enumerate(steps):
         edits = _selecting(steps[position + 1 :])
-        if isinstance(step, ToSamplesStep) and step.fields and edits:
+        if isinstance(step, ToSamplesStep) and step.fields and SelectStep in map(type, edits):
             names = Sample({name: name for name in step.fields})
             for edit in edits:
                 if isinstance(edit, SelectStep):
@@ -111,9 +105,9 @@ def _selecting(steps: Sequence[Step]) -> list[NamesStep]:
     """The first steps that go by names alone, if one of them selects."""
     leading = takewhile(lambda step: isinstance(step, NamesStep) and step.edits_samples, steps)
     edits = [step for step in leading if isinstance(step, NamesStep)]
-    return edits if any(isinstance(step, SelectStep) for step in edits) else []
+    return edits if any(step.selects for step in edits) else []
 
 
 def _decisive(edits: Sequence[NamesStep]) -> set[str]:
     """The names whose presence settles what becomes of others."""
-    return {name for edit in edits if not isinstance(edit, SelectStep) for name in edit.mentions}
+    return {name for edit in edits if not edit.selects for name in edit.mentions}

@@ -55,6 +55,11 @@ class Transformation:
         """Not `None` if it goes by names alone, as `edit` does: those whose presence affects others."""
         return None
 
+    @property
+    def selects(self) -> bool:
+        """Whether all it does is to leave entries out."""
+        return False
+
     def edit(self, sample: Sample) -> Sample:
         """What becomes of the entries or features of these names. The values are of no kind in particular."""
         raise NotImplementedError

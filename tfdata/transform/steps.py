@@ -29,6 +29,7 @@ class RenamingStep(NamesStep):
     def __init__(self, stage: Named) -> None:
         self.name = stage.name
         self.mentions = stage.traits.mentions or ()
+        self.selects = stage.traits.selects
         self.edits_samples = hasattr(stage.transformation, "transform_sample")
         self.edits_examples = hasattr(stage.transformation, "transform_example")
         self._stage = stage

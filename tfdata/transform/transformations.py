@@ -1,15 +1,15 @@
 """The general transformations. Apart from user functions, none changes the record that it is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tfdata.core.errors import UsageError
-from tfdata.core.example import TFExample
+from tfdata.core.example import TFExample, copy_named, holders_of, names_in, only
 from tfdata.core.identity import is_tagged, tag_of, tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.selection.selections import SampleSelection, TFExampleSelection, goes_by_name
+from tfdata.selection.selections import SampleSelection, TFExampleSelection, goes_by_name, is_built_in
 from tfdata.transform.axes import described_arrays, follow_axes
 from tfdata.transform.stages import Draws, Transformation, inherit
 
@@ -55,7 +55,7 @@ class Rename(Transformation):
     def edit(self, sample: Sample) -> Sample:
         return self.transform_sample(sample)
 
-    def _source_in(self, record: Mapping[str, Any] | TFExample) -> str | None:
+    def _source_in(self, record: Container[str]) -> str | None:
         for name in reversed(self.src):
             if name in record:
                 return None if name == self.dest else name
@@ -75,13 +75,13 @@ class Rename(Transformation):
         return renamed
 
     def transform_example(self, example: TFExample) -> TFExample:
-        source = self._source_in(example)
+        source = self._source_in(example.features if type(example) is TFExample else names_in(example))
         if source is None:
             return example
         renamed = example.copy()
-        renamed.set_feature(self.dest, example.get_feature(source))
-        if not self.keep:
-            renamed.remove_feature(source)
+        copy_named(example, source, renamed, self.dest)
+        for holder in () if self.keep else holders_of(renamed, source):
+            del holder[source]
         return renamed
 
 
@@ -151,6 +151,10 @@ class _Selections(Transformation):
         return True
 
     @property
+    def selects(self) -> bool:
+        return True
+
+    @property
     def mentions(self) -> Sequence[str] | None:
         return _unless_subclassed(self, ()) if all(map(goes_by_name, self.selections)) else None
 
@@ -176,7 +180,10 @@ class SampleSelections(_Selections):
 @tagged("ExampleSelections")
 @dataclass(frozen=True, init=False)
 class ExampleSelections(_Selections):
-    """Keeps the features that any of the selections picks, and all feature lists of a sequence."""
+    """Keeps the features and feature lists that any of the selections picks.
+
+    A selection of your own that picks no feature list is taken to be about the context, and they all stay.
+    """
 
     selections: tuple[TFExampleSelection, ...]
 
@@ -185,10 +192,10 @@ class ExampleSelections(_Selections):
 
     def transform_example(self, example: TFExample) -> TFExample:
         kept = {name for selection in self.selections for name in selection.select_example(example)}
-        selected = example.copy()
-        for name in set(example) - kept:
-            selected.remove_feature(name)
-        return selected
+        if type(example) is not TFExample and not all(map(is_built_in, self.selections)):
+            lists = {name for name in names_in(example) if name not in example}
+            kept |= lists if kept.isdisjoint(lists) else set()
+        return only(example, kept.__contains__)
 
 
 def _unless_subclassed(transformation: Transformation, names: Sequence[str]) -> Sequence[str] | None:

@@ -16,8 +16,8 @@ from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.core.values import as_float32_array, as_int64, as_int64_array
-from tfdata.formats.coco.elements import list_elements
 from tfdata.formats.coco.masks import Masks, check_mask_support
+from tfdata.formats.json_elements import list_elements
 from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, listed_source
 from tfdata.formats.manifest.table import check_is_text
 from tfdata.formats.media import without_extension

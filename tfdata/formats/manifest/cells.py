@@ -1,16 +1,21 @@
 """A cell as the value of its column's type: the one that reading the converted record would give."""
 
 import re
-from array import array
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import chain, compress, repeat
+from operator import is_not
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tfdata.core import values
+from tfdata.core.columns import Column, Nullable, Ragged, bounds_of
 from tfdata.core.errors import TFDataError, shown
-from tfdata.core.fields import FeatureType, Field
+from tfdata.core.fields import FeatureType, Field, Found
+from tfdata.core.packed import Lists, Strings, plain_values
 
 _PLAIN_FLOAT = re.compile(r"-?\d{1,15}(\.\d{1,30})?", re.A)
 _SEPARATED_DIGITS = re.compile(r"\d[,\s'’]\d")
@@ -27,8 +32,10 @@ Convert: TypeAlias = Callable[[Any], Any]
 
 def converter(field: Field, decimal: str | None = None, separator: str | None = None) -> Convert:
     """`decimal` is the mark that the user has named, if any, and `separator` that of a CSV."""
+    if field.steps:
+        return partial(_steps, converter(field.step))
     convert = _converter(field)
-    if field.type.kind == "bytes_list" and field.encoding not in ("raw", "npy"):
+    if field.type.kind == "bytes_list" and field.encoding in (None, "json"):
         return convert
     if decimal == ",":
         return partial(_with_decimal_comma, convert)
@@ -37,24 +44,123 @@ def converter(field: Field, decimal: str | None = None, separator: str | None = 
     return convert
 
 
-def plain_column(field: Field, cells: list[Any], decimal: str | None) -> list[Any] | None:
+def typed_column(
+    field: Field, cells: Column, convert: Convert, decimal: str | None, check_floats: Convert | None
+) -> tuple[Column, dict[int, TFDataError]]:
+    """What `convert` gives for each cell, and the errors by slot, in whose places there are nulls.
+
+    `check_floats` is shown the numbers that are rounded to float32.
+    """
+    omits = not (isinstance(field, Found) and field.keeps_name)
+    if field.has_default and field.default is not None:
+        cells = [field.default if cell is None else cell for cell in plain_values(cells)]
+    if type(cells) is list:
+        present = np.fromiter(map(is_not, cells, repeat(None)), bool, len(cells))
+        cells = Nullable.of(cells if present.all() else list(compress(cells, present)), present)
+    given = Nullable.around(cells)
+    held, present, check = (
+        given.held,
+        given.present,
+        check_floats if field.type.kind == "float_list" else None,
+    )
+    with suppress(TFDataError, OverflowError):
+        if (plain := plain_column(field, held, decimal, check)) is not None:
+            return Nullable.of(plain, present, omits), {}
+    converted, errors = [], {}
+    for slot, cell in zip(np.flatnonzero(present).tolist(), _python_cells(held)):
+        try:
+            value = convert(cell)
+            if check and not field.steps:
+                check(cell)
+        except TFDataError as error:
+            errors[slot], value = error, None
+        present[slot] = value is not None
+        converted += [] if value is None else [value]
+    return Nullable.of(converted, present, omits), errors
+
+
+def _python_cells(column: Column) -> list[Any]:
+    if type(column) is list:
+        return column
+    return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in plain_values(column)]
+
+
+def plain_column(
+    field: Field, cells: Column, decimal: str | None, check_floats: Convert | None
+) -> Column | None:
     """What `converter` gives for each cell, if they are all so plain that it can be had at once."""
-    if field != Field(field.type) or set(map(type, cells)) != {str}:
-        return None
-    if field.type is FeatureType.TEXT:
+    if field.encoding == "json" and not field.steps:
         return cells
-    if (text := "\n".join(cells) + "\n").count("\n") != len(cells):
+    if field.shape is not None or field.encoding or field.steps or not len(cells):
         return None
-    if field.type is FeatureType.INT64 and _PLAIN_INTS.fullmatch(text):
-        return list(map(int, cells))
-    if field.type is FeatureType.FLOAT32 and decimal != "," and _PLAIN_FLOATS.fullmatch(text):
-        return list(array("f", map(float, cells)))
-    return None
+    if field.type.is_list and type(cells) is list and set(map(type, cells)) == {list}:
+        cells = Lists(list(chain.from_iterable(cells)), bounds_of(np.fromiter(map(len, cells), np.int64)))
+    elif field.type.is_list and type(cells) is np.ndarray and cells.ndim == 2:
+        cells = Ragged(cells.ravel(), np.arange(len(cells) + 1) * cells.shape[1])
+    if not field.type.is_list:
+        return _plain_values(field, cells, decimal, check_floats)
+    if not isinstance(cells, Lists | Ragged) or (field.type.kind != "bytes_list" and _are_text(cells.held)):
+        return None
+    items = _plain_values(field, cells.held, decimal, check_floats)
+    bounds = cells.bounds - cells.bounds[0]
+    return (
+        None
+        if items is None
+        else Ragged(items, bounds)
+        if type(items) is np.ndarray
+        else Lists(items, bounds)
+    )
+
+
+def _are_text(cells: Column) -> bool:
+    return cells.is_text if type(cells) is Strings else type(cells) is list and set(map(type, cells)) == {str}
+
+
+def _plain_values(
+    field: Field, cells: Column, decimal: str | None, check_floats: Convert | None
+) -> Column | None:
+    if field.type.kind == "bytes_list":
+        if type(cells) is Strings and (cells.is_text or not field.type.is_text):
+            return replace(cells, is_text=field.type.is_text)
+        return cells if field.type.is_text and _are_text(cells) else None
+    is_int = field.type.kind == "int64_list"
+    if _are_text(cells):
+        text, pattern = "\n".join(cells := list(cells)) + "\n", _PLAIN_INTS if is_int else _PLAIN_FLOATS
+        if text.count("\n") != len(cells) or (decimal == "," and not is_int) or not pattern.fullmatch(text):
+            return None
+        cells = np.array(list(map(int if is_int else float, cells)))
+    elif type(cells) is list and len(kinds := set(map(type, cells))) == 1 and kinds <= {bool, int, float}:
+        cells = np.array(cells, np.int64 if kinds == {int} else None)
+    if type(cells) is not np.ndarray or cells.ndim > 1:
+        return None
+    if field.is_wide:
+        return values.cast_exactly(cells, field.dtype)
+    numbers = values.cast_exactly(cells, np.dtype(np.int64)) if is_int else values.as_float32_array(cells)
+    if check_floats is not None:
+        check_floats(cells)
+    return values.cast_exactly(numbers, field.dtype)
+
+
+def _steps(convert: Convert, cell: Any) -> Any:
+    if not isinstance(cell, list):
+        raise TFDataError(f"{shown(cell)} is no list of steps")
+    steps = [step if step is None else convert(step) for step in cell]
+    return np.array(steps) if steps and all(isinstance(step, int | float) for step in steps) else steps
+
+
+def _wide(field: Field, cell: Any) -> Any:
+    try:
+        numbers = np.array(cell, np.float64)
+    except (OverflowError, ValueError, TypeError) as error:
+        raise TFDataError(f"{shown(cell)} does not fit in float64") from error
+    return numbers.item() if field.is_scalar else numbers
 
 
 def _converter(field: Field) -> Convert:
     if field.type.kind == "bytes_list":
         return partial(_strings, field) if field.encoding is None else partial(_encoded, field)
+    if field.is_wide:
+        return partial(_wide, field)
     general = partial(_numbers, field)
     if not field.is_scalar or field.dtype is not None or field.encoding is not None:
         return general
@@ -122,7 +228,7 @@ def _strings(field: Field, cell: Any) -> Any:
     if isinstance(cell, str) and cell.startswith("["):
         cell = values.decode(cell, Field(FeatureType.BYTES, encoding="json"))
     if isinstance(cell, list) and None in cell:
-        raise TFDataError(f"{shown(cell)} holds a null, which a list feature cannot")
+        raise values.null_in_list(cell)
     return [convert(item) for item in (cell if isinstance(cell, list) else [cell])]
 
 

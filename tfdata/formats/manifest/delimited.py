@@ -2,11 +2,11 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import repeat
+from collections.abc import Collection, Sequence
 
+from tfdata.core.columns import Column
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_count, listed
-from tfdata.core.fields import FeatureType, Field
+from tfdata.core.fields import FeatureType, Found
 from tfdata.formats.manifest import header
 from tfdata.formats.manifest.dialect import Dialect
 from tfdata.formats.manifest.table import Cells, TextTable, decoded
@@ -54,7 +54,7 @@ class DelimitedTable(TextTable):
             )
         self._names = list(columns)
         self.separator = dialect.separator
-        self.fields = dict.fromkeys(columns, Field(FeatureType.TEXT))
+        self.fields = dict.fromkeys(columns, Found(FeatureType.TEXT))
         last = self.add_rows(dialect.row, first_line, dialect.is_blank)
         if last is not None:
             for doubt in header.doubts(
@@ -62,13 +62,12 @@ class DelimitedTable(TextTable):
             ):
                 warnings.warn(f"{file.name}: {doubt}", TFDataWarning, stacklevel=2)
 
-    def parse_all(self, rows: list[bytes]) -> Iterable[Cells | TFDataError]:
-        found, names = self._dialect.tidy_rows(rows), self._names
-        if found is None or set(map(len, found)) != {len(names)}:
-            return super().parse_all(rows)
-        if all(map(all, found)):
-            return map(dict, map(zip, repeat(names), found))
-        return [{name: cell for name, cell in zip(names, cells) if cell} for cells in found]
+    def tidy_columns(self, rows: list[bytes]) -> dict[str, Column] | None:
+        found = self._dialect.tidy_rows(rows)
+        if found is None or set(map(len, found)) != {len(self._names)}:
+            return None
+        columns = (list(cells) if all(cells) else [cell or None for cell in cells] for cells in zip(*found))
+        return dict(zip(self._names, columns))
 
     def parse(self, text: str) -> Cells:
         cells, names = self._dialect.cells(text), self._names

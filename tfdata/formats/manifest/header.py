@@ -15,6 +15,7 @@ from tfdata.storage.inputs import InputFile
 _SEPARATORS = "\t,;|"
 _ROWS_LOOKED_AT = 200
 _MOST_TITLE_ROWS = 20
+_MOST_WORDS = 4
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?", re.I)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 _EXCEL_HINT = re.compile(rb"sep=([^\r\n\x80-\xff])[\r\n]+", re.I)
@@ -76,6 +77,31 @@ def find_separator(file: InputFile, quotes: bool, from_line: int) -> str:
         reason = f"the separator could be any of {listed(best)}; pass separator= (--separator)"
         raise UsageError(reason, file=file.name)
     return best[0]
+
+
+def looks_like_table(file: InputFile) -> bool:
+    """Whether a separator cuts nearly all the first rows alike, and not as commas do in sentences."""
+    for separator in _SEPARATORS:
+        rows = first_rows(file, Dialect(separator))
+        width = _usual_width(rows)
+        titles = next((number for number, row in enumerate(rows) if len(row.cells) == width), 0)
+        table = [row for row in rows[titles:] if len(row.cells) == width]
+        if width < 2 or titles > _MOST_TITLE_ROWS or len(table) < max(0.8 * (len(rows) - titles), titles + 1):
+            continue
+        if not any(map(_is_prose, table[0].cells)) and (
+            any(row.has_data for row in table) or not _is_spaced(file, separator)
+        ):
+            return True
+    return False
+
+
+def _is_prose(cell: str) -> bool:
+    return len(cell.split()) > _MOST_WORDS or cell.endswith((".", "!", "?"))
+
+
+def _is_spaced(file: InputFile, separator: str) -> bool:
+    text = b"".join(row.data for row in islice(text_rows(file), _ROWS_LOOKED_AT))
+    return text.count(separator.encode()) == text.count(f"{separator} ".encode())
 
 
 def _usual_width(rows: Sequence[CutRow]) -> int:

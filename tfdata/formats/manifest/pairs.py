@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from tfdata.core.fields import FeatureType, Field
+from tfdata.core.fields import FeatureType, Found
 from tfdata.formats.folder import LABEL
 from tfdata.formats.manifest.table import Cells, TextTable, text_rows
 from tfdata.formats.media import MEDIA_BY_EXTENSION, media_of
@@ -59,8 +59,8 @@ class PairsTable(TextTable):
         self.path_column = path_column or media_of(path) or "file"
         is_name = label is not None and not _WHOLE_NUMBER.fullmatch(label)
         self.fields = {
-            self.path_column: Field(FeatureType.TEXT),
-            LABEL: Field(FeatureType.TEXT if is_name else FeatureType.INT64),
+            self.path_column: Found(FeatureType.TEXT),
+            LABEL: Found(FeatureType.TEXT if is_name else FeatureType.INT64),
         }
 
     def parse(self, text: str) -> Cells:

@@ -5,35 +5,53 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfdata.core.columns import Ordinals
+from tfdata.core.columns import Column, Ordinals
 from tfdata.core.errors import TFDataError
-from tfdata.core.fields import Field
+from tfdata.core.fields import Found
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.source import READ_BYTES
 from tfdata.storage.inputs import InputFile
 
 Cells: TypeAlias = dict[str, Any]
-"""A row's values by column, without the blank ones."""
+"""A row's values by column, with `None` or nothing for a blank one."""
 
 MAX_ROW_BYTES = 16 << 20
 LINE_END = rb"(?:\r\n?|\n|\Z)"
 LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _SCAN_BYTES = 4 << 20
 _MATCHED_AT_ONCE = 256
+_MOST_BLANKS = 1 << 16
 _ZEROS = bytes(16)
 
 
+class Block(NamedTuple):
+    """Some rows, as a column of cells for each name. A blank cell is a null."""
+
+    columns: dict[str, Column]
+    numbers: Ordinals
+    """Of the rows, for messages."""
+    errors: Mapping[int, TFDataError]
+
+
 class CellTable:
-    fields: dict[str, Field | None]
-    """Each column's type, or `None` where its values do not agree on one."""
+    fields: dict[str, Found]
+    """The type that holds each column's values exactly."""
+    stored: set[str]
+    """The columns whose type tfdata has stored with the file."""
+    untyped: set[str]
+    """Those that have only nulls, and so take the type that they have in other files."""
+    unreadable: dict[str, TFDataError]
+    """Those that have no type, each with the reason."""
     notes: Counter[str]
+    holds_typed_values = False
+    """Whether its columns are in their types already, and are no cells to be converted."""
 
     def sizes(self) -> Ordinals:
         raise NotImplementedError
@@ -45,12 +63,8 @@ class CellTable:
     def count(self) -> int:
         raise NotImplementedError
 
-    def rows(self, ordinals: Ordinals) -> Iterable[tuple[int, Cells | TFDataError]]:
-        """These rows, each with its number for messages."""
-        raise NotImplementedError
-
-    def disagreement(self, column: str) -> str:
-        """Why a column has no type."""
+    def blocks(self, ordinals: Ordinals, names: Collection[str]) -> Iterator[Block]:
+        """These rows, with at least those of the named columns that they have values in."""
         raise NotImplementedError
 
 
@@ -108,13 +122,20 @@ class TextTable(CellTable):
     """Keeps only where each row lies, and parses it again when asked."""
 
     def __init__(self, file: InputFile) -> None:
-        self.fields = {}
+        self.fields, self.stored, self.untyped, self.unreadable = {}, set(), set(), {}
         self.notes = Counter()
         self._file = file
-        self._lines, self._offsets, self._sizes = array("q"), array("q"), array("i")
+        self._offsets, self._sizes = array("q"), array("i")
+        # From the row `_jumps[i]` on, a row's line is its ordinal plus `_leads[i]`.
+        self._jumps, self._leads = array("q"), array("q")
+
+    def _note_line(self, ordinal: int, line: int) -> None:
+        if not self._leads or self._leads[-1] != line - ordinal:
+            self._jumps.append(ordinal)
+            self._leads.append(line - ordinal)
 
     def add(self, row: TextRow) -> None:
-        self._lines.append(row[0])
+        self._note_line(len(self._offsets), row[0])
         self._offsets.append(row[1])
         self._sizes.append(len(row[2]))
 
@@ -125,8 +146,9 @@ class TextTable(CellTable):
         last = None
         for rows in _text_batches(self._file, pattern):
             # A row that starts with a letter or a digit is not blank, whatever follows.
-            if rows.lines[0] >= first_line and bytes(map(itemgetter(0), rows.data)).isalnum():
-                self._lines.extend(rows.lines)
+            is_plain = rows.lines[-1] - rows.lines[0] == len(rows.lines) - 1 and rows.lines[0] >= first_line
+            if is_plain and bytes(map(itemgetter(0), rows.data)).isalnum():
+                self._note_line(self.count(), rows.lines[0])
                 self._offsets.extend(rows.offsets)
                 self._sizes.extend(map(len, rows.data))
                 last = TextRow(rows.lines[-1], rows.offsets[-1], rows.data[-1])
@@ -140,15 +162,15 @@ class TextTable(CellTable):
         raise NotImplementedError
 
     def count(self) -> int:
-        return len(self._lines)
+        return len(self._offsets)
 
     def sizes(self) -> Ordinals:
-        return np.asarray(self._sizes, np.int64)
+        return np.asarray(self._sizes)
 
     def sizes_at(self, ordinals: Ordinals) -> Ordinals:
         return np.asarray(self._sizes)[ordinals].astype(np.int64)
 
-    def rows(self, ordinals: Ordinals) -> Iterable[tuple[int, Cells | TFDataError]]:
+    def blocks(self, ordinals: Ordinals, names: Collection[str]) -> Iterator[Block]:
         starts = np.asarray(self._offsets)[ordinals]
         stops = starts + np.asarray(self._sizes)[ordinals]
         first, span = int(starts.min()), int(stops.max() - starts.min())
@@ -158,13 +180,15 @@ class TextTable(CellTable):
                 pieces = list(map(handle.read_at(first, span).__getitem__, slices))
             else:
                 pieces = list(map(handle.read_at, starts.tolist(), (stops - starts).tolist()))
-        parsed = (
-            map(self._cells, pieces) if any(_ZEROS in piece for piece in pieces) else self.parse_all(pieces)
-        )
-        return zip(np.asarray(self._lines)[ordinals].tolist(), parsed)
+        numbers = ordinals + np.asarray(self._leads)[np.searchsorted(self._jumps, ordinals, side="right") - 1]
+        columns = None if _ZEROS in b"".join(pieces) else self.tidy_columns(pieces)
+        if columns is not None:
+            return iter([Block(columns, numbers, {})])
+        return _as_blocks(list(map(self._cells, pieces)), numbers, names)
 
-    def parse_all(self, rows: list[bytes]) -> Iterable[Cells | TFDataError]:
-        return map(self._cells, rows)
+    def tidy_columns(self, rows: list[bytes]) -> dict[str, Column] | None:
+        """What `parse` gives for each row, as columns, if there is a quicker way to them."""
+        return None
 
     def _cells(self, data: bytes) -> Cells | TFDataError:
         if _ZEROS in data:
@@ -174,6 +198,18 @@ class TextTable(CellTable):
             return self.parse(decoded(data))
         except TFDataError as error:
             return error
+
+
+def _as_blocks(rows: list[Any], numbers: Ordinals, names: Collection[str]) -> Iterator[Block]:
+    errors = {slot: row for slot, row in enumerate(rows) if type(row) is not dict}
+    cells = [{} if slot in errors else row for slot, row in enumerate(rows)] if errors else rows
+    held = [name for name in dict.fromkeys(chain.from_iterable(cells)) if name in names]
+    if len(held) * len(rows) <= _MOST_BLANKS + 8 * sum(map(len, cells)):
+        yield Block({name: list(map(dict.get, cells, repeat(name))) for name in held}, numbers, errors)
+    else:  # Rows with few names in common would make columns of little but blanks.
+        half = len(rows) // 2
+        yield from _as_blocks(rows[:half], numbers[:half], names)
+        yield from _as_blocks(rows[half:], numbers[half:], names)
 
 
 def decoded(data: bytes) -> str:

@@ -9,6 +9,7 @@ from tfdata.core.errors import TFDataError, as_error, check_choice
 from tfdata.core.example import TFExample
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY
+from tfdata.core.schema import untyped_contents
 from tfdata.formats.encoded import Encoded
 from tfdata.formats.tar.grouping import Split, is_litter
 from tfdata.formats.tar.tables import BLOCK
@@ -36,11 +37,10 @@ class TarFormat:
         if not isinstance(entries, Mapping):
             raise TFDataError(f"a tar holds samples or Examples, not {type(record).__name__}")
         key = self._checked_key(entries[KEY] if KEY in entries else _position_key(record.origin))
+        names = [name for name, value in entries.items() if not values.is_null(value)]
         pieces: list[bytes] = []
         extensions = set()
-        for field, value in (
-            pair for name in entries if name != KEY for pair in _members(name, entries[name])
-        ):
+        for field, value in (pair for name in names if name != KEY for pair in _members(name, entries[name])):
             try:
                 extension = self._extension(field)
                 if extension.lower() in extensions:
@@ -54,7 +54,7 @@ class TarFormat:
             pieces += member.tobuf(tarfile.PAX_FORMAT, "utf-8"), data, bytes(-len(data) % BLOCK)
         if not pieces:
             raise TFDataError("a sample without entries cannot be stored in a tar; use filter_empty()")
-        return pieces, tuple(sorted(entries)), key
+        return pieces, untyped_contents(tuple(names)), key, None
 
     def _checked_key(self, value: Any) -> str:
         value = value[0] if isinstance(value, list) and len(value) == 1 else value

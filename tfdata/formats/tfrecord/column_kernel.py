@@ -21,7 +21,9 @@ from tfdata.formats.tfrecord.framing_kernel import Bytes, byte_at, matches_check
 NO_KIND, BYTES, FLOATS, INTS = 0, 1, 2, 3
 # The columns of the table that describes the wanted features.
 # A row of NO_KIND asks only whether its key is present. TWIN is the next row with the same key, or -1.
-KIND, UNIT, IS_RAGGED, KEY_START, KEY_STOP, TWIN, DEFAULT_START, DEFAULT_STOP = range(8)
+KIND, UNIT, IS_RAGGED, IS_OPTIONAL, KEY_START, KEY_STOP, TWIN, DEFAULT_START, DEFAULT_STOP = range(9)
+# The columns of the table that `survey_block` fills for each key.
+RECORDS, KINDLESS, KIND_BITS, NOT_SINGLE, NOT_TEXT, LAST_RECORD = range(6)
 
 _BAD = -1
 _FIELD_1, _FIELD_2, _ONE_VARINT, _ONE_FLOAT = 0x0A, 0x12, 0x08, 0x0D
@@ -134,50 +136,61 @@ def _find_key(data: Bytes, start: int, end: int, keys: Bytes, table: Ordinals, b
 
 
 @subroutine
+def _first_entry(data: Bytes, at: int, end: int) -> int:
+    """Where the map entries of a payload start, or `_BAD` if it has more than those."""
+    if at == end:
+        return at
+    start, features_end = _body(data, at, end)
+    return start if byte_at(data, at) == _FIELD_1 and features_end == end else _BAD
+
+
+@subroutine
+def _entry(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int]:
+    """The start and end of a map entry's key, those of its Feature, and its own end, which may be `_BAD`."""
+    tag = byte_at(data, at)
+    inside, at = _body(data, at, end)
+    if tag != _FIELD_1 or at == _BAD or inside == at:
+        return 0, 0, 0, 0, _BAD
+    first_start, first_end = _body(data, inside, at)
+    if first_end in (_BAD, at):
+        return 0, 0, 0, 0, _BAD
+    second_start, second_end = _body(data, first_end, at)
+    tags = byte_at(data, inside) << 8 | byte_at(data, first_end)
+    if second_end == at and tags == _FIELD_1 << 8 | _FIELD_2:
+        return first_start, first_end, second_start, second_end, at
+    if second_end == at and tags == _FIELD_2 << 8 | _FIELD_1:
+        return second_start, second_end, first_start, first_end, at
+    return 0, 0, 0, 0, _BAD
+
+
+@subroutine
 def _locate(
     data: Bytes, at: int, end: int, keys: Bytes, table: Ordinals, buckets: Ordinals, found: Ordinals
 ) -> bool:
     """Fill `found` with the start, end and value count of each wanted list in one payload."""
     for feature in range(len(table)):
         found[feature, 2] = _BAD
-    if at < end:
-        tag = byte_at(data, at)
-        at, features_end = _body(data, at, end)
-        if tag != _FIELD_1 or features_end != end:
-            return False
+    at = _first_entry(data, at, end)
+    if at == _BAD:
+        return False
     fits = True
     while at < end:
-        tag = byte_at(data, at)
-        inside, at = _body(data, at, end)
-        if tag != _FIELD_1 or at == _BAD or inside == at:
+        key_start, key_end, feature_start, feature_end, at = _entry(data, at, end)
+        if at == _BAD:
             return False
-        first_start, first_end = _body(data, inside, at)
-        if first_end in (_BAD, at):
-            return False
-        second_start, second_end = _body(data, first_end, at)
-        tags = byte_at(data, inside) << 8 | byte_at(data, first_end)
-        if second_end != at or (tags != _FIELD_1 << 8 | _FIELD_2 and tags != _FIELD_2 << 8 | _FIELD_1):
-            return False
-        if tags >> 8 == _FIELD_2:
-            first_start, first_end, second_start, second_end = (
-                second_start,
-                second_end,
-                first_start,
-                first_end,
-            )
-        feature = _find_key(data, first_start, first_end, keys, table, buckets)
-        kind, start, count = _measure_feature(data, second_start, second_end)
+        feature = _find_key(data, key_start, key_end, keys, table, buckets)
+        kind, start, count = _measure_feature(data, feature_start, feature_end)
         if feature == _BAD or count == _BAD:
             return False
         while 0 <= feature < len(table):
             wanted = table[feature, KIND]
             # The rest is still read, since which keys are present may show that other rows are wanted.
             fits &= (wanted == NO_KIND) | (kind == NO_KIND) | (kind == wanted)
-            found[feature, 0], found[feature, 1] = start, second_end
+            found[feature, 0], found[feature, 1] = start, feature_end
             found[feature, 2] = 0 if wanted == NO_KIND else _BAD if kind == NO_KIND else count
             feature = table[feature, TWIN]
     for feature in range(len(table)):
-        if table[feature, KIND] == NO_KIND:
+        if table[feature, KIND] == NO_KIND or (found[feature, 2] == _BAD and table[feature, IS_OPTIONAL]):
             continue
         if found[feature, 2] == _BAD and table[feature, DEFAULT_STOP] > 0:
             default_end = table[feature, DEFAULT_STOP]
@@ -221,14 +234,14 @@ def parse_block(
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
     """Parse the framed records between `bounds`. The first `features` rows of `table` want values.
 
-    Returns which records were rejected; which of the other rows' keys each record has; the bounds of
+    Returns which records were rejected; which of the rows each record has; the bounds of
     each record's values, in a column for each feature; and the two arrays that those bounds point into:
     `words` for ints and for the (start, end) in `data` of byte strings, and the bytes of floats. A rejected
     record gets zeros.
     """
     records = len(bounds) - 1
     rejected = np.zeros(records, np.bool_)
-    present = np.zeros((records, len(table) - features), np.bool_)
+    present = np.zeros((records, len(table)), np.bool_)
     found = np.empty((records, len(table), 3), np.int64)
     any_rejected = False
     for record in range(records):
@@ -237,15 +250,17 @@ def parse_block(
         start, end = start + HEADER_BYTES, end - FOOTER_BYTES
         if good and (not check or matches_checksum(data, start, end)):
             rejected[record] = not _locate(data, start, end, keys, table, buckets, found[record])
-            for probe in range(features, len(table)):
-                present[record, probe - features] = found[record, probe, 2] != _BAD
+            for feature in range(len(table)):
+                present[record, feature] = found[record, feature, 2] != _BAD
         else:
             rejected[record] = True
-        if rejected[record]:
-            any_rejected = True
-            for feature in range(features):
+        any_rejected |= rejected[record]
+        for feature in range(features):
+            if rejected[record] or not present[record, feature]:
+                is_empty = table[feature, IS_RAGGED] or table[feature, IS_OPTIONAL]
                 found[record, feature, 0] = found[record, feature, 1] = 0
-                found[record, feature, 2] = 0 if table[feature, IS_RAGGED] else table[feature, UNIT]
+                found[record, feature, 2] = 0 if is_empty else table[feature, UNIT]
+                present[record, feature] = False
     # Every loop goes through one record's features in turn, or many features would outrun the cache.
     value_bounds = np.zeros((records + 1, features), np.int64)
     for record in range(records):
@@ -271,3 +286,69 @@ def parse_block(
             out = value_bounds[record, feature]
             _fill(data, start, end, table[feature, KIND], out, words, float_bytes)
     return rejected, present, value_bounds, words, float_bytes
+
+
+@subroutine
+def _is_utf8(data: Bytes, at: int, end: int) -> bool:
+    while at < end:
+        lead = byte_at(data, at)
+        at += 1
+        if lead < 0x80:
+            continue
+        more = 1 if lead < 0xE0 else 2 if lead < 0xF0 else 3
+        if not 0xC2 <= lead <= 0xF4 or at + more > end:
+            return False
+        point = lead & 0x3F >> more
+        for step in range(more):
+            byte = byte_at(data, at + step)
+            if byte & 0xC0 != 0x80:
+                return False
+            point = point << 6 | byte & 0x3F
+        at += more
+        shortest = 0x80 if more == 1 else 0x800 if more == 2 else 0x10000
+        if not shortest <= point <= 0x10FFFF or 0xD800 <= point <= 0xDFFF:
+            return False
+    return True
+
+
+@compiled()
+def survey_block(
+    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals, buckets: Ordinals
+) -> tuple[NDArray[np.bool_], Ordinals]:
+    """Which records were rejected, also for a key that is not in `table`, and what the others hold."""
+    rejected = np.ones(len(bounds) - 1, np.bool_)
+    seen = np.zeros((len(table), LAST_RECORD + 1), np.int64)
+    entries = np.empty((len(table), 5), np.int64)
+    for record in range(len(rejected)):
+        at, end = bounds[record] + HEADER_BYTES, bounds[record + 1] - FOOTER_BYTES
+        if not HEADER_BYTES <= at <= end <= len(data) - FOOTER_BYTES:
+            continue
+        if check and not matches_checksum(data, at, end):
+            continue
+        at, count = _first_entry(data, at, end), 0
+        while _BAD < at < end:
+            key_start, key_end, feature_start, feature_end, at = _entry(data, at, end)
+            feature = _find_key(data, key_start, key_end, keys, table, buckets)
+            kind, start, values = _measure_feature(data, feature_start, feature_end)
+            if not 0 <= feature < len(table) or values == _BAD or seen[feature, LAST_RECORD] > record:
+                at = _BAD
+                break
+            seen[feature, LAST_RECORD] = record + 1  # A key that comes twice is left to protobuf.
+            entries[count, 0], entries[count, 1], entries[count, 2] = feature, kind, values
+            entries[count, 3], entries[count, 4] = start, feature_end
+            count += 1
+        rejected[record] = at == _BAD
+        for entry in range(0 if at == _BAD else count):
+            feature, kind, at, end = (
+                entries[entry, 0],
+                entries[entry, 1],
+                entries[entry, 3],
+                entries[entry, 4],
+            )
+            seen[feature, KINDLESS if kind == NO_KIND else RECORDS] += 1
+            seen[feature, KIND_BITS] |= 1 << kind
+            seen[feature, NOT_SINGLE] |= kind != NO_KIND and entries[entry, 2] != 1
+            while kind == BYTES and at < end and not seen[feature, NOT_TEXT]:
+                first, at = _next_run(data, at, end, kind)
+                seen[feature, NOT_TEXT] = not _is_utf8(data, first, at)
+    return rejected, seen

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core import values
-from tfdata.core.columns import Column, Ordinals, Ragged
+from tfdata.core.columns import Column, Nullable, Ordinals, Ragged, bounds_of
+from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
+from tfdata.core.packed import Lists, Strings
 from tfdata.formats.tfrecord.spans import Buffer, Spans
 
-_KINDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
+KINDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 
 
 def why_unparsable(fields: Mapping[str, Field] | None) -> str | None:
@@ -22,8 +24,8 @@ def why_unparsable(fields: Mapping[str, Field] | None) -> str | None:
     for name, field in fields.items():
         if field.encoding is not None:
             return f"{name!r} has an encoding"
-        if field.default is None:
-            return f"{name!r} has the default None"
+        if field.steps:
+            return f"{name!r} is a feature list"
         is_bytes = field.type.kind == "bytes_list"
         if (
             field.ragged_axis not in (None, 0)
@@ -40,6 +42,21 @@ class Parsed(NamedTuple):
     """The records that the kernel was not sure of. Their values are dummies."""
     present: NDArray[np.bool_]
     """For each record, which of the probed keys it has."""
+
+
+def key_table(wanted: Sequence[str | None]) -> tuple[NDArray[np.uint8], Ordinals, Ordinals]:
+    """The bytes of the keys, the kernel's table with a row for each, and the buckets that lead to those."""
+    from tfdata.formats.tfrecord import column_kernel as kernel
+
+    keys = Strings.of([(key or "").encode(errors="surrogatepass") for key in wanted])
+    table = np.zeros((len(wanted), kernel.DEFAULT_STOP + 1), np.int64)
+    table[:, kernel.KEY_START], table[:, kernel.KEY_STOP] = keys.bounds[:-1], keys.bounds[1:]
+    firsts: dict[str | None, int] = {}
+    for number, key in enumerate(wanted):
+        table[number, kernel.TWIN], firsts[key] = firsts.get(key, -1), number
+    firsts.pop(None, None)
+    rows = np.array(list(firsts.values()), np.int64)
+    return keys.data, table, kernel.hash_table(keys.data, table, rows, 4 << len(rows).bit_length())
 
 
 class ColumnParser:
@@ -59,26 +76,21 @@ class ColumnParser:
 
         self._fields = fields
         self._defaults = b"".join(defaults.values())
-        wanted = [*map(keys.get, fields), *probes]
-        texts = [(key or "").encode(errors="surrogatepass") for key in wanted]
-        self._keys = np.frombuffer(b"".join(texts), np.uint8)
-        table = self._table = np.zeros((len(wanted), kernel.DEFAULT_STOP + 1), np.int64)
-        table[:, kernel.KEY_START : kernel.KEY_STOP + 1] = list(
-            pairwise(accumulate(map(len, texts), initial=0))
-        )
+        self._keys, table, self._buckets = key_table([*map(keys.get, fields), *probes])
+        self._table = table
         places = dict(zip(defaults, pairwise(accumulate(map(len, defaults.values()), initial=0))))
         for row, (name, field) in zip(table, fields.items()):
-            row[: kernel.KEY_START] = _KINDS[field.type.kind], field.fixed_size, field.ragged_axis == 0
+            is_ragged, is_optional = field.ragged_axis == 0, field.default is None
+            row[: kernel.KEY_START] = KINDS[field.type.kind], field.fixed_size, is_ragged, is_optional
             row[kernel.DEFAULT_START :] = places.get(name, (0, 0))
-        firsts: dict[str | None, int] = {}
-        for number, key in enumerate(wanted):
-            table[number, kernel.TWIN], firsts[key] = firsts.get(key, -1), number
-        firsts.pop(None, None)
-        rows = np.array(list(firsts.values()), np.int64)
-        self._buckets = kernel.hash_table(self._keys, table, rows, 4 << len(rows).bit_length())
 
-    def __call__(self, records: Spans, checksums: bool, lent: str | None = None) -> Parsed:
-        """Raises if a value does not convert. In a memoryview, the entry `lent` is not copied."""
+    def __call__(
+        self, records: Spans, checksums: bool, lent: str | None = None, packs: bool = False
+    ) -> Parsed:
+        """Raises if a value does not convert. In a memoryview, the entry `lent` is not copied.
+
+        With `packs`, bytes and text come as `Strings`.
+        """
         from tfdata.formats.tfrecord.column_kernel import DEFAULT_START, parse_block
 
         buffer, bounds, table = records.buffer, records.bounds, self._table
@@ -93,13 +105,31 @@ class ColumnParser:
         stores = {"int64_list": words, "bytes_list": words, "float_list": float_bytes.view("<f4")}
         columns: dict[str, Column] = {}
         ends = zip(value_bounds[0].tolist(), value_bounds[-1].tolist())
-        for (name, field), edges, (first, last) in zip(self._fields.items(), value_bounds.T, ends):
+        for (name, field), edges, (first, last), has in zip(
+            self._fields.items(), value_bounds.T, ends, present.T
+        ):
             held = stores[field.type.kind][first:last]
-            if field.type.kind == "bytes_list":
-                columns[name] = _strings(buffer, held, edges, field, name == lent)
+            if field.default is None:
+                edges = np.append(edges[0], edges[1:][has])
+            if field.type.kind != "bytes_list":
+                column = _numbers(held, edges, field)
+            elif packs:
+                column = _packed_strings(data, held, edges, field)
             else:
-                columns[name] = _numbers(held, edges, field)
-        return Parsed(columns, rejected, present)
+                column = _strings(buffer, held, edges, field, name == lent)
+            columns[name] = Nullable.of(column, has) if field.default is None else column
+        return Parsed(columns, rejected, present[:, len(self._fields) :])
+
+
+def _packed_strings(data: NDArray[np.uint8], spans: Ordinals, edges: Ordinals, field: Field) -> Column:
+    from tfdata.formats.tfrecord.framing_kernel import copy_together
+
+    bounds = bounds_of(spans[1::2] - spans[::2])
+    together = np.frombuffer(copy_together(spans[::2] + data.ctypes.data, bounds), np.uint8)
+    strings = Strings(together, bounds, field.type.is_text)
+    if strings.is_text and not strings.are_utf8():
+        raise TFDataError("this is not UTF-8")
+    return Lists(strings, (edges - edges[0]) // 2) if field.type.is_list else strings
 
 
 def _numbers(held: NDArray[Any], edges: Ordinals, field: Field) -> Column:

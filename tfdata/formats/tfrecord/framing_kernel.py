@@ -61,8 +61,8 @@ def _little_endian(data: Bytes, at: int, size: int) -> int:
 
 
 @subroutine
-def matches_checksum(data: Bytes, start: int, end: int) -> bool:
-    """Whether the four bytes at `end` are the masked CRC32C of the bytes from `start` up to them."""
+def checksum_of(data: Bytes, start: int, end: int) -> int:
+    """The masked CRC32C of these bytes."""
     crc = 0xFFFFFFFF
     while start + 8 <= end:
         word = _little_endian(data, start, 8)
@@ -76,7 +76,13 @@ def matches_checksum(data: Bytes, start: int, end: int) -> bool:
     for at in range(start, end):
         crc = crc >> 8 ^ _TABLES[0, (crc ^ byte_at(data, at)) & 0xFF]
     crc ^= 0xFFFFFFFF
-    return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF == _little_endian(data, end, 4)
+    return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
+
+
+@subroutine
+def matches_checksum(data: Bytes, start: int, end: int) -> bool:
+    """Whether the four bytes at `end` are the checksum of the bytes from `start` up to them."""
+    return checksum_of(data, start, end) == _little_endian(data, end, 4)
 
 
 @compiled()
@@ -110,11 +116,15 @@ def _pointer(typing_context: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
+@subroutine
+def copy_bytes(target: int, source: int, size: int) -> None:
+    _memmove(_pointer(target), _pointer(source), size)
+
+
 @compiled()
 def _copy_together(addresses: Ordinals, bounds: Ordinals, target: int) -> None:
     for record in range(len(addresses)):
-        size = bounds[record + 1] - bounds[record]
-        _memmove(_pointer(target + bounds[record]), _pointer(addresses[record]), size)
+        copy_bytes(target + bounds[record], addresses[record], bounds[record + 1] - bounds[record])
 
 
 def copy_together(addresses: Ordinals, bounds: Ordinals) -> memoryview:

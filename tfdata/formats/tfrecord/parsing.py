@@ -47,6 +47,7 @@ class ParseStep(LoadStep):
         self.name = " + ".join([*(edit.name for edit in edits), "to_samples (column parser)"])
         self.lent: str | None = None
         """An entry whose values may be views of the input, since that outlasts them."""
+        self.packs_strings = False
         self._fields: Mapping[str, Field] = to_samples.fields or {}
         self.most_slots = max(1, min(self.most_slots, _MOST_VALUES // len(self._fields)))
         self.wanted_bytes = min(_BYTES_PER_FIELD * len(self._fields), _MOST_BYTES)
@@ -55,7 +56,7 @@ class ParseStep(LoadStep):
         self._by_record = [LoadStep(loader, is_light=True), *edits, to_samples]
         self._info = to_samples.decoder.info
         self._probes = list(dict.fromkeys(name for edit in edits for name in edit.mentions))
-        given = to_samples.decoder.defaults
+        given = {name: each for name, each in to_samples.decoder.defaults.items() if each is not None}
         stored = ExampleEncoder({name: self._fields[name] for name in given})(Sample(given))
         defaults = {name: stored.get_feature(name).SerializeToString() for name in stored}
         self._defaults = {name: default for name, default in defaults.items() if default}
@@ -77,7 +78,8 @@ class ParseStep(LoadStep):
 
     def _samples(self, table: Table, pattern: Pattern, context: StepContext, regroups: bool = True) -> Column:
         assert table.items is not None
-        columns, rejected, present = self._parser(pattern)(together(table.items), self._checksums, self.lent)
+        records, parse = together(table.items), self._parser(pattern)
+        columns, rejected, present = parse(records, self._checksums, self.lent, self.packs_strings)
         samples = Samples(columns, len(table), self.loader.origins(table), self._info)
         differs = (present != pattern).any(axis=1) if regroups and pattern else np.zeros_like(rejected)
         mended: list[tuple[Ordinals, Column]] = []
@@ -109,7 +111,7 @@ class ParseStep(LoadStep):
         rejects, encode = rejects.take(good), TFRecordFormat().encode
         written = [encode(self._encode(sample))[0] for sample in rejects.rows()]
         records = together([each if isinstance(each, bytes) else b"".join(each) for each in written])
-        columns, rejected, _ = self._parser(None)(records, False)
+        columns, rejected, _ = self._parser(None)(records, False, packs=self.packs_strings)
         assert not rejected.any(), "the column parser rejects a record that it wrote itself"
         return slots[good], Samples(columns, len(good), self.loader.origins(rejects), self._info)
 

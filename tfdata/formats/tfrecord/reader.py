@@ -1,15 +1,19 @@
 """Reading TFRecord files."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from crc32c import crc32c
 
-from tfdata.core.errors import TFDataError, UsageError, check_choice
+from tfdata.core.errors import StorageError, TFDataError, UsageError, check_choice
 from tfdata.core.example import TFExample, TFSequenceExample
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, TFExampleReader
+from tfdata.formats.shard_folders import data_files
 from tfdata.formats.source import Source
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, MASK_DELTA, stored_checksum
 from tfdata.formats.tfrecord.part import TFRecordPart
@@ -49,13 +53,45 @@ def tfrecord_source(
     spool: bool = False,
 ) -> Source:
     check_choice("record_type", record_type, ("example", "sequence", "raw"))
-    files = [SpooledFile(file) if spool and not file.is_local else file for file in expand(paths)]
+    files, _ = data_files(paths, asks_stores=False)
+    files = [SpooledFile(file) if spool and not file.is_local else file for file in files]
     indexes: list[InputFile | None] = [None] * len(files) if index is None else list(expand(index))
     if len(indexes) != len(files):
         raise UsageError(f"{len(files)} TFRecord files need as many index files, not {len(indexes)}")
     sidecars = Sidecars()
     parts = [TFRecordPart(file, sidecars, index) for file, index in zip(files, indexes)]
-    return Source(f"tfrecord({record_type})", parts, RecordLoader(record_type, checksums), record_type)
+    load, classes = RecordLoader(record_type, checksums), _StoredClasses(files[0])
+    return Source(f"tfrecord({record_type})", parts, load, record_type, classes=classes)
+
+
+def as_sequences(source: Source) -> Source:
+    """`source`, reading feature lists too if it is of Examples in TFRecords."""
+    if not isinstance(source.load, RecordLoader) or source.record_type != "example":
+        return source
+    return replace(source, load=replace(source.load, record_type="sequence"), record_type="sequence")
+
+
+class _StoredClasses(Mapping[int, str]):
+    """The names in a shard's manifest, which is read only if they are asked for."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+
+    @cached_property
+    def _names(self) -> Mapping[int, str]:
+        with suppress(StorageError):  # Reading the shard will say so.
+            if (manifest := Sidecars().manifest_if_current(self._file)) is not None:
+                return manifest.classes
+        return {}
+
+    def __getitem__(self, label: int) -> str:
+        return self._names[label]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from itertools import accumulate
 
 from tfdata.core.errors import UsageError
 from tfdata.core.identity import Setting, tagged
+from tfdata.core.schema import Schema, merged_schemas
 from tfdata.core.step import Line
 from tfdata.formats.joined import sources_within
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Chain, Link, Ordering, Shard, Slice
 from tfdata.plan.branches import Branch, Branches
-from tfdata.plan.node import READER, Extremes, Node, Planning, PlanStage, Stage
+from tfdata.plan.node import READER, Extremes, Foresee, Node, Planning, PlanStage, Stage
 from tfdata.plan.read import Read
 from tfdata.plan.work import Work
 from tfdata.runtime.stream import Context, State, Stream, nested
@@ -31,6 +32,13 @@ class Concat(Stage):
 
     def settings(self) -> dict[str, Setting]:
         return {"parts": Setting([len(each.parts) for each in self.sources]), "chains": Setting(self.chains)}
+
+    def entries_after(self, before: Schema | None, foresee: Foresee) -> Schema | None:
+        schemas = list(map(foresee, self.sources, self.chains))
+        return None if None in schemas else merged_schemas([each or {} for each in schemas])
+
+    def other_plans(self) -> Sequence[tuple[Source, Sequence[PlanStage]]]:
+        return list(zip(self.sources, self.chains))
 
     def onto(self, node: Node, planning: Planning) -> Node:
         whole = node.inputs[0].unloaded

@@ -40,7 +40,8 @@ class _FilterEmptyStep(_FilterStep):
     is_light = is_portable = takes_columns = True
 
     def run(self, table: Table, context: StepContext) -> Table:
-        if type(table.items) is Samples and table.items.entries.keys() - {KEY}:
+        samples = table.items
+        if type(samples) is Samples and not all(map(samples.may_lack, samples.entries.keys() - {KEY})):
             return table
         return super().run(table, context)
 

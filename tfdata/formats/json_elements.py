@@ -21,7 +21,7 @@ def list_elements(handle: Handle, lists: Collection[str] = ()) -> Iterator[tuple
     Bytes are taken as Latin-1, so that places are offsets. For true text, parse those bytes again.
     What `lists` names may be nothing else, unless it is empty.
     """
-    text = _Text(handle)
+    text = _Text(handle, "COCO JSON")
     text.expect("{")
     for _ in text.items("}"):
         name, _, _ = text.value()
@@ -35,8 +35,19 @@ def list_elements(handle: Handle, lists: Collection[str] = ()) -> Iterator[tuple
         raise text.error("more follows the document")
 
 
+def array_elements(handle: Handle) -> Iterator[tuple[int, int]]:
+    """The start and the stop of each element of a document that is one list."""
+    text = _Text(handle, "JSON")
+    text.expect("[")
+    for _ in text.items("]"):
+        yield text.value()[1:]
+    if text.next_character():
+        raise text.error("more follows the document")
+
+
 class _Text:
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, handle: Handle, kind: str) -> None:
+        self._kind = kind
         self._handle = handle
         self._buffer = ""
         self._start = self._at = 0
@@ -50,7 +61,7 @@ class _Text:
         return bool(more)
 
     def error(self, problem: str, ahead: int = 0) -> TFDataError:
-        return TFDataError(f"not valid COCO JSON: {problem}", offset=self._start + self._at + ahead)
+        return TFDataError(f"not valid {self._kind}: {problem}", offset=self._start + self._at + ahead)
 
     def next_character(self) -> str:
         while True:
