@@ -82,13 +82,14 @@ class FeatureTally:
         """For each feature that only some records have, how many lack it."""
         return {name: lack for name in self.names if (lack := self.records - self.counts[name])}
 
-    def types(self, foreseen: Schema | None = None) -> Schema | None:
+    def types(self, foreseen: Schema | None = None, keeps_float64: bool = False) -> Schema | None:
         """For a manifest. `foreseen` is what the plan knew of records that have been parsed since."""
         if not self.is_whole or not self.records:
-            return foreseen
+            return foreseen and {name: each and _as_planned(each) for name, each in foreseen.items()}
         types = dict.fromkeys(name for name in foreseen or () if name in self.schema) | self.schema
-        for name, known in types.items():
-            known = _when_read(known) if known is not None else (foreseen or {}).get(name)
+        for name, written in types.items():
+            planned = (foreseen or {}).get(name)
+            known = _when_read(written, keeps_float64) if written else planned and _as_planned(planned)
             types[name] = optional(known) if known and self.counts[name] < self.records else known
         return types
 
@@ -96,7 +97,7 @@ class FeatureTally:
         return {
             "records": self.records,
             "counts": dict(self.counts),
-            "types": schema_to_json({name: each and _when_read(each) for name, each in self.schema.items()}),
+            "types": schema_to_json(self.schema),
             "kinds": {name: sorted(kinds) for name, kinds in self.kinds.items()},
             "is_whole": self.is_whole,
         }
@@ -108,13 +109,18 @@ class FeatureTally:
         return cls(stored["records"], Counter(stored["counts"]), schema, kinds, stored["is_whole"])
 
 
-def _when_read(written: Field) -> Found:
+def _when_read(written: Field, keeps_float64: bool = False) -> Found:
     """The type by which to read what was written with this one."""
     known = found(written)
     known = replace(known, default=None if known.keeps_name else REQUIRED)
-    if known.type.kind != "bytes_list" and (known.encoding or known.is_wide):
+    if known.type.kind != "bytes_list" and (known.encoding or (known.is_wide and not keeps_float64)):
         return replace(known, dtype=None, encoding=None)
     return known
+
+
+def _as_planned(planned: Field) -> Field:
+    """Without a look at the records, a feature that may be absent stays optional."""
+    return optional(_when_read(planned)) if planned.default is None else _when_read(planned)
 
 
 def found(known: Field) -> Found:

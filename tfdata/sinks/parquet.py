@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from tfdata.core.errors import UsageError
-from tfdata.formats.arrow.casting import FAILURES, as_type
+from tfdata.formats.arrow.casting import FAILURES, ArrowType, as_type, takeable_type
 from tfdata.formats.arrow.reading import whole
 from tfdata.formats.arrow.unifying import OneSchema
 from tfdata.formats.arrow.writing import ArrowRows
@@ -68,15 +68,15 @@ class ParquetShard(ShardFile):
     def _write_group(self) -> None:
         settler, records = self._format.settler, self._format.records
         assert isinstance(settler, OneSchema) and isinstance(records, ParquetFormat)
-        schema = settler.schema
-        table = pa.Table.from_batches(self._group, schema)
+        table = pa.Table.from_batches(self._group, settler.schema)
+        schema = pa.schema([column.with_type(_writable(column.type)) for column in table.schema])
         self._group, self._group_bytes, self._group_rows = [], 0, 0
         try:
             self._writer = self._writer or parquet.ParquetWriter(
                 self._sink, schema, compression=records.codec
             )
             if len(table):
-                columns = [as_type(whole(column), column.type) for column in table.columns]
+                columns = [as_type(whole(column), kind) for column, kind in zip(table.columns, schema.types)]
                 del table
                 self._writer.write_table(pa.table(columns, schema=schema), ROW_GROUP_ROWS)
         except FAILURES as error:
@@ -89,6 +89,13 @@ class ParquetShard(ShardFile):
     def close(self) -> None:
         self._sink.put = None  # An unfinished writer would still add its footer.
         super().close()
+
+
+def _writable(kind: ArrowType) -> ArrowType:
+    """Parquet stores views as it does other strings, and pyarrow fails to write some."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _writable(kind.value_type))
+    return takeable_type(kind) if "view" in str(kind) else kind
 
 
 class _Sink(io.RawIOBase):

@@ -250,7 +250,11 @@ class ShardSet:
             numbers,
         )
         paths, holds = [posixpath.join(self._shown_folder, name) for name in names], self._format.records.name
-        self._types = features.types(self._format.foreseen) if holds in _TYPED_FORMATS else None
+        self._types = (
+            features.types(self._format.foreseen, keeps_float64=holds == "jsonl")
+            if holds in _TYPED_FORMATS
+            else None
+        )
         if holds == TFRecordFormat.name:
             warn_of_mixed_kinds(features, paths)
         if self._group is None:

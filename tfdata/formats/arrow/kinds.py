@@ -12,6 +12,7 @@ from pyarrow import ipc, types
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.fields import REQUIRED, FeatureType, Field, Found
+from tfdata.core.sample import KEY
 from tfdata.core.schema import field_from_json, field_to_json, found
 from tfdata.formats.arrow.casting import (
     FAILURES,
@@ -85,11 +86,12 @@ def unpacked(text: str) -> Any:
         raise damage from error
 
 
-def metadata_for(field: Field) -> dict[bytes, bytes] | None:
+def metadata_for(name: str, field: Field) -> dict[bytes, bytes] | None:
     """What makes the same feature again of a column, where its Arrow type does not say enough."""
     known = replace(found(field), arrow=None, default=REQUIRED)
     has_more = known.steps or known.keeps_name or known.encoding not in (None, "json")
-    if has_more or (known.shape and None in known.shape[1:]):
+    # Without its type, a key would be read as text that every row must have.
+    if has_more or name == KEY or (known.shape and None in known.shape[1:]):
         return {_METADATA_KEY: json.dumps(field_to_json(known)).encode()}
     return None
 

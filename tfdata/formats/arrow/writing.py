@@ -92,7 +92,7 @@ def batch_of(entries: Mapping[str, Column], fields: Schema, is_complete: bool) -
         except FAILURES as error:
             odd = shown(column[0]) if len(column) == 1 else "this value"
             raise TFDataError(f"{odd} cannot be stored in a table: {error}", field=name) from error
-        columns.append(pa.field(name, array.type, metadata=field and metadata_for(field)))
+        columns.append(pa.field(name, array.type, metadata=field and metadata_for(name, field)))
         arrays.append(array)
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(columns))
 
