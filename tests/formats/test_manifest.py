@@ -405,7 +405,7 @@ def test_rows_read_in_bulk_are_those_read_one_by_one(rows, separator, quotes, ki
 
     in_bulk = outcomes()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Dialect, "tidy_rows", lambda *_: None)
+        patch.setattr(Dialect, "tidy_cells", lambda *_: None)
         patch.setattr("tfdata.formats.manifest.cells.plain_column", lambda *_: None)
         assert in_bulk == outcomes()
 

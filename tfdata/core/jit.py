@@ -13,14 +13,19 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 from tfdata.core.errors import StorageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def compiled(**options: Any) -> Callable[[F], F]:
-    """`numba.njit` that releases the GIL and caches its machine code. It does not check bounds."""
+def compiled(stands_alone: bool = False, **options: Any) -> Callable[[F], F]:
+    """`numba.njit` that releases the GIL and caches its machine code. It does not check bounds.
+
+    A kernel `stands_alone` if it calls only the C library and Numba's allocator. Its cached code is then
+    loaded without the rest of the compiler, which takes 30 MB.
+    """
 
     def decorate(function: F) -> F:
         dispatcher = numba.njit(nogil=True, **options)(function)
@@ -29,7 +34,7 @@ def compiled(**options: Any) -> Callable[[F], F]:
         dispatcher._compile_for_args = partial(_compile, function.__name__, dispatcher._compile_for_args)
         # Numba raises this if it finds no writable folder, as in a read-only container.
         with suppress(RuntimeError):
-            dispatcher._cache = _Cache(function)
+            dispatcher._cache = _Cache(function, stands_alone)
         return cast(F, dispatcher)
 
     return decorate
@@ -61,13 +66,17 @@ def _digest_of_sources() -> str:
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Whatever goes wrong with the cache, the kernel is compiled without it."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], stands_alone: bool) -> None:
         super().__init__(function)
+        self._stands_alone = stands_alone
         self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, _digest_of_sources())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            if not self._stands_alone:
+                return super().load_overload(signature, context)
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:
             return None
 

@@ -100,6 +100,13 @@ class Samples(CompactColumn):
     def infos(self) -> list[Info]:
         return self.info if isinstance(self.info, list) else [self.info] * self.length
 
+    def distinct_infos(self) -> list[Info]:
+        return (
+            list({id(info): info for info in self.info}.values())
+            if isinstance(self.info, list)
+            else [self.info]
+        )
+
     def info_of(self, name: str) -> EntryInfo:
         """As the first sample has it."""
         return (self.info[0] if isinstance(self.info, list) else self.info).get(name, NO_INFO)
@@ -115,9 +122,9 @@ class Samples(CompactColumn):
 
     def edited(self, edit: Callable[[Sample], Sample]) -> "Samples":
         """After a function that moves or leaves out entries, and looks at no value."""
-        shared = self.info if not isinstance(self.info, list) else None
-        distinct = {id(info): info for info in (self.infos() if shared is None else [shared])}
-        results = {key: edit(make_sample(self.entries, Origin(), info)) for key, info in distinct.items()}
+        results = {
+            id(info): edit(make_sample(self.entries, Origin(), info)) for info in self.distinct_infos()
+        }
         first = next(iter(results.values()))
         info = first.info if len(results) == 1 else [results[id(info)].info for info in self.infos()]
         return Samples(dict(first), self.length, self.origins, info, self.gaps)

@@ -76,6 +76,8 @@ class Step:
     """Whether its errors cannot be skipped, as they would take good records along."""
     is_light = False
     """Whether the work is slight and holds the GIL, so that more threads would only be in the way."""
+    holds_the_gil = False
+    """Whether that is so though it takes columns, which are otherwise left to compiled code."""
     is_portable = False
     """Whether it runs none of the user's functions, so that another process may do it unasked."""
     whole_batches = False

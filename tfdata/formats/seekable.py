@@ -80,11 +80,16 @@ class HandleFile(io.RawIOBase):
         self._position = offset + (0, self._position, self._handle.length or 0)[whence]
         return self._position
 
-    def readinto(self, buffer: Any, /) -> int:
-        data = self._handle.read_at(self._position, len(buffer))
+    def read(self, size: int = -1, /) -> bytes:
+        size = size if size >= 0 else max((self._handle.length or 0) - self._position, 0)
+        data = self._handle.read_at(self._position, size)
         self._handle.confirm()
-        buffer[: len(data)] = data
         self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
         return len(data)
 
     def close(self) -> None:

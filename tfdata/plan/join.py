@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfdata.core.columns import Nullable, Ordinals
 from tfdata.core.errors import TFDataError, UsageError, check_choice, listed
@@ -16,6 +17,7 @@ from tfdata.core.notes import note
 from tfdata.core.sample import KEY, Info, Sample
 from tfdata.core.samples import Samples
 from tfdata.core.schema import Schema, optional
+from tfdata.core.sizes import sizes_of
 from tfdata.core.step import Step, StepContext, failure, leaves
 from tfdata.core.table import Outcome, Table
 from tfdata.formats.source import Source
@@ -26,8 +28,11 @@ from tfdata.plan.plan import Plan
 from tfdata.plan.stages.select import Select
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.stream import Context
+from tfdata.runtime.weighing import CHUNK_BYTES
 from tfdata.transform.encoding import ExampleEncoder
 
+_FEW = 16
+_MOST_SLOTS = 4096
 _NOTE = "records had no match in a join"
 
 
@@ -93,8 +98,8 @@ class _Index(NamedTuple):
     """Where the record with each key lies in the other source."""
 
     digests: Digests
-    files: Ordinals
-    records: Ordinals
+    files: NDArray[Any]
+    records: NDArray[Any]
 
     @classmethod
     def of(cls, other: Plan, keys: Keys) -> "_Index":
@@ -118,7 +123,9 @@ class _Index(NamedTuple):
         digests, files, records = map(np.concatenate, zip(*pieces))
         del pieces
         order = np.argsort(digests, kind="stable")
-        index = cls(digests[order], files[order], records[order])
+        digests = digests[order]  # One at a time, so that little is held twice.
+        files = files[order].astype(np.min_scalar_type(len(other.source.parts)))
+        index = cls(digests, files, records[order].astype(np.min_scalar_type(records.max(initial=0))))
         index._refuse_repeats(other, keys)
         return index
 
@@ -137,15 +144,26 @@ class _Index(NamedTuple):
         advice = "the other side of a join may have each only once, as after unique()"
         raise UsageError(f"{reason}; {advice}", field=keys.names[0], stage="join", **place)
 
+    def record_bytes(self, source: Source) -> int:
+        """Of the largest among a few. The digests' order is as good as a random one."""
+        few = self._places(np.arange(min(len(self.digests), _FEW)))
+        if not len(few):
+            return 1
+        sizes = sizes_of(source.fetch(few).items or [])
+        return max(int(sizes.max()), 1)
+
+    def _places(self, positions: Ordinals) -> Table:
+        return Table(None, self.files[positions].astype(np.int64), self.records[positions].astype(np.int64))
+
     def rows(self, tree: Node, positions: Ordinals) -> Table:
-        table = tree.records_at(Table(None, self.files[positions].astype(np.int64), self.records[positions]))
+        table = tree.records_at(self._places(positions))
         assert table is not None
         return table
 
 
 class _JoinStep(Step):
     name = "join"
-    most_slots = 1024
+    holds_the_gil = True
 
     def __init__(self, other: Plan, index: _Index, keys: Keys, is_inner: bool) -> None:
         steps = leaves(step for node in other.tree.walk() for step in node.steps)
@@ -157,6 +175,7 @@ class _JoinStep(Step):
         self.remark = (
             f"{'inner' if is_inner else 'left'}, on {listed(keys.names)}, with {len(index.digests):,} keys"
         )
+        self.most_slots = max(min(_MOST_SLOTS, CHUNK_BYTES // index.record_bytes(other.source)), 1)
         self._other = other
         self._index = index
         self._keys = keys

@@ -121,5 +121,6 @@ def positions_in(known: Digests, wanted: Digests) -> NDArray[np.int64]:
     """Where each of `wanted` is in the sorted `known`, or -1."""
     if not len(known):
         return np.full(len(wanted), -1)
-    places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+    order, places = np.argsort(wanted), np.empty(len(wanted), np.int64)  # In order, they share the cache.
+    places[order] = np.minimum(np.searchsorted(known, wanted[order]), len(known) - 1)
     return np.where(known[places] == wanted, places, -1)

@@ -129,7 +129,8 @@ class Workers:
             return False
         # The column parser releases the GIL, and so does a fetch that waits.
         are_local = all(part.file and part.file.is_local for part in self._source.parts)
-        return self._keeps_columns or (is_scattered and not are_local)
+        is_compiled = self._keeps_columns and not any(step.holds_the_gil for step in self._steps)
+        return is_compiled or (is_scattered and not are_local)
 
     def _chunker(self, adapts: bool) -> Chunker:
         most = _MOST_FILES if self._is_slow else _MOST_ROWS if self._is_light else _MOST_UNFORESEEABLE

@@ -18,7 +18,7 @@ from tfdata.formats.encoded import Encoded, Records
 from tfdata.sinks.shard import ShardFile, ShardFormat
 from tfdata.storage.files import PendingFile
 
-ROW_GROUP_BYTES = 32 << 20
+ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 20
 
 

@@ -10,6 +10,7 @@ from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.schema import found
 from tfdata.core.step import leaves
+from tfdata.formats.arrow import lean_memory
 from tfdata.formats.text_tables import CsvFormat, JsonLinesFormat
 from tfdata.formats.tfrecord.reader import as_sequences
 from tfdata.plan.foresight import auto_types, foreseen, may_give_examples
@@ -38,6 +39,7 @@ Form: TypeAlias = Literal["arrow", "parquet", "text"]
 _MOST_SCANNED_BYTES = 1 << 30
 
 
+@lean_memory()
 def of_samples(plan: Plan, declared: Mapping[str, Field], form: Form) -> Plan:
     """`plan`, with its Examples typed as by `to_samples("auto")` and its entries as `declared`."""
     check_gives_records(plan)
@@ -71,6 +73,7 @@ def _kept_whole(written: Field, form: Form) -> Field:
     return replace(field, type=FeatureType(kind), shape=None, dtype=None, encoding=None, arrow=None)
 
 
+@lean_memory()
 def write_table(
     plan: Plan,
     output: Output,

@@ -14,6 +14,7 @@ from tfdata.core.fields import Field
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.schema import FeatureTally
 from tfdata.core.step import leaves
+from tfdata.formats.arrow import lean_memory
 from tfdata.formats.encoded import count_features
 from tfdata.formats.serializing import serializer_for
 from tfdata.formats.settling import OneKind
@@ -99,6 +100,7 @@ def engine_for(name: str, address: str | None, workers: int | None, options: Run
     return RayEngine(address, None if workers is None else max(workers, 1))
 
 
+@lean_memory()
 def write(
     plan: Plan,
     sink: Sink,

@@ -10,11 +10,12 @@ import pyarrow as pa
 from pyarrow import ipc
 
 from tfdata.core.columns import Ordinals, bounds_of
-from tfdata.formats.arrow.casting import as_type, takeable_type
+from tfdata.formats.arrow.casting import as_type, from_numpy, takeable_type
 from tfdata.storage.handles import ForwardHandle, Handle
 from tfdata.storage.spool import Spool
 
 _SPOOLED_BATCH_BYTES = 16 << 10
+_BATCHES_AT_ONCE = 64
 
 
 def takeable(batch: Any) -> Any:
@@ -25,19 +26,6 @@ def takeable(batch: Any) -> Any:
         return as_type(column, takeable_type(column.type)) if has_views else column
 
     return pa.RecordBatch.from_arrays(list(map(plain, batch.columns)), batch.schema.names)
-
-
-def _rows_at(ordinals: Ordinals, bounds: Ordinals, batch_at: Callable[[int], Any]) -> Any:
-    """A table of these rows, where batch i has those from `bounds[i]` on."""
-    numbers = np.searchsorted(bounds, ordinals, side="right") - 1
-    rows = (ordinals - bounds[numbers]).astype(np.int64)
-    jumps = bounds_of(np.diff(rows) != 1).tolist()
-    pieces = []
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(rows)]):
-        batch = batch_at(int(numbers[start]))
-        is_run = jumps[start] == jumps[stop - 1]
-        pieces.append(batch.slice(int(rows[start]), stop - start) if is_run else batch.take(rows[start:stop]))
-    return pa.Table.from_batches(pieces)
 
 
 class HeldBatches:
@@ -52,7 +40,17 @@ class HeldBatches:
         return sum(batch.nbytes for batch in self._batches)
 
     def rows_at(self, ordinals: Ordinals) -> Any:
-        return _rows_at(ordinals, self._bounds, self._batches.__getitem__)
+        numbers = np.searchsorted(self._bounds, ordinals, side="right") - 1
+        rows = ordinals - self._bounds[numbers]
+        jumps, pieces = bounds_of(np.diff(rows) != 1), []
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(rows)]):
+            batch, own, is_run = (
+                self._batches[numbers[start]],
+                rows[start:stop],
+                jumps[start] == jumps[stop - 1],
+            )
+            pieces.append(batch.slice(int(own[0]), len(own)) if is_run else batch.take(from_numpy(own)))
+        return pa.Table.from_batches(pieces)
 
 
 class SpooledBatches:
@@ -99,4 +97,17 @@ class SpooledBatches:
                 start, stop = self._offsets[number : number + 2].tolist()
                 return ipc.read_record_batch(pa.py_buffer(handle.read_at(start, stop - start)), self._schema)
 
-            return _rows_at(ordinals, self._bounds, batch_at)
+            # A few at a time, since the batches that are read may be far larger than the rows that are wanted.
+            numbers = np.searchsorted(self._bounds, ordinals, side="right") - 1
+            changes = np.append(True, np.diff(numbers) != 0)
+            cuts = [*np.flatnonzero(changes)[::_BATCHES_AT_ONCE].tolist(), len(ordinals)]
+            tables = []
+            for start, stop in pairwise(cuts):
+                read = numbers[start:stop][changes[start:stop]]
+                which = np.cumsum(changes[start:stop]) - 1
+                firsts = bounds_of(self._bounds[read + 1] - self._bounds[read])
+                rows = ordinals[start:stop] - self._bounds[read][which] + firsts[which]
+                tables.append(
+                    pa.Table.from_batches(list(map(batch_at, read.tolist()))).take(from_numpy(rows))
+                )
+            return pa.concat_tables(tables)

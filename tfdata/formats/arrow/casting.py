@@ -94,11 +94,36 @@ def python_type(kind: ArrowType) -> ArrowType:
     return with_leaves(takeable_type(kind), change)
 
 
+def to_numpy(array: Array) -> NDArray[Any]:
+    """For numbers. A null has any value. pyarrow's own method would import pandas, as `pa.array` does."""
+    dtype, buffer = np.dtype(array.type.to_pandas_dtype()), array.buffers()[1]
+    if not len(array):
+        return np.empty(0, dtype)
+    if dtype.kind == "b":
+        return to_numpy(array.cast(pa.uint8())).view(bool)
+    numbers = np.frombuffer(buffer, dtype, len(array), dtype.itemsize * array.offset)
+    numbers.flags.writeable = False
+    return numbers
+
+
+def from_numpy(numbers: NDArray[Any], present: NDArray[np.bool_] | None = None) -> Array:
+    def bits(flags: NDArray[Any]) -> Any:
+        return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+    native = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("="))
+    buffers = [
+        None if present is None else bits(present),
+        bits(native) if native.dtype == bool else pa.py_buffer(native),
+    ]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(native.dtype), len(native), buffers)
+
+
+def offsets_of(bounds: Ordinals, are_large: bool = False) -> Array:
+    return from_numpy(bounds).cast(pa.int64() if are_large else pa.int32())
+
+
 def present_in(array: Array) -> NDArray[np.bool_]:
-    if not array.null_count:
-        return np.ones(len(array), bool)
-    present: NDArray[np.bool_] = array.is_valid().to_numpy(zero_copy_only=False)
-    return present
+    return to_numpy(array.is_valid()) if array.null_count else np.ones(len(array), bool)
 
 
 def list_parts(array: Array) -> tuple[Ordinals, Array]:
@@ -107,19 +132,18 @@ def list_parts(array: Array) -> tuple[Ordinals, Array]:
         members = pa.struct([array.type.key_field, array.type.item_field])
         array = pa.concat_arrays([array]).view(pa.list_(pa.field("entries", members, nullable=False)))
         return list_parts(array)
-    return bounds_of(compute.list_value_length(array).fill_null(0).to_numpy()), array.flatten()
+    lengths = to_numpy(compute.list_value_length(array))
+    return bounds_of(lengths * present_in(array) if array.null_count else lengths), array.flatten()
 
 
 def lists_of(items: Array, bounds: Ordinals, present: NDArray[np.bool_] | None = None) -> Array:
-    mask = None if present is None or present.all() else pa.array(~present)
-    return pa.ListArray.from_arrays(pa.array(bounds, pa.int32()), items, mask=mask)
+    mask = None if present is None or present.all() else from_numpy(~present)
+    return pa.ListArray.from_arrays(offsets_of(bounds), items, mask=mask)
 
 
 def spread(array: Array, present: NDArray[np.bool_]) -> Array:
     """`array` in the `present` rows, and nulls in the others."""
-    return (
-        array if len(array) == len(present) else array.take(pa.array(np.cumsum(present) - 1, mask=~present))
-    )
+    return array if len(array) == len(present) else array.take(from_numpy(np.cumsum(present) - 1, present))
 
 
 def as_type(array: Array, kind: ArrowType) -> Array:
@@ -144,7 +168,7 @@ def as_type(array: Array, kind: ArrowType) -> Array:
 
 def _as_lists(array: Array, kind: ArrowType) -> Array:
     (bounds, items), present = list_parts(array), present_in(array)
-    items, mask = as_type(items, item_type(kind)), pa.array(~present) if array.null_count else None
+    items, mask = as_type(items, item_type(kind)), from_numpy(~present) if array.null_count else None
     if types.is_fixed_size_list(kind):
         if (np.diff(bounds)[present] != kind.list_size).any():
             raise ValueError(f"a list does not have {kind.list_size} items")
@@ -153,15 +177,14 @@ def _as_lists(array: Array, kind: ArrowType) -> Array:
             kind, len(array), [mask and compute.invert(mask).buffers()[1]], children=[items]
         )
     if types.is_map(kind):
-        offsets = pa.array(bounds, pa.int32(), mask=np.append(~present, False))
+        offsets = from_numpy(bounds, np.append(present, True)).cast(pa.int32())
         return pa.MapArray.from_arrays(offsets, *items.flatten(), type=kind)
     if types.is_list_view(kind) or types.is_large_list_view(kind):
-        views = pa.ListViewArray if types.is_list_view(kind) else pa.LargeListViewArray
-        width = pa.int32() if types.is_list_view(kind) else pa.int64()
-        starts, sizes = pa.array(bounds[:-1], width), pa.array(np.diff(bounds), width)
+        views = pa.LargeListViewArray if (is_large := types.is_large_list_view(kind)) else pa.ListViewArray
+        starts, sizes = offsets_of(bounds[:-1], is_large), offsets_of(np.diff(bounds), is_large)
         return views.from_arrays(starts, sizes, items, type=kind, mask=mask)
-    lists, width = (pa.ListArray, pa.int32()) if types.is_list(kind) else (pa.LargeListArray, pa.int64())
-    return lists.from_arrays(pa.array(bounds, width), items, type=kind, mask=mask)
+    lists = pa.LargeListArray if (is_large := types.is_large_list(kind)) else pa.ListArray
+    return lists.from_arrays(offsets_of(bounds, is_large), items, type=kind, mask=mask)
 
 
 def _as_structs(array: Array, kind: ArrowType) -> Array:

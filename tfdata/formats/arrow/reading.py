@@ -29,6 +29,7 @@ from tfdata.formats.arrow.casting import (
     list_parts,
     present_in,
     python_type,
+    to_numpy,
 )
 from tfdata.formats.arrow.kinds import field_for, field_in, packed, type_for
 from tfdata.formats.arrow.nesting import flattened, is_block
@@ -146,9 +147,7 @@ def column_of(array: Array) -> Column:
         )
         return Nullable.of(shaped, present)
     if is_number(kind):
-        return Nullable.of(
-            (array.drop_null() if array.null_count else array).to_numpy(zero_copy_only=False), present
-        )
+        return Nullable.of(to_numpy(array)[present] if array.null_count else to_numpy(array), present)
     if types.is_null(kind):
         return Nullable.of(Strings.of([], is_text=True), present)
     assert is_text(kind) or is_binary(kind) or is_spelt_out(kind)

@@ -39,7 +39,7 @@ class ToArrowStep(Step):
 
     def _converted(self, records: Any) -> ArrowRows:
         if type(records) is Samples:
-            entries, infos, origins = dict(records.entries), records.infos(), records.origins
+            entries, infos, origins = dict(records.entries), records.distinct_infos(), records.origins
         else:
             names = dict.fromkeys(name for record in records for name in record)
             entries = {name: [record.get(name) for record in records] for name in names}

@@ -23,15 +23,18 @@ from tfdata.formats.arrow.casting import (
     ArrowType,
     as_type,
     bare,
+    from_numpy,
     is_binary,
     is_list,
     is_text,
     list_parts,
     lists_of,
+    offsets_of,
     present_in,
     python_type,
     spread,
     takeable_type,
+    to_numpy,
 )
 from tfdata.formats.arrow.kinds import metadata_for, type_for, unpacked
 from tfdata.formats.arrow.nesting import flattened, nested
@@ -75,8 +78,8 @@ def _sizes(array: Array) -> Ordinals:
     if types.is_struct(array.type):
         return sum(map(_sizes, array.flatten()), np.zeros(len(array), np.int64))
     if is_text(array.type) or is_binary(array.type):
-        lengths = compute.binary_length(as_type(array, takeable_type(array.type))).fill_null(0)
-        return np.asarray(lengths, np.int64) + 4
+        lengths = to_numpy(compute.binary_length(as_type(array, takeable_type(array.type))))
+        return np.where(present_in(array), lengths, 0).astype(np.int64) + 4
     return np.full(len(array), 0 if types.is_null(array.type) else -(-array.type.bit_width // 8), np.int64)
 
 
@@ -181,12 +184,12 @@ def array_of(column: Column) -> Array:
     if type(column) is Ragged or type(column) is Lists:
         return lists_of(array_of(column.held), column.bounds - column.bounds[0])
     if type(column) is Strings:
-        offsets = pa.array(column.bounds - column.bounds[0], pa.int32())
+        offsets = offsets_of(column.bounds - column.bounds[0])
         buffers = [None, offsets.buffers()[1], pa.py_buffer(column.held)]
         return pa.Array.from_buffers(pa.string() if column.is_text else pa.binary(), len(column), buffers)
     if isinstance(column, np.ndarray) and not column.dtype.hasobject:
         if column.ndim == 1:
-            return pa.array(column.astype(column.dtype.newbyteorder("="), copy=False))
+            return from_numpy(column) if column.dtype.kind in "biuf" else pa.array(column)
         items = column.reshape(len(column) * column.shape[1], *column.shape[2:])
         return lists_of(array_of(items), np.arange(len(column) + 1) * column.shape[1])
     return _array_of_objects(list(column))
@@ -208,7 +211,7 @@ def _array_of_objects(objects: list[Any]) -> Array:
     if kinds and all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
         bounds = bounds_of(np.fromiter(map(len, objects), np.int64))
         return lists_of(_array_of_objects(list(chain.from_iterable(objects))), bounds)
-    array = pa.array(objects)
+    array = pa.array(objects) if objects else pa.nulls(0)
     if isinstance(array, pa.ChunkedArray):
         raise ValueError("these values are too large for one batch")
     return array

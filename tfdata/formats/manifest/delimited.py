@@ -63,11 +63,13 @@ class DelimitedTable(TextTable):
                 warnings.warn(f"{file.name}: {doubt}", TFDataWarning, stacklevel=2)
 
     def tidy_columns(self, rows: list[bytes]) -> dict[str, Column] | None:
-        found = self._dialect.tidy_rows(rows)
-        if found is None or set(map(len, found)) != {len(self._names)}:
+        if (cells := self._dialect.tidy_cells(rows, width := len(self._names))) is None:
             return None
-        columns = (list(cells) if all(cells) else [cell or None for cell in cells] for cells in zip(*found))
-        return dict(zip(self._names, columns))
+        columns = (cells[first::width] for first in range(width))
+        return {
+            name: each if all(each) else [cell or None for cell in each]
+            for name, each in zip(self._names, columns)
+        }
 
     def parse(self, text: str) -> Cells:
         cells, names = self._dialect.cells(text), self._names

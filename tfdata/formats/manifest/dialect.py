@@ -8,8 +8,7 @@ import csv
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from typing import Any
+from itertools import repeat
 
 from tfdata.core.errors import TFDataError
 from tfdata.formats.manifest.table import LINE, LINE_END
@@ -43,20 +42,31 @@ class Dialect:
     def is_blank(self, data: bytes) -> bool:
         return not data.replace(b'""', b"").strip(b" \t\r\n" + self.separator.encode())
 
-    def tidy_rows(self, rows: list[bytes]) -> list[list[str]] | None:
-        """What `cells` gives for each row, several times as fast, if none of them is odd in any way."""
-        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+    def tidy_cells(self, rows: list[bytes], width: int) -> list[str] | None:
+        """What `cells` gives for one row after another, many times as fast, if none is odd in any way."""
+        if self.quotes and b'"' in b"".join(rows):
+            cells = self._quoted_cells(rows, width)
+        elif set(map(bytes.count, rows, repeat(self.separator.encode()))) == {width - 1}:
+            data = self.separator.encode().join(map(bytes.rstrip, rows, repeat(b"\r\n")))
+            try:
+                cells = data.decode().split(self.separator)
+            except UnicodeDecodeError:
+                return None
+        else:
+            return None
+        return cells if cells is not None and list(map(str.strip, cells)) == cells else None
+
+    def _quoted_cells(self, rows: list[bytes], width: int) -> list[str] | None:
+        cells: list[str] = []
         try:
-            reader = csv.reader(
-                map(bytes.decode, rows), delimiter=self.separator, quoting=quoting, strict=True
-            )
-            found = list(reader)
+            for row in csv.reader(map(bytes.decode, rows), delimiter=self.separator, strict=True):
+                if len(row) != width:
+                    return None
+                cells += row
         except (csv.Error, UnicodeDecodeError):
             return None
-        cells = list(chain.from_iterable(found))
         joins_lines = self.separator == "\t" and "\n" in "".join(cells)
-        is_tidy = len(found) == len(rows) and not joins_lines and list(map(str.strip, cells)) == cells
-        return found if is_tidy else None
+        return cells if len(cells) == width * len(rows) and not joins_lines else None
 
     def cells(self, text: str) -> list[str]:
         """Spaces around a cell go, unless they are within its quotes."""

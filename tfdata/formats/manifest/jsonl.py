@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ from tfdata.core.fields import REQUIRED, FeatureType, Field, Found
 from tfdata.core.schema import Schema, found
 from tfdata.formats.json_elements import array_elements
 from tfdata.formats.json_values import TAG_START, Steps, untagged
-from tfdata.formats.manifest.table import MAX_ROW_BYTES, Cells, TextRow, TextTable, decoded, text_rows
+from tfdata.formats.manifest.table import LINE, MAX_ROW_BYTES, Cells, TextRows, TextTable
 from tfdata.storage.inputs import InputFile
 
 MAX_COLUMNS = 100_000
-_REMEMBERED_SHAPES = 1024
+_BATCH_BYTES = 64 << 10
+_decode = json.JSONDecoder().raw_decode
 _JSON = Found(FeatureType.BYTES, encoding="json")
 _NUMBERS, _STRINGS = (bool, int, float), (str, bytes)
 """Each from the narrowest to the widest."""
@@ -46,30 +48,22 @@ class JsonLinesTable(TextTable):
     def __init__(self, file: InputFile, stored: Schema | None = None) -> None:
         super().__init__(file)
         kinds: dict[str, dict[_Kind, int]] = {}  # For each column, the first row with each kind of value.
-        shapes: set[tuple[Any, ...]] = set()
-        for row in self._rows():
-            self.add(row)
-            with suppress(TFDataError):  # Reading the row will say so.
-                cells = self.parse(decoded(row.data))
-                shape = (*cells, *map(type, cells.values()))
-                if list in shape or Steps in shape or shape not in shapes:
-                    if len(shapes) < _REMEMBERED_SHAPES:
-                        shapes.add(shape)
-                    for name, value in cells.items():
-                        seen = kinds.setdefault(name, {})
-                        if value is not None:
-                            seen.setdefault(_kind(value), row.line)
+        for rows in self._rows():
+            self.add(rows)
+            # Reading a bad row will say what is wrong with it.
+            parsed = [row if type(row) is dict else {} for row in self.parse_all(rows.data)]
+            for name, lines, cells in _cells_by_name(parsed, rows.lines):
+                _note_kinds(kinds.setdefault(name, {}), lines, cells)
             if len(kinds) > MAX_COLUMNS:
-                raise TFDataError(f"the rows have over {MAX_COLUMNS:,} different names", row=row.line)
+                raise TFDataError(f"the rows have over {MAX_COLUMNS:,} different names", row=rows.lines[-1])
         for name, seen in kinds.items():
             self._add_column(name, seen, (stored or {}).get(name))
 
-    def _rows(self) -> Iterator[TextRow]:
-        for row in text_rows(self._file):
-            if not self.count() and row.data.lstrip().startswith(b"["):
+    def _rows(self) -> Iterator[TextRows]:
+        for rows in self.filled_rows(LINE, 1, lambda data: not data.strip()):
+            if not self.count() and rows.data[0].lstrip().startswith(b"["):
                 raise TFDataError('this is a JSON array, not JSON Lines; pass format="json" (--from json)')
-            if row.data.strip():
-                yield row
+            yield rows
 
     def _add_column(self, name: str, kinds: dict[_Kind, int], stored: Field | None) -> None:
         field = _field(set(kinds))
@@ -82,6 +76,16 @@ class JsonLinesTable(TextTable):
         else:
             self.fields[name] = field
             self.untyped.update([] if kinds else [name])
+
+    def parse_all(self, rows: list[bytes]) -> list[Cells | TFDataError]:
+        """Twice as fast where every row is a plain object, with no space before it."""
+        with suppress(ValueError, RecursionError):
+            if TAG_START.encode() not in b"".join(rows):
+                texts = list(map(bytes.decode, map(bytes.rstrip, rows, repeat(b" \t\r\n"))))
+                parsed, ends = zip(*map(_decode, texts))
+                if ends == tuple(map(len, texts)) and set(map(type, parsed)) == {dict}:
+                    return list(parsed)
+        return super().parse_all(rows)
 
     def parse(self, text: str) -> Cells:
         try:
@@ -99,12 +103,40 @@ class JsonLinesTable(TextTable):
 class JsonArrayTable(JsonLinesTable):
     """Its rows are numbered by their place in the array."""
 
-    def _rows(self) -> Iterator[TextRow]:
+    def _rows(self) -> Iterator[TextRows]:
         with self._file.open() as handle:
+            rows, size = TextRows([], [], []), 0
             for number, (start, stop) in enumerate(array_elements(handle), start=1):
                 if stop - start > MAX_ROW_BYTES:
                     raise TFDataError("this row is over the limit of 16 MiB", row=number)
-                yield TextRow(number, start, handle.read_at(start, stop - start))
+                for column, value in zip(rows, (number, start, handle.read_at(start, stop - start))):
+                    column.append(value)  # type: ignore[attr-defined]
+                if (size := size + stop - start) >= _BATCH_BYTES:
+                    yield rows
+                    rows, size = TextRows([], [], []), 0
+            if rows.data:
+                yield rows
+
+
+def _cells_by_name(rows: list[Cells], lines: list[int]) -> Iterator[tuple[str, list[int], list[Any]]]:
+    """Each name, with the lines that have it and their values."""
+    if len(set(map(tuple, rows))) == 1:
+        return ((name, lines, list(map(itemgetter(name), rows))) for name in rows[0])
+    return ((name, [line], [cell]) for line, row in zip(lines, rows) for name, cell in row.items())
+
+
+def _note_kinds(seen: dict[_Kind, int], lines: list[int], cells: list[Any]) -> None:
+    """Give each kind that is new its first line."""
+    types = set(map(type, cells)) - {type(None)}
+    if types == {list}:
+        items = set(map(type, chain.from_iterable(filter(None, cells))))
+        if all(_Kind(item, is_list=True) in seen for item in items) and len(items) == 1:
+            return
+    elif list not in types and all(_Kind(each) in seen for each in types):
+        return
+    for line, cell in zip(lines, cells):
+        if cell is not None:
+            seen.setdefault(_kind(cell), line)
 
 
 def _kind(value: Any) -> _Kind:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from tfdata.core.fields import FeatureType, Found
 from tfdata.formats.folder import LABEL
-from tfdata.formats.manifest.table import Cells, TextTable, text_rows
+from tfdata.formats.manifest.table import LINE, Cells, TextTable, text_rows
 from tfdata.formats.media import MEDIA_BY_EXTENSION, media_of
 from tfdata.storage.inputs import InputFile
 
@@ -53,8 +53,8 @@ class PairsTable(TextTable):
         super().__init__(file)
         lines = first_lines(file)
         self.notes["rows above the list left out"] += (heading := heading_of(lines))
-        for row in islice((row for row in text_rows(file) if row.data.strip()), heading, None):
-            self.add(row)
+        first = next(islice((row for row in text_rows(file) if row.data.strip()), heading, None), None)
+        self.add_rows(LINE, first.line if first else 1, lambda data: not data.strip())
         path, label = path_and_label(lines[heading] if lines else "")
         self.path_column = path_column or media_of(path) or "file"
         is_name = label is not None and not _WHOLE_NUMBER.fullmatch(label)

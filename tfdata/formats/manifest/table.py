@@ -28,6 +28,7 @@ LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _SCAN_BYTES = 4 << 20
 _MATCHED_AT_ONCE = 256
 _MOST_BLANKS = 1 << 16
+_SURELY_FILLED = re.compile(rb'"?[A-Za-z0-9{]')
 _ZEROS = bytes(16)
 
 
@@ -129,34 +130,34 @@ class TextTable(CellTable):
         # From the row `_jumps[i]` on, a row's line is its ordinal plus `_leads[i]`.
         self._jumps, self._leads = array("q"), array("q")
 
-    def _note_line(self, ordinal: int, line: int) -> None:
-        if not self._leads or self._leads[-1] != line - ordinal:
-            self._jumps.append(ordinal)
-            self._leads.append(line - ordinal)
-
-    def add(self, row: TextRow) -> None:
-        self._note_line(len(self._offsets), row[0])
-        self._offsets.append(row[1])
-        self._sizes.append(len(row[2]))
+    def add(self, rows: TextRows) -> None:
+        are_adjacent = rows.lines[-1] - rows.lines[0] == len(rows.lines) - 1
+        for ordinal, line in enumerate(rows.lines[:1] if are_adjacent else rows.lines, self.count()):
+            if not self._leads or self._leads[-1] != line - ordinal:
+                self._jumps.append(ordinal)
+                self._leads.append(line - ordinal)
+        self._offsets.extend(rows.offsets)
+        self._sizes.extend(map(len, rows.data))
 
     def add_rows(
         self, pattern: re.Pattern[bytes], first_line: int, is_blank: Callable[[bytes], bool]
     ) -> TextRow | None:
         """Add the rows from `first_line` on that are not blank, and return the last."""
         last = None
-        for rows in _text_batches(self._file, pattern):
-            # A row that starts with a letter or a digit is not blank, whatever follows.
-            is_plain = rows.lines[-1] - rows.lines[0] == len(rows.lines) - 1 and rows.lines[0] >= first_line
-            if is_plain and bytes(map(itemgetter(0), rows.data)).isalnum():
-                self._note_line(self.count(), rows.lines[0])
-                self._offsets.extend(rows.offsets)
-                self._sizes.extend(map(len, rows.data))
-                last = TextRow(rows.lines[-1], rows.offsets[-1], rows.data[-1])
-                continue
-            for row in map(TextRow, *rows):
-                if row.line >= first_line and not is_blank(row.data):
-                    self.add(last := row)
+        for rows in self.filled_rows(pattern, first_line, is_blank):
+            self.add(rows)
+            last = TextRow(rows.lines[-1], rows.offsets[-1], rows.data[-1])
         return last
+
+    def filled_rows(
+        self, pattern: re.Pattern[bytes], first_line: int, is_blank: Callable[[bytes], bool]
+    ) -> Iterator[TextRows]:
+        for rows in _text_batches(self._file, pattern):
+            if rows.lines[0] < first_line or not all(map(_SURELY_FILLED.match, rows.data)):
+                filled = [row for row in zip(*rows) if row[0] >= first_line and not is_blank(row[2])]
+                rows = TextRows(*map(list, zip(*filled))) if filled else TextRows([], [], [])
+            if rows.data:
+                yield rows
 
     def parse(self, text: str) -> Cells:
         raise NotImplementedError
@@ -181,10 +182,14 @@ class TextTable(CellTable):
             else:
                 pieces = list(map(handle.read_at, starts.tolist(), (stops - starts).tolist()))
         numbers = ordinals + np.asarray(self._leads)[np.searchsorted(self._jumps, ordinals, side="right") - 1]
-        columns = None if _ZEROS in b"".join(pieces) else self.tidy_columns(pieces)
-        if columns is not None:
+        if _ZEROS in b"".join(pieces):
+            return _as_blocks(list(map(self._cells, pieces)), numbers, names)
+        if (columns := self.tidy_columns(pieces)) is not None:
             return iter([Block(columns, numbers, {})])
-        return _as_blocks(list(map(self._cells, pieces)), numbers, names)
+        return _as_blocks(self.parse_all(pieces), numbers, names)
+
+    def parse_all(self, rows: list[bytes]) -> list[Cells | TFDataError]:
+        return list(map(self._cells, rows))
 
     def tidy_columns(self, rows: list[bytes]) -> dict[str, Column] | None:
         """What `parse` gives for each row, as columns, if there is a quicker way to them."""

@@ -103,7 +103,7 @@ def _bucket_of(data: Bytes, start: int, end: int, buckets: Ordinals) -> int:
     return (mixed ^ mixed >> 15) & len(buckets) - 1
 
 
-@compiled()
+@compiled(stands_alone=True)
 def hash_table(keys: Bytes, table: Ordinals, firsts: Ordinals, size: int) -> Ordinals:
     """The buckets for `parse_block`, which lead to the rows `firsts`. `size` is above their number."""
     buckets = np.full(size, _BAD, np.int64)
@@ -228,7 +228,7 @@ def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, 
                 value, shift = value * unfinished, (shift + 7) * unfinished
 
 
-@compiled()
+@compiled(stands_alone=True)
 def parse_block(
     data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals, buckets: Ordinals, features: int
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
@@ -311,7 +311,7 @@ def _is_utf8(data: Bytes, at: int, end: int) -> bool:
     return True
 
 
-@compiled()
+@compiled(stands_alone=True)
 def survey_block(
     data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals, buckets: Ordinals
 ) -> tuple[NDArray[np.bool_], Ordinals]:

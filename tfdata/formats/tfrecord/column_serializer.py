@@ -26,7 +26,6 @@ from tfdata.transform.encoding import ExampleEncoder, no_kind_entry
 
 WORTH_COMPILING = 1_000_000
 """The cost in Python, in about microseconds, from which on it pays to load the kernel."""
-_NUMBER_COST = 2
 _KERNEL = "tfdata.formats.tfrecord.serializer_kernel"
 _STORED_AS_THEY_ARE = {(FeatureType.BYTES, bytes), (FeatureType.BYTES, str), (FeatureType.TEXT, str)}
 _ALIKE = (bytes, str, int, float)
@@ -63,7 +62,7 @@ class ColumnSerializer:
 
     def __call__(self, samples: Samples) -> Framed:
         """Raises `Declined`, or whatever encoding one of the samples would. They have no gaps."""
-        infos = list({id(info): info for info in samples.infos()}.values())
+        infos = samples.distinct_infos()
         features = [self._feature(name, samples.entries[name], infos) for name in sorted(samples.entries)]
         if not features:
             raise Declined
@@ -115,10 +114,19 @@ class ColumnSerializer:
         name, field = feature.name, feature.field
         column = values_of(feature.held, info[name].field if name in info else None)
         kinds = set(map(type, column))
-        bare = field.type if field is not None and _is_bare(field) else None
+        bare = (
+            field.type
+            if field is not None and (_is_bare(field) or field.is_wide) and not field.shape
+            else None
+        )
         if (bare, *kinds) in _STORED_AS_THEY_ARE:
             column = column if kinds == {bytes} else list(map(str.encode, column))
             return [map(wire.bytes_entry_opening, repeat(name), map(len, column)), column]
+        if bare is FeatureType.FLOAT32 and kinds == {float} and field is not None:
+            packed = self._packed(name, field, np.array(column))
+            assert packed is not None and isinstance(packed.values, np.ndarray)
+            opening = b"".join(self._encoder.stored(name, 0.0, info).entry)[:-4]
+            return [repeat(opening, len(column)), packed.values.astype("<f4").view("V4").tolist()]
         if kinds == {int} or kinds == {bytes}:  # Labels repeat.
             stored = {value: self._encoder.stored(name, value, info).entry for value in set(column)}
             entries = list(map(stored.__getitem__, column))
@@ -248,9 +256,9 @@ def _packed_strings(field: Field, column: Column) -> _Packed | None:
 
 
 def _cost_in_python(feature: _Feature) -> int:
-    """Plain bytes and labels take under a microsecond, and an array takes ten and more."""
+    """One value takes about a microsecond, and a list ten, with half of one for each number."""
     held, field = feature.held, feature.field
-    if field is None or (field.is_scalar and field.type.kind != "float_list"):
+    if field is None or field.is_scalar:
         return len(held)
     numbers = held.held.size if type(held) is Ragged else getattr(held, "size", 0)
-    return len(held) * (_NUMBER_COST if field.is_scalar else 10) + numbers // _NUMBER_COST
+    return 10 * len(held) + numbers // 2

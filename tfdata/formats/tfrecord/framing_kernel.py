@@ -85,7 +85,7 @@ def matches_checksum(data: Bytes, start: int, end: int) -> bool:
     return checksum_of(data, start, end) == _little_endian(data, end, 4)
 
 
-@compiled()
+@compiled(stands_alone=True)
 def _find_records(data: Bytes) -> Ordinals:
     bounds = np.empty(len(data) // OVERHEAD + 1, np.int64)
     bounds[0] = count = at = 0
@@ -121,7 +121,7 @@ def copy_bytes(target: int, source: int, size: int) -> None:
     _memmove(_pointer(target), _pointer(source), size)
 
 
-@compiled()
+@compiled(stands_alone=True)
 def _copy_together(addresses: Ordinals, bounds: Ordinals, target: int) -> None:
     for record in range(len(addresses)):
         copy_bytes(target + bounds[record], addresses[record], bounds[record + 1] - bounds[record])
@@ -134,7 +134,7 @@ def copy_together(addresses: Ordinals, bounds: Ordinals) -> memoryview:
     return target.data.toreadonly()
 
 
-@compiled()
+@compiled(stands_alone=True)
 def _read_together(descriptor: int, offsets: Ordinals, bounds: Ordinals, target: int) -> int:
     for record in range(len(offsets)):
         size = bounds[record + 1] - bounds[record]

@@ -147,7 +147,7 @@ def _put_entry(out: Bytes, base: int, at: int, table: Ordinals, feature: int, re
     return at
 
 
-@compiled()
+@compiled(stands_alone=True)
 def serialize_block(table: Ordinals, records: int) -> tuple[Bytes, Ordinals]:
     """The framed records, and their bounds. The rows of `table` are in the order of their names."""
     sizes = np.empty((records, len(table)), np.int64)
