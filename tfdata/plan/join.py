@@ -1,5 +1,6 @@
 """`join`: each record with the entries of the one that has its key in another pipeline."""
 
+from array import array
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -104,7 +105,8 @@ class _Index(NamedTuple):
     @classmethod
     def of(cls, other: Plan, keys: Keys) -> "_Index":
         none, options = np.empty(0, np.int64), RunOptions()
-        pieces = [cls(np.empty(0, DIGEST), none, none)]
+        # These grow in place. Many small arrays would leave holes in the heap as large as they are.
+        held, in_files, in_records = bytearray(), array("i"), array("q")
         if other.tree.is_endless:
             raise UsageError("the other side has no end", stage="join")
         only_keys = Plan(other.source, (*other.stages, Select(keys.names)))
@@ -119,13 +121,11 @@ class _Index(NamedTuple):
                         error.reason += " (on the other side of a join, where no record can be skipped)"
                         error.skippable = False
                         raise error
-                    pieces.append(cls(digests, table.files[slots].astype(np.int32), table.records[slots]))
-        digests, files, records = map(np.concatenate, zip(*pieces))
-        del pieces
-        order = np.argsort(digests, kind="stable")
-        digests = digests[order]  # One at a time, so that little is held twice.
-        files = files[order].astype(np.min_scalar_type(len(other.source.parts)))
-        index = cls(digests, files, records[order].astype(np.min_scalar_type(records.max(initial=0))))
+                    held += digests.tobytes()
+                    in_files.extend(table.files[slots].tolist())
+                    in_records.extend(table.records[slots].tolist())
+        order = np.argsort(np.frombuffer(held, DIGEST), kind="stable")
+        index = cls(np.frombuffer(held, DIGEST)[order], _narrow(in_files)[order], _narrow(in_records)[order])
         index._refuse_repeats(other, keys)
         return index
 
@@ -159,6 +159,10 @@ class _Index(NamedTuple):
         table = tree.records_at(self._places(positions))
         assert table is not None
         return table
+
+
+def _narrow(numbers: "array[int]") -> NDArray[Any]:
+    return np.asarray(numbers).astype(np.min_scalar_type(np.max(numbers, initial=0)))
 
 
 class _JoinStep(Step):

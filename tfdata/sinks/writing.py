@@ -100,7 +100,6 @@ def engine_for(name: str, address: str | None, workers: int | None, options: Run
     return RayEngine(address, None if workers is None else max(workers, 1))
 
 
-@lean_memory()
 def write(
     plan: Plan,
     sink: Sink,
@@ -108,29 +107,39 @@ def write(
     on_error: Skip | None,
     progress: Callable[[Progress], object] | None,
 ) -> Report:
-    check_gives_records(plan)
-    if plan.tree.is_endless:
-        raise UsageError("this plan has no end, so it cannot be written; add a take()", stage="repeat")
-    started, errors, stages = time.perf_counter(), ErrorTally(on_error), plan.stages
+    started, stages = time.perf_counter(), plan.stages
+    with lean_memory():
+        report = _written(plan, sink, options, ErrorTally(on_error), progress)
     declared = [name for stage in stages if isinstance(stage, ToExamples) for name in stage.fields]
-    sink = replace(sink, format=_informed(sink.format, plan))
-    tree = with_step(plan.tree, sink.format.last_step or serializer_for(sink.format.records))
-    options = options.located()
-    unplanned = "the output is an open file" if hasattr(sink.output, "write") else why_inseparable(tree)
-    if unplanned is None:
-        report = _write_units(plan, tree, sink, options, errors, progress)
-    elif sink.resume:
-        raise UsageError(f"this conversion cannot be resumed: {unplanned}")
-    elif not isinstance(sink.engine, LocalEngine):
-        raise UsageError(f"this conversion cannot be split into Ray tasks: {unplanned}")
-    else:
-        report = _write_stream(plan, tree, sink, options, errors, progress)
     report.stats.warn_of_unfound_names(stacklevel=3)
     if declared and isinstance(stages[-1], ToExamples):
         absent = {name: report.written for name in declared if report.written and name not in report.features}
         report = replace(report, missing=dict(sorted((report.missing | absent).items())))
     report.warn_if_empty()
     return replace(report, seconds=time.perf_counter() - started)
+
+
+def _written(
+    plan: Plan,
+    sink: Sink,
+    options: RunOptions,
+    errors: ErrorTally,
+    progress: Callable[[Progress], object] | None,
+) -> Report:
+    check_gives_records(plan)
+    if plan.tree.is_endless:
+        raise UsageError("this plan has no end, so it cannot be written; add a take()", stage="repeat")
+    sink = replace(sink, format=_informed(sink.format, plan))
+    tree = with_step(plan.tree, sink.format.last_step or serializer_for(sink.format.records))
+    options = options.located()
+    unplanned = "the output is an open file" if hasattr(sink.output, "write") else why_inseparable(tree)
+    if unplanned is None:
+        return _write_units(plan, tree, sink, options, errors, progress)
+    if sink.resume:
+        raise UsageError(f"this conversion cannot be resumed: {unplanned}")
+    if not isinstance(sink.engine, LocalEngine):
+        raise UsageError(f"this conversion cannot be split into Ray tasks: {unplanned}")
+    return _write_stream(plan, tree, sink, options, errors, progress)
 
 
 def _informed(format: ShardFormat, plan: Plan) -> ShardFormat:

@@ -68,6 +68,8 @@ class ParquetTable(CellTable):
             damage = TFDataError(f"not Parquet, or damaged: {error}", file=self._file.name)
             damage.skippable = False
             raise damage from error
+        finally:
+            pyarrow.default_memory_pool().release_unused()
 
     def count(self) -> int:
         return int(self._bounds[-1])
