@@ -154,6 +154,17 @@ class TestOnACluster:
             Pipeline.from_samples([{"n": n} for n in range(9)]).to_examples(infer=True), "listed", shards=2
         )
 
+    def test_tables_and_joins(self, cluster, here):
+        pyarrow = pytest.importorskip("pyarrow")
+        labels = pyarrow.table({"cls": range(60), "weight": [None] * 50 + [0.1] * 10})
+        tars = Pipeline.from_tar(write_inputs(here / "in"))
+        joined = tars.join(Pipeline.from_table(labels.to_reader(), spool=True), "cls", "left").map(dict)
+        for format in ("parquet", "jsonl"):
+            assert same_on_ray(joined, format, f"write_{format}", shards=4)[0].written
+        same_on_ray(Pipeline.from_manifest("parquet-ray").shuffle(), "back", shards=2)
+        late = Pipeline.from_samples([{"x": 1}] * 4 + [{"x": 0.5}]).to_examples(infer=True)
+        same_on_ray(late, "inferred", shards=5)
+
     @pytest.mark.parametrize("kind", sources.COMMANDS)
     def test_every_source_and_layout(self, cluster, here, cli, testdata, kind):
         command = sources.arguments(kind, sources.copy_of(testdata, here / "in"))

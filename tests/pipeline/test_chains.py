@@ -242,6 +242,22 @@ def map_windows(chain, draws):
     )
 
 
+def unique(chain, draws):
+    def firsts(records):
+        return [r for n, r in enumerate(records) if all(e["id"] % 7 != r["id"] % 7 for e in records[:n])]
+
+    return chain.then("filter(unique)", chain.pipeline.unique(lambda record: record["id"] % 7), firsts)
+
+
+def join(chain, draws):
+    how, name = draws.choice(["inner", "left"]), f"joined{len(chain.text)}"
+    other = Pipeline.from_samples([{"id": n, name: -n} for n in range(0, 200, 2)])
+    pipeline = chain.pipeline.join(other, "id", how).drop(name)
+    if how == "left":
+        return chain.each("join", pipeline, dict)
+    return chain.then("filter(join)", pipeline, lambda all: [r for r in all if r["id"] in range(0, 200, 2)])
+
+
 def convert(chain, draws):
     types = {"id": "int64", "tokens": "int64_list"}
     chain = select(chain, draws)
@@ -288,6 +304,7 @@ def unbatch(chain, draws):
 ANYWHERE = [shuffle, shard, take, skip, repeat, repeat_for_ever, concat, select, drop, rename, selections]
 ANYWHERE += [add, draw, keep]
 ON_RECORDS = [*ANYWHERE, fail, fail, flat_map, flat_map, map_windows, convert, batch, batch, batch, bucket]
+ON_RECORDS += [unique, join]
 ON_BATCHES = [*ANYWHERE, unbatch, unbatch, unbatch]
 
 

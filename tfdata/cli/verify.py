@@ -22,6 +22,7 @@ def verify(sources: Sources, as_json: Json = False, *, flags: SourceFlags) -> No
     count, listed = 0, []
     with progress_bar("verifying") as progress, _losses_collected() as losses:
         source = plan_of(open_input(sources, flags).pipeline("raw")).source
+        source.check_readable()
         verification = Verification(source, lambda done: progress and progress(Progress(done, None)))
         for count, problem in enumerate(_with_losses(verification.problems(), losses), start=1):
             if count <= MAX_LISTED_ERRORS:

@@ -104,7 +104,7 @@ class TablePart(ListedPart):
         self._groups = groups
         fields = {name: field for group in groups for name, field in group.fields.items()}
         self._info = info_of({name: field for name, field in fields.items() if field is not None})
-        self._names = list(fields)
+        self._names = [*fields, *(name for group in groups for name in group.unreadable)]
         self._wanted = set(fields)
         self._row_bytes: int | None = None
 

@@ -229,7 +229,7 @@ class _JoinStep(Step):
             present = is_matched.copy()
             present[slots] = own.present
             entries[name] = Nullable.of(own.held, present, omits=own.omits or len(slots) < len(samples))
-        return replace(samples, entries=entries, info=_joined_info(samples.info, others.info, added))
+        return replace(samples, entries=entries, info=self._joined_info(samples.info, others.info, added))
 
     def _by_rows(self, table: Table, others: Table, slots: Ordinals) -> list[Outcome]:
         outcomes = list(table.rows())
@@ -258,18 +258,21 @@ class _JoinStep(Step):
         joined = record.with_entries({**record, **{name: other[name] for name in added}})
         # Records that shared their info go on sharing it. The entry keeps the ones that its key names alive.
         key = id(record.info), id(other.info), *added
-        known = infos.get(key) or (_joined_info(record.info, other.info, added), record.info, other.info)
+        known = infos.get(key) or (self._joined_info(record.info, other.info, added), record.info, other.info)
         joined.info = infos.setdefault(key, known)[0]
         return joined
+
+    def _joined_info(self, own: Info, other: Info, added: Sequence[str]) -> Info:
+        """`other` also tells of the entries that are null in its record."""
+        kept = {name: known for name, known in own.items() if name not in added}
+        return {
+            name: known for name, known in other.items() if name in added or name not in self._shared
+        } | kept
 
     def close(self) -> None:
         trees, self._trees = self._trees, {}
         for tree in trees.values():
             tree.close()
-
-
-def _joined_info(own: Info, other: Info, added: Sequence[str]) -> Info:
-    return {**other, **{name: known for name, known in own.items() if name not in added}} if other else own
 
 
 def _joined_examples(example: TFExample, other: TFExample, added: Sequence[str]) -> TFExample:

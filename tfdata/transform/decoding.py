@@ -12,7 +12,7 @@ from tfdata.core.errors import MissingEntryError, TFDataError, UsageError, as_er
 from tfdata.core.example import TFExample, TFSequenceExample, feature_values, names_in
 from tfdata.core.fields import FeatureType, Field, Types, as_fields
 from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
-from tfdata.transform.encoding import ExampleEncoder, NoKind
+from tfdata.transform.encoding import ANY_STEPS, ExampleEncoder, NoKind
 
 _LIST_TYPES = {
     "bytes_list": FeatureType.BYTES_LIST,
@@ -191,7 +191,7 @@ def _all_as_lists(example: TFExample) -> Sample:
             NoKind() if (found := feature_values(step)) is None else found for step in steps.feature
         ]
         step_kinds = {step.WhichOneof("kind") for step in steps.feature} - {None}
-        kinds.append((name, None if len(step_kinds) > 1 else next(iter(step_kinds), "bytes_list"), True))
+        kinds.append((name, None if len(step_kinds) > 1 else next(iter(step_kinds), "any"), True))
     sample.info = _list_info(tuple(kinds))
     return sample
 
@@ -199,7 +199,7 @@ def _all_as_lists(example: TFExample) -> Sample:
 @lru_cache(maxsize=256)
 def _list_info(kinds: tuple[tuple[str, str | None, bool], ...]) -> dict[str, EntryInfo]:
     return {
-        name: EntryInfo(Field(_LIST_TYPES[kind], steps=steps), ragged_axis=0)
+        name: EntryInfo(ANY_STEPS if kind == "any" else Field(_LIST_TYPES[kind], steps=steps), ragged_axis=0)
         for name, kind, steps in kinds
         if kind
     }

@@ -1,6 +1,7 @@
 """Samples as Examples."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ _NO_FEATURE = (b"", b"")
 _BYTES, _TEXT = Found(FeatureType.BYTES), Found(FeatureType.TEXT)
 _JSON = Found(FeatureType.BYTES, encoding="json")
 _INT64, _FLOAT32 = Found(FeatureType.INT64), Found(FeatureType.FLOAT32)
+
+ANY_STEPS = Found(FeatureType.BYTES_LIST, steps=True)
+"""The type of a feature list that has no step with a kind."""
 
 
 class NoKind(list[Any]):
@@ -111,7 +115,10 @@ class ExampleEncoder:
     def stored(self, name: str, value: Any, info: Info) -> Stored:
         if name in self._declared:
             return self._declared[name](value)
-        if (field := info.get(name, NO_INFO).field) is not None:
+        if (field := info.get(name, NO_INFO).field) is ANY_STEPS and isinstance(value, list):
+            numbers = inferred_field([item for step in value if isinstance(step, list) for item in step])
+            field = replace(numbers, steps=True) if numbers else field
+        if field is not None:
             return self._typed(name, field, value)
         if values.is_null(value):
             return _ABSENT
@@ -160,7 +167,7 @@ def _contents_of(names: Sequence[str], stored: Mapping[str, Stored]) -> Contents
     fields = {name: stored[name].field if name in stored else _BYTES for name in names}
     return Contents(
         tuple(sorted(name for name in names if name not in stored or stored[name].entry is not _NO_FEATURE)),
-        {name: field for name, field in fields.items() if field is not None},
+        {name: field for name, field in fields.items() if field is not None and field is not ANY_STEPS},
         guesses={name: each.guess for name, each in stored.items() if each.guess is not None},
     )
 

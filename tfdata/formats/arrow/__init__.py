@@ -17,7 +17,7 @@ def require_pyarrow(purpose: str) -> None:
 
 @contextmanager
 def lean_memory() -> Iterator[None]:
-    """Meanwhile pyarrow, if it is in use, allocates by malloc. Its own pool keeps some 20 MB for each thread."""
+    """Meanwhile pyarrow, if it is in use, allocates by malloc. Its own pool keeps tens of MB unused."""
     pyarrow = sys.modules.get("pyarrow")
     usual = pyarrow and pyarrow.default_memory_pool()
     if pyarrow is None or usual is None or usual.backend_name == "system":

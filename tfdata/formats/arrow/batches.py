@@ -56,12 +56,19 @@ class HeldBatches:
 class SpooledBatches:
     """A copy of a stream, made at first use, in batches so small that one can be read for a single row."""
 
-    def __init__(self, name: str, batches: Callable[[], Iterable[Any]]) -> None:
+    def __init__(self, name: str, batches: Callable[[], Iterable[Any]], is_repeatable: bool = False) -> None:
+        self._is_repeatable = is_repeatable
         self._name = name
         self._batches = batches
         self._spool = Spool()
         self._schema: Any = None
         self._bounds = self._offsets = np.zeros(1, np.int64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A stream cannot be read again elsewhere, so its rows travel. A file's are copied anew."""
+        if self._is_repeatable:
+            return SpooledBatches, (self._name, self._batches, True)
+        return HeldBatches, (self.rows_at(np.arange(self.count())) if self.count() else pa.table({}),)
 
     def _copy(self) -> Handle:
         def pieces() -> Iterator[bytes]:
@@ -97,7 +104,7 @@ class SpooledBatches:
                 start, stop = self._offsets[number : number + 2].tolist()
                 return ipc.read_record_batch(pa.py_buffer(handle.read_at(start, stop - start)), self._schema)
 
-            # A few at a time, since the batches that are read may be far larger than the rows that are wanted.
+            # A few at a time, since the batches may be far larger than the rows that are wanted.
             numbers = np.searchsorted(self._bounds, ordinals, side="right") - 1
             changes = np.append(True, np.diff(numbers) != 0)
             cuts = [*np.flatnonzero(changes)[::_BATCHES_AT_ONCE].tolist(), len(ordinals)]

@@ -106,7 +106,9 @@ def _misfit(records: ArrowRows, name: str, wanted: ArrowType, why: str) -> TFDat
     while high - low > 1:
         middle = (low + high) // 2
         try:
-            as_type(array[:middle], wanted)
+            # Whole numbers have become floats where one value beside them has a fraction.
+            are_floats = types.is_floating(array.type) and types.is_integer(wanted)
+            array[:middle].cast(wanted) if are_floats else as_type(array[:middle], wanted)
             low = middle
         except FAILURES:
             high = middle

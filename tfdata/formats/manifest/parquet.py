@@ -40,7 +40,7 @@ class ParquetTable(CellTable):
         from tfdata.formats.arrow.reading import ArrowEntries, holds_nested_bytes
 
         self._file = file
-        self._copy = SpooledBatches(file.name, self._batches)
+        self._copy = SpooledBatches(file.name, self._batches, is_repeatable=True)
         self._row_bytes: int | None = None
         self.notes = Counter()
         with self._opened() as parquet:

@@ -1,6 +1,6 @@
 """One manifest as a part of a source. Its items are columns of samples, unless they name files."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -39,6 +39,7 @@ class Reading:
     """For each entry that holds a file, the column with its path."""
     key_column: str | None
     decimal: str | None
+    unreadable: Collection[str]
     roundings: values.Roundings = field(default_factory=values.Roundings)
 
     @cached_property
@@ -77,6 +78,7 @@ class ManifestPart(ListedPart):
             for name, field in reading.fields.items()
             if name not in reading.loaded and (name != KEY or self._key_column is None)
         }
+        self._converters |= dict.fromkeys(reading.unreadable if self._keeps else ())
         wanted = [name for name, convert in self._converters.items() if convert is not None]
         self._columns = {*wanted, *reading.loaded.values(), *filter(None, [self._key_column])}
         if not reading.loaded:
@@ -137,12 +139,11 @@ class ManifestPart(ListedPart):
             for slot in np.flatnonzero(~Nullable.around(entries[KEY]).present).tolist():
                 errors.setdefault(slot, TFDataError("the key's cell is blank", field=key_column))
         for name, convert in self._converters.items():
+            if convert is None:  # A selection is to find the name, and drop it.
+                entries[name] = np.broadcast_to(False, count)
+                continue
             field = self._reading.fields[name]
-            if convert is None:
-                entries[name] = np.broadcast_to(False, count)  # A selection is to find the name, and drop it.
-            elif (
-                name in block.columns or field.has_default or (isinstance(field, Found) and field.keeps_name)
-            ):
+            if name in block.columns or field.has_default or (isinstance(field, Found) and field.keeps_name):
                 entries[name] = self._typed(name, field, convert, block.columns.get(name, blank), errors)
         samples = Samples(entries, count, None, self._reading.info)
         for slot, error in errors.items():

@@ -98,7 +98,7 @@ def manifest_source(
     if key_column or KEY not in stored:
         found.pop(KEY, None)
     fields = {name: each if name in stored else _as_feature(each) for name, each in found.items()} | declared
-    reading = Reading(fields, found | declared, loaded, key_column, decimal)
+    reading = Reading(fields, found | declared, loaded, key_column, decimal, list(unreadable))
     shared_root = root_of(files[0], options["root"]) if options.get("root") is not None else None
     parts = [
         ManifestPart(file, table, shared_root or root_of(file, None), reading)
