@@ -14,7 +14,7 @@ import pytest
 from tests.datasets import write_files
 from tests.helpers import example_bytes, framed, visible_files, write
 from tests.tables.arrow import features, pa
-from tfdata import ManifestReader, Pipeline, Skip, StorageError, TFDataError, UsageError
+from tfdata import ManifestReader, Pipeline, Skip, StorageError, TFDataError, TFDataWarning, UsageError
 
 parquet = pytest.importorskip("pyarrow.parquet")
 
@@ -44,6 +44,8 @@ def test_a_hive_folder_gives_the_rows_of_pyarrows_dataset_reader(cli):
     for paths in ("run=1", "run=1/", "run=1/year*/*/*.parquet"):
         assert sorted(Pipeline.from_manifest(paths), key=lambda row: row["x"]) == wanted
     assert ManifestReader("run=1", types={"year": "text"}).read()["year"] == "2023"
+    parquet.write_to_dataset(pa.table({"x": [1, 2], "zip": ["007", "7"]}), "zips", ["zip"])
+    assert [row["zip"] for row in ManifestReader("zips")] == ["007", "7"]
     cli("convert", "run=1", "-o", "out.parquet", "--shuffle")
     assert parquet.read_table("out.parquet").sort_by("x") == table
     write_files("run=1", {"_delta_log/0.json": b"{}"})
@@ -295,3 +297,45 @@ def test_diff(cli):
     parquet.write_table(pa.table({"x": [0.1, float("nan")]}), "a.parquet")
     parquet.write_table(pa.table({"x": [0.1 + 1e-12, float("nan")]}), "b.parquet")
     assert "1 differs" in cli("diff", "a.parquet", "b.parquet", status=1).out
+
+
+def test_a_folder_names_the_files_that_it_leaves_out():
+    write_files(
+        "t", {"licenses.csv": b"n\n1\n", "classes-2024.csv": b"n\n2\n", "LICENSE": b"", "classes-t.txt": b"a"}
+    )
+    assert len(Pipeline.from_manifest("t")) == 2
+    write("t/more.json", b'[{"n": 3}]')
+    with pytest.warns(TFDataWarning, match="'more.json' left out"):
+        Pipeline.from_manifest("t")
+
+
+def test_files_may_differ_in_their_units_and_their_categories(cli):
+    os.mkdir("t")
+    for name, unit in [("a", "ms"), ("b", "us")]:
+        kinds = pa.array([f"{name}{n}" for n in range(100)]).cast(pa.dictionary(pa.int8(), pa.string()))
+        ones = {
+            "when": pa.array([1] * 100, pa.timestamp(unit)),
+            "long": pa.array([1] * 100, pa.duration(unit)),
+        }
+        parquet.write_table(pa.table({"kind": kinds, **ones}), f"t/{name}.parquet")
+    assert "field 'long'" in cli("convert", "t", "-o", "out.parquet", status=2).err
+    cli("convert", "t", "-o", "out.parquet", "--select", "kind,when")
+    table = parquet.read_table("out.parquet")
+    assert len(set(table["kind"].to_pylist())) == 200 and table["when"].type == pa.timestamp("us")
+    assert table["when"].cast(pa.int64()).to_pylist() == [1000] * 100 + [1] * 100
+
+
+def test_large_numbers_in_json_lines_are_kept_or_refused():
+    Pipeline.from_table({"id": np.array([2**63], "uint64")}).write_jsonl("ids.jsonl")
+    assert pa.table(Pipeline.from_manifest("ids.jsonl")).to_pylist() == [{"id": 2**63}]
+    write("mixed.jsonl", b'{"x": 9007199254740993}\n{"x": 1.5}\n')
+    with pytest.raises(TFDataError, match="row 1, field 'x'"):
+        Pipeline.from_manifest("mixed.jsonl").write_parquet("out")
+
+
+@pytest.mark.parametrize(
+    "text", ["id,what did you think of it\n1,good\n", "id\tno.\n1\t2\n", "name, city\nann, rome\n"]
+)
+def test_an_odd_header_does_not_make_a_table_prose(text):
+    write("in.txt", text.encode())
+    assert len(ManifestReader("in.txt").read()) == 2

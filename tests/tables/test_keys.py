@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import example_bytes, framed, write, write_tar
 from tests.tables.arrow import features, pa
-from tfdata import Pipeline, Skip, TFDataError, UsageError
+from tfdata import Pipeline, Skip, TFDataError, TFDataWarning, UsageError
 from tfdata.extend import check_resume
 
 pd = pytest.importorskip("pandas")
@@ -158,7 +158,7 @@ def test_unique_tells_apart_what_differs():
     assert [row["n"] for row in Pipeline.from_samples(rows).unique("x")] == list(range(len(distinct) + 2))
     with pytest.raises(TFDataError, match=r"record 1.*in unique.*cannot serve as a key"):
         list(Pipeline.from_samples([{"x": 1}, {"x": object()}]).unique("x"))
-    with pytest.raises(TFDataError, match="field 'y'.*missing"):
+    with pytest.raises(TFDataError, match=r"field 'y'.*missing"):
         list(Pipeline.from_samples(rows).unique("y"))
     with pytest.raises(UsageError, match="never end"):
         list(Pipeline.from_samples(rows[:3]).repeat().unique("n"))
@@ -175,3 +175,24 @@ def test_a_key_costs_tens_of_bytes():
         finally:
             tracemalloc.stop()
         assert peak < 70 * 200_000
+
+
+def test_keys_are_not_rounded_whatever_the_output():
+    rows = [{"id": 20_000_000.0 + n / 2, "n": n} for n in range(4)]
+    other = Pipeline.from_table({"id": np.array([20_000_000, 20_000_001]), "tag": np.array(["a", "b"])})
+    for form in ("parquet", "jsonl"):
+        plan = source(form, form, rows)
+        assert len(list(plan.unique("id"))) == 4
+        assert [(row["n"], row["tag"]) for row in plan.join(other, "id")] == [(0, "a"), (2, "b")]
+        assert [row["n"] for row in other.join(plan, "id")] == [0, 2]
+
+
+def test_an_absent_feature_is_a_null_key_and_one_that_no_record_has_is_reported():
+    write("in", framed(example_bytes(id=[1]), example_bytes(n=[1]), example_bytes(id=[1]), example_bytes()))
+    examples = Pipeline.from_tfrecord("in")
+    assert len(list(examples.unique("id"))) == 3
+    assert len(list(examples.join(Pipeline.from_table({"id": np.array([1])}), "id"))) == 2
+    with pytest.warns(TFDataWarning, match="unique names 'di'"):
+        list(examples.unique("di"))
+    with pytest.raises(UsageError, match="no record of the other side"):
+        list(examples.join(examples, "di"))

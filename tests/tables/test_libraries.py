@@ -171,7 +171,7 @@ def test_a_stream_is_read_as_it_comes_and_once():
 
     rows = Pipeline.from_table(reader(10**9)).take(3)
     assert [row["n"] for row in rows] == [0, 0, 1]
-    with pytest.raises(UsageError, match="only once.*spool=True"):
+    with pytest.raises(UsageError, match=r"only once.*spool=True"):
         list(rows)
     assert len(list(Pipeline.from_table(reader(5), spool=True).shuffle())) == 10
     assert Pipeline.from_table(reader(0)).to_arrow().read_all().schema.names == ["n"]
@@ -219,7 +219,7 @@ def test_rounding_a_whole_number_warns_once_unless_the_type_is_declared(either_w
         Pipeline.from_manifest("in.jsonl"),
         rows,
     ):
-        with pytest.warns(TFDataWarning, match="'id' has whole numbers.*--type id=int64") as caught:
+        with pytest.warns(TFDataWarning, match=r"'id' has whole numbers.*--type id=int64") as caught:
             plan.write_tfrecord("out", overwrite=True, shards=2)
         assert len(caught) == 1
     cli("convert", "in.parquet", "-o", "followed", "--type", "id=int64", "--limit", 1)
@@ -238,7 +238,73 @@ def test_without_pyarrow_what_needs_it_says_so_and_the_rest_works(testdata):
                 call()
             except tfdata.UsageError as error:
                 result.append("needs pyarrow; install tfdata's 'parquet' extra" in str(error))
-        for arguments in ("convert out -o a.jsonl", "convert a.jsonl -o a.csv", "schema out", "diff out a.jsonl"):
+        for arguments in ("convert out -o a.jsonl", "convert a.jsonl -o a.csv", "schema out", "diff out out"):
             result.append(tfdata.cli.run(arguments.split()) == 0)
     """
     assert in_new_process(code) == [True] * 7
+
+
+def test_dates_among_other_values_are_not_made_dates():
+    pd = pytest.importorskip("pandas")
+    for other in (45000, datetime.datetime(2020, 1, 1, 5, 6)):
+        column = [datetime.date(2020, 1, 1), other]
+        for rows in (
+            Pipeline.from_table(pd.DataFrame({"x": column})),
+            Pipeline.from_samples([{"x": x} for x in column]),
+        ):
+            with pytest.raises(UsageError, match=r"record 1.*field 'x'"):
+                rows.to_arrow().read_all()
+    assert list(Pipeline.from_table({"x": ["a", float("nan")]})) == [{"x": "a"}, {"x": None}]
+    bins = Pipeline.from_table(pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 8])}))
+    assert bins.to_arrow().read_all().to_pylist()[1] == {"bin": {"left": 2, "right": 8}}
+
+
+def test_a_name_selects_all_the_parts_of_a_nested_column(cli):
+    from pyarrow import parquet
+
+    parquet.write_table(
+        table := pa.table({"n": [1], "grid": [[[1], [2, 3]]], "point": [{"x": 1, "y": 2}]}), "in.parquet"
+    )
+    Pipeline.from_table(table).write_tfrecord("out")
+    for name in ("grid", "point"):
+        assert pa.table(Pipeline.from_table(table).select(name)) == table.select([name])
+        assert pa.table(Pipeline.from_table(table).drop(name)) == table.drop_columns(name)
+        for source in ("in.parquet", "out"):
+            assert (
+                "lack"
+                not in cli("convert", source, "--select", name, "-o", "part.parquet", "--overwrite").err
+            )
+            assert parquet.read_table("part.parquet") == table.select([name])
+    assert pa.table(Pipeline.from_table(table).select("point/x")).to_pylist() == [{"point/x": 1}]
+    cli("convert", "in.parquet", "-o", "json")
+    cli("convert", "json", "-o", "back.parquet")
+    assert parquet.read_table("back.parquet") == table
+
+
+def test_a_function_may_outgrow_a_type_that_nobody_declared(either_way):
+    from pyarrow import parquet
+
+    columns = {"n": np.full(9, 100, "int8"), "x": np.ones(9, "float32"), "pair": np.ones((9, 2), "uint8")}
+    changed = Pipeline.from_table(columns).map(
+        lambda row: {"n": int(row["n"]) * 10, "x": 1700000001.5, "pair": [1, 2, 300]}
+    )
+    wanted = [{"n": 1000, "x": 1700000001.5, "pair": [1, 2, 300]}] * 9
+    assert pa.table(changed).to_pylist() == wanted
+    changed.drop("pair").write_jsonl("out.jsonl")
+    assert pa.table(Pipeline.from_manifest("out.jsonl")).to_pylist() == [{"n": 1000, "x": 1700000001.5}] * 9
+    changed.drop("x").write_tfrecord("out")
+    assert pa.table(Pipeline.from_tfrecord("out")).to_pylist() == [{"n": 1000, "pair": [1, 2, 300]}] * 9
+    parquet.write_table(pa.table({"list": pa.array([[200]], pa.list_(pa.uint8()))}), "in.parquet")
+    sums = Pipeline.from_manifest("in.parquet").map(lambda row: {"list": row["list"] + 100})
+    assert pa.table(sums).to_pylist() == [{"list": [300]}]
+
+
+def test_a_concat_has_one_type_for_each_column(either_way):
+    whole, narrow, wide = (
+        Pipeline.from_table({"x": each}) for each in (np.ones(1, int), np.ones(1, "f"), np.array([1e9 + 0.5]))
+    )
+    assert pa.table(Pipeline.concat([narrow, wide]))["x"].to_pylist() == [1, 1e9 + 0.5]
+    Pipeline.concat([whole, narrow]).write_tfrecord("out")
+    assert features("out") == [{"x": ("float_list", [1.0])}] * 2
+    with pytest.raises(UsageError, match=r"field 'x'.*one kind"):
+        Pipeline.concat([whole, Pipeline.from_table({"x": np.array(["a"])})]).write_tfrecord("mixed")

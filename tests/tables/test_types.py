@@ -285,7 +285,7 @@ def test_tensors_are_those_of_tensorflow():
         np.testing.assert_array_equal(sample["x"], array, strict=True)
     for bad in (b"\xff", theirs[0][:-1], b"\x08\x01\x12\x08\x12\x06\x08\xff\xff\xff\xff\x7f"):
         write("in", framed(example_bytes(x=[bad])))
-        with pytest.raises(TFDataError, match="field 'x'.*not valid tensor"):
+        with pytest.raises(TFDataError, match=r"field 'x'.*not valid tensor"):
             list(Pipeline.from_tfrecord("in").to_samples(types))
 
 
@@ -319,7 +319,7 @@ def test_steps_are_feature_lists_both_ways():
         plan.to_examples().write_tfrecord(f"copy{number}")
         assert features(f"copy{number}")[0] == features("out")[0]
         assert payloads(f"copy{number}") == payloads("out")
-    with pytest.raises(TFDataError, match="field 'name'.*steps=True, but stored as a plain feature"):
+    with pytest.raises(TFDataError, match=r"field 'name'.*steps=True, but stored as a plain feature"):
         list(sequences.to_samples({"name": Field("text", steps=True)}))
 
 

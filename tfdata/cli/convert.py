@@ -170,7 +170,8 @@ def _summarise(
     documents = {}
     for split, report in reports.items():
         # A name that no record has is most likely a slip of the keyboard.
-        absent = {name: report.written for name in expected if report.written and name not in report.features}
+        found = {*report.features, *(name.partition("/")[0] for name in report.features)}
+        absent = {name: report.written for name in expected if report.written and name not in found}
         report = replace(report, missing=report.missing | absent)
         documents[split] = report.to_json()
         for number, line in enumerate(report.lines()):

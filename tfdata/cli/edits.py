@@ -7,10 +7,12 @@ from typing import Self
 from tfdata.cli.sources import Input
 from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample
-from tfdata.core.fields import Field, as_fields
+from tfdata.core.fields import Field, Found, as_fields
 from tfdata.core.identity import Setting, tagged
 from tfdata.pipeline import Pipeline
-from tfdata.selection import ByKey
+from tfdata.pipeline.pipeline import plan_of
+from tfdata.plan.foresight import foreseen
+from tfdata.selection import ByKey, ByPrefix
 from tfdata.transform import ExampleSelections, Rename, SampleSelections
 from tfdata.transform.decoding import ExampleDecoder
 from tfdata.transform.encoding import ExampleEncoder
@@ -77,7 +79,8 @@ class Edits:
         pipeline = pipeline.transform(*self.renames)
         if self.selected:
             selections = ExampleSelections if source.holds_examples else SampleSelections
-            pipeline = pipeline.transform(selections(*map(ByKey, self.selected)))
+            wholes = [ByPrefix(f"{name}/") for name in self.selected if _is_nested(name, pipeline)]
+            pipeline = pipeline.transform(selections(*map(ByKey, self.selected), *wholes))
         if source.holds_examples and self.fields and retypes:
             pipeline = pipeline.transform(Retype(self.fields))
         if self.check_media:
@@ -112,6 +115,17 @@ class Retype:
             if name in example and example.get_feature(name).WhichOneof("kind"):
                 example.set_feature(name, self._encode(decode(example)).get_feature(name))
         return example
+
+
+def _is_nested(name: str, pipeline: Pipeline) -> bool:
+    """Whether this names a column of a table that has become several entries."""
+    plan = plan_of(pipeline)
+    parts = (
+        field
+        for entry, field in (foreseen(plan.source, plan.stages) or {}).items()
+        if entry.startswith(f"{name}/")
+    )
+    return any(isinstance(field, Found) and field.arrow for field in parts)
 
 
 def parse_split(text: str) -> dict[str, float]:

@@ -15,12 +15,12 @@ WRITTEN: dict[str, OutputFormat] = {
     "csv": "csv",
     "tsv": "tsv",
 }
-_COMPRESSIONS_NOT_WRITTEN = ("zst", "zstd", "xz", "bz2", "lz4", "zip", "7z", "rar")
+_COMPRESSIONS_NOT_WRITTEN = ("zst", "zstd", "xz", "bz2", "lz4", "br", "zip", "7z", "rar")
 _NOT_WRITTEN = {
     "array_record", "arrayrecord", "arrow", "arrows", "avro", "beton", "db", "duckdb", "feather", "h5", "hdf",
     "hdf5", "html", "ipc", "json", "lance", "lmdb", "mat", "mds", "msgpack", "nc", "npy", "npz", "ods", "orc",
     "pickle", "pkl", "pt", "pth", "recordio", "riegeli", "safetensors", "sql", "sqlite", "sqlite3", "txt",
-    "xls", "xlsx", "xml", "yaml", "yml", "zarr",
+    "xls", "xlsb", "xlsm", "xlsx", "xml", "yaml", "yml", "zarr",
 }  # fmt: skip
 
 

@@ -154,6 +154,7 @@ def merged(one: Field | None, other: Field | None) -> Field | None:
     if one.type.kind != "bytes_list":
         is_list |= shape is None and bool(one.shape or other.shape)
         dtype, encoding = None if one.encoding or other.encoding else dtype, None
+        dtype = "float64" if one.is_wide or other.is_wide else dtype
     elif encoding is None or (encoding == "raw" and dtype is None):
         shape = dtype = encoding = None
     return Found(

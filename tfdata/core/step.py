@@ -88,6 +88,8 @@ class Step:
     """How much input it takes to make its cost for each table slight, if that is unusually much."""
     is_exact = False
     """Set by the planner from `RunOptions.is_exact`, for a step that reads a source of its own."""
+    key_names: Sequence[str] = ()
+    """The entries that it tells records apart by."""
     inner: Sequence["Step"] = ()
     """The steps that this one only arranges to have run. They do their own timing."""
 

@@ -1,5 +1,6 @@
 """Giving a feature one type in a whole output, where only its values can tell which."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tfdata.core import values
@@ -7,7 +8,7 @@ from tfdata.core.errors import UsageError
 from tfdata.core.example import TFSequenceExample
 from tfdata.core.fields import FeatureType, Found, Kind
 from tfdata.core.origin import Origin
-from tfdata.core.schema import Contents
+from tfdata.core.schema import Contents, Guess
 from tfdata.formats.encoded import Encoded, Framed, Records, encoded_sizes
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
 from tfdata.formats.tfrecord.writer import TFRecordFormat
@@ -49,10 +50,14 @@ class Settler:
 
 
 class OneKind(Settler):
-    """For Examples from `infer=True`: whole numbers among fractions, NaNs among text, and empty lists."""
+    """For Examples from `infer=True`: whole numbers among fractions, NaNs among text, and empty lists.
 
-    def __init__(self) -> None:
+    With `checks_types`, as for a `concat`, the features that have a type must agree too.
+    """
+
+    def __init__(self, checks_types: bool = False) -> None:
         super().__init__()
+        self._checks_types = checks_types
         self._kinds: dict[str, Kind] = {}
         self._lists: set[str] = set()
         self._written: set[str] = set()
@@ -60,7 +65,7 @@ class OneKind(Settler):
 
     def include(self, records: Records) -> None:
         for contents, origin in _distinct(records).items():
-            for name, guess in contents.guesses.items():
+            for name, guess in self._guesses(contents).items():
                 if guess == "nan" or guess == "empty":
                     continue
                 if contents.fields[name].type.is_list:
@@ -88,8 +93,13 @@ class OneKind(Settler):
             for record in records
         ]
 
-    def _odd_names(self, contents: Contents) -> list[str]:
-        return [name for name, guess in contents.guesses.items() if self._is_odd(name, guess)]
+    def _guesses(self, contents: Contents) -> Mapping[str, Guess]:
+        typed = (name for name in contents.names or () if self._checks_types and name in contents.fields)
+        kinds = {name: contents.fields[name].type.kind for name in typed if not contents.fields[name].steps}
+        return {**kinds, **contents.guesses}
+
+    def _odd_names(self, contents: Contents) -> dict[str, Guess]:
+        return {name: guess for name, guess in self._guesses(contents).items() if self._is_odd(name, guess)}
 
     def _is_odd(self, name: str, guess: str) -> bool:
         kind = self._kinds.get(name)
@@ -99,7 +109,7 @@ class OneKind(Settler):
         return kind != ("bytes_list" if guess == "empty" else guess)
 
     def _mended_contents(self, contents: Contents) -> Contents:
-        if not (odd := {name: contents.guesses[name] for name in self._odd_names(contents)}):
+        if not (odd := self._odd_names(contents)):
             return contents
         fields = dict(contents.fields)
         for name, guess in odd.items():
@@ -122,6 +132,8 @@ class OneKind(Settler):
             if guess == "nan":
                 example.remove_feature(name)
             elif guess == "int64_list":
+                if not example.get_feature(name).WhichOneof("kind"):
+                    continue
                 self._roundings.check(name, numbers := example.get_int64_list(name))
                 example.add_float_list(name, numbers)
             else:

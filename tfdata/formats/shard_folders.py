@@ -3,9 +3,10 @@
 import os
 import posixpath
 import re
+import warnings
 from typing import Any
 
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import TFDataWarning, UsageError, listed
 from tfdata.formats.trees.folder import folder_at, list_folder
 from tfdata.storage.inputs import InputFile, input_file
 from tfdata.storage.locations import (
@@ -24,7 +25,8 @@ from tfdata.storage.whole_sets import check_whole_sets
 
 _MARKER = re.compile(r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_.*|\..*\.crc")
 _BESIDE_SHARDS = re.compile(
-    r"_?(classes|rejects|label_map)-.*|(readme|licen[cs]e).*|.*\.(index|idx|md|pbtxt|ya?ml|crc|lock)",
+    r"(classes-.*\.txt|rejects-.*\.jsonl|dataset_(info|dict)\.json|(readme|licen[cs]e)(\.txt)?"
+    r"|.*\.(index|idx|md|pbtxt|ya?ml|crc|lock))",
     re.I | re.S,
 )
 _PARQUET = re.compile(r".*\.(parquet|parq|pq)(-\d+-of-\d+)?", re.I | re.S)
@@ -81,12 +83,15 @@ def files_in(folder: str) -> list[InputFile]:
     """At any depth, in sorted order. Where there are Parquet files, they are the only ones."""
     everything = list(list_folder(folder).names)
     _refuse_versioned_tables(folder, everything)
-    names = [name for name in everything if not _is_beside_shards(name)]
+    others = [name for name in everything if not _is_beside_shards(name)]
     names = (
-        list(filter(_PARQUET.fullmatch, names))
-        or [name for name in names if not name.lower().endswith(_DESCRIPTIONS)]
-        or names
+        list(filter(_PARQUET.fullmatch, others))
+        or [name for name in others if not name.lower().endswith(_DESCRIPTIONS)]
+        or others
     )
+    if left_out := sorted(set(others) - set(names)):
+        doubt = f"{listed(left_out)} left out, as another kind of file than {names[0]!r}"
+        warnings.warn(f"{display_name(folder)}: {doubt}", TFDataWarning, stacklevel=2)
     if not names:
         raise UsageError("this folder has no data files", file=display_name(folder))
     files = [input_file(joined(folder, name)) for name in names]

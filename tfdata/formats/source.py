@@ -7,7 +7,7 @@ ordinal, so exactly one rank meets it; damage that ends a file is one last such 
 """
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -89,8 +89,8 @@ class Part:
         """This part for a plan that wants only some entries. The others may come with any value."""
         return self
 
-    def exactly(self) -> "Part":
-        """This part for an output that can hold more than features do, such as float64."""
+    def exactly(self, names: Collection[str] | None) -> "Part":
+        """This part with these entries, or all, as they are and not as features would hold them."""
         return self
 
     def use_compiled_code(self) -> None:
@@ -201,8 +201,8 @@ class Source:
         load = self.load if self.load_only is None else partial(self.load_only, keeps)
         return replace(self, parts=parts, load=load, load_only=None)
 
-    def exactly(self) -> "Source":
-        return replace(self, parts=[part.exactly() for part in self.parts])
+    def exactly(self, names: Collection[str] | None) -> "Source":
+        return replace(self, parts=[part.exactly(names) for part in self.parts])
 
     def sizes_in(self, table: Table) -> Ordinals:
         """`Part.sizes_at` for each slot of `table`."""

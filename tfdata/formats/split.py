@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
@@ -174,8 +174,8 @@ class _Share(Part):
     def selecting(self, keeps: Callable[[str], bool]) -> Part:
         return _Share(self._part.selecting(keeps), self._assignment, self._split)
 
-    def exactly(self) -> Part:
-        return _Share(self._part.exactly(), self._assignment, self._split)
+    def exactly(self, names: Collection[str] | None) -> Part:
+        return _Share(self._part.exactly(names), self._assignment, self._split)
 
     def count(self) -> int:
         return len(self._ordinals)

@@ -257,7 +257,8 @@ class Pipeline:
     def select(self, *names: str) -> "Pipeline":
         """Keep only these entries or features. The others are left unread or unparsed where that can be done.
 
-        `__key__` stays only if it is named. A name that no record has is reported with a warning.
+        `__key__` stays only if it is named. "image" also names parts such as "image/path".
+        A name that no record has is reported with a warning.
         """
         return self._then(Select(checked_names("select", names)))
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.columns import Nullable, Ordinals
-from tfdata.core.errors import TFDataError, UsageError, check_choice, listed
+from tfdata.core.errors import MissingEntryError, TFDataError, UsageError, check_choice, listed
 from tfdata.core.example import TFExample, TFSequenceExample, copy_named, names_in
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.notes import note
@@ -19,6 +19,7 @@ from tfdata.core.sample import KEY, Info, Sample
 from tfdata.core.samples import Samples
 from tfdata.core.schema import Schema, optional
 from tfdata.core.sizes import sizes_of
+from tfdata.core.stats import Stats
 from tfdata.core.step import Step, StepContext, failure, leaves
 from tfdata.core.table import Outcome, Table
 from tfdata.formats.source import Source
@@ -104,9 +105,10 @@ class _Index(NamedTuple):
 
     @classmethod
     def of(cls, other: Plan, keys: Keys) -> "_Index":
-        none, options = np.empty(0, np.int64), RunOptions()
+        none, options = np.empty(0, np.int64), RunOptions().with_keys(keys.names)
         # These grow in place. Many small arrays would leave holes in the heap as large as they are.
         held, in_files, in_records = bytearray(), array("i"), array("q")
+        has_records = False
         if other.tree.is_endless:
             raise UsageError("the other side has no end", stage="join")
         only_keys = Plan(other.source, (*other.stages, Select(keys.names)))
@@ -116,14 +118,20 @@ class _Index(NamedTuple):
                 raise UsageError(f"{reason}; write them to a file first, and join that", stage="join")
             with closing(tree.stream(Context.of(options), {})) as stream:
                 for table in (chunk.table for chunk in stream):
-                    slots, digests, errors = keys.of(table)
+                    slots, digests, errors = keys.of(table, Stats())
                     for error in filter(None, {**table.gaps(), **errors}.values()):
+                        error.reason = "missing" if isinstance(error, MissingEntryError) else error.reason
                         error.reason += " (on the other side of a join, where no record can be skipped)"
                         error.skippable = False
                         raise error
+                    has_records |= len(table) > len(table.gaps())
                     held += digests.tobytes()
                     in_files.extend(table.files[slots].tolist())
                     in_records.extend(table.records[slots].tolist())
+        if has_records and not held:
+            raise UsageError(
+                "no record of the other side has a value for it", field=keys.names[0], stage="join"
+            )
         order = np.argsort(np.frombuffer(held, DIGEST), kind="stable")
         index = cls(np.frombuffer(held, DIGEST)[order], _narrow(in_files)[order], _narrow(in_records)[order])
         index._refuse_repeats(other, keys)
@@ -134,7 +142,7 @@ class _Index(NamedTuple):
         if not len(repeats):
             return
         first = int(repeats[np.lexsort((self.records[repeats + 1], self.files[repeats + 1]))[0]])
-        with closing(other.tree.placed(Needs(RunOptions()))) as tree:
+        with closing(other.tree.placed(Needs(RunOptions(is_exact=True)))) as tree:
             (later,) = self.rows(tree, np.array([first + 1])).rows()
         names = other.source.files.names
         held = later if isinstance(later, Sample) else {}
@@ -149,7 +157,7 @@ class _Index(NamedTuple):
         few = self._places(np.arange(min(len(self.digests), _FEW)))
         if not len(few):
             return 1
-        sizes = sizes_of(source.fetch(few).items or [])
+        sizes = sizes_of(source.exactly(None).fetch(few).items or [])
         return max(int(sizes.max()), 1)
 
     def _places(self, positions: Ordinals) -> Table:
@@ -180,6 +188,7 @@ class _JoinStep(Step):
             f"{'inner' if is_inner else 'left'}, on {listed(keys.names)}, with {len(index.digests):,} keys"
         )
         self.most_slots = max(min(_MOST_SLOTS, CHUNK_BYTES // index.record_bytes(other.source)), 1)
+        self.key_names = keys.names
         self._other = other
         self._index = index
         self._keys = keys
@@ -192,12 +201,14 @@ class _JoinStep(Step):
 
     def _tree(self, context: StepContext) -> Node:
         if (tree := self._trees.get(key := (context.seed, context.epoch, self.is_exact))) is None:
-            options = RunOptions(context.seed, context.epoch, is_exact=self.is_exact)
+            options = RunOptions(context.seed, context.epoch, is_exact=self.is_exact).with_keys(
+                self.key_names
+            )
             tree = self._trees.setdefault(key, self._other.tree.placed(Needs(options)))
         return tree
 
     def run(self, table: Table, context: StepContext) -> Table:
-        keyed, digests, errors = self._keys.of(table)
+        keyed, digests, errors = self._keys.of(table, context.stats)
         positions = positions_in(self._index.digests, digests)
         slots, table = np.array(keyed, np.int64)[positions >= 0], table.with_gaps(errors)
         others = self._index.rows(self._tree(context), positions[positions >= 0])

@@ -14,6 +14,7 @@ from tfdata.core.errors import MissingEntryError, TFDataError, UsageError, shown
 from tfdata.core.example import TFExample, feature_values
 from tfdata.core.sample import Sample
 from tfdata.core.samples import Samples
+from tfdata.core.stats import Stats
 from tfdata.core.step import apply_to_each
 from tfdata.core.table import Outcome, Table
 
@@ -36,7 +37,7 @@ class Keys:
     def names(self) -> list[str]:
         return [] if callable(self.by) else [self.by] if isinstance(self.by, str) else list(self.by)
 
-    def of(self, table: Table) -> tuple[list[int], Digests, dict[int, TFDataError]]:
+    def of(self, table: Table, stats: Stats) -> tuple[list[int], Digests, dict[int, TFDataError]]:
         """The slots whose records have a key, the digests of those, and the errors of any that failed."""
         samples, gaps = table.items, table.gaps()
         digests: list[Any] = []
@@ -45,6 +46,8 @@ class Keys:
                 digests = list(map(self._digest, samples.values(self.names[0])))
         digests = digests or apply_to_each(self._of_record, table.rows(), self.stage)
         slots = [slot for slot, digest in enumerate(digests) if type(digest) is bytes and slot not in gaps]
+        if len(table) > len(gaps) and self.names:
+            stats.look_for(self.stage, " and ".join(self.names), bool(slots))
         failed = (slot for slot, each in enumerate(digests) if isinstance(each, TFDataError))
         errors = (
             {slot: digests[slot] for slot in failed if slot not in gaps} if len(slots) < len(table) else {}
@@ -99,7 +102,7 @@ def _is_missing(value: Any) -> bool:
 
 def _entry(record: Outcome, name: str, stage: str) -> Any:
     if isinstance(record, TFExample):
-        return feature_values(record.get_feature(name))
+        return feature_values(record.get_feature(name)) if name in record else None
     if not isinstance(record, Sample):
         raise UsageError(f'records read with record_type="raw" have no entries for {stage}')
     if name not in record and name not in record.info:  # A table's sample has no entry for a null.

@@ -75,7 +75,8 @@ def _with_loading(steps: list[Step], source: Source, needs: Needs) -> tuple[list
 def _as_wanted(source: Source, steps: Sequence[Step], needs: Needs) -> Source:
     wanted = wanted_of_the_source(steps) if source.record_type == "sample" else None
     source.check_readable(wanted)
-    source = source.exactly() if needs.options.is_exact else source
+    if needs.options.is_exact or needs.options.key_names:
+        source = source.exactly(None if needs.options.is_exact else needs.options.key_names)
     return source if wanted is None else source.selecting(wanted)
 
 

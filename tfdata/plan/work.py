@@ -65,6 +65,8 @@ class Work(Over):
         return self.input.unloaded is None or not self.input.inputs or self.input.lets_pass(stage)
 
     def placed(self, needs: Needs) -> Node:
+        keys = (name for step in leaves(self.steps) for name in step.key_names)
+        needs = needs._replace(options=needs.options.with_keys(keys))
         options = replace(needs.options, workers=0) if self.on_caller else needs.options
         steps, source = build_steps(
             self.steps, self.input.unloaded, self.input.collate, needs._replace(options=options)

@@ -1,6 +1,7 @@
 """The options of one run."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
@@ -23,6 +24,11 @@ class RunOptions:
     processes: bool = False
     is_exact: bool = False
     """Whether the records become a table, so that sources need not round values as features do."""
+    key_names: tuple[str, ...] = ()
+    """The entries that records are told apart by, which must not be rounded either."""
+
+    def with_keys(self, names: Iterable[str]) -> Self:
+        return replace(self, key_names=(*self.key_names, *names))
 
     @classmethod
     def checked(cls, seed: int, epoch: int, workers: int | None, device: object, processes: bool) -> Self:

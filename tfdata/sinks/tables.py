@@ -64,7 +64,7 @@ def _kept_whole(written: Field, form: Form) -> Field:
     """A file must convert back to the same features, so what it could not hold exactly is left encoded."""
     field = found(written)
     is_array = field.dtype is not None and field.shape is not None and field.dtype.kind in "biuf"
-    if form == "arrow" or (form == "parquet" and (field.encoding is None or is_array)):
+    if form == "arrow" or (form == "parquet" and (field.encoding is None or is_array or field.arrow)):
         return field
     if field.type.kind != "bytes_list":
         flat = FeatureType(field.type.value.removesuffix("_list") + "_list" * (not field.step.is_scalar))

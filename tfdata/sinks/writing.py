@@ -33,6 +33,7 @@ from tfdata.plan.plan import Plan
 from tfdata.plan.planner import place
 from tfdata.plan.read import Read
 from tfdata.plan.rewrites import is_operator
+from tfdata.plan.stages.concat import Concat
 from tfdata.plan.stages.filter import Filter
 from tfdata.plan.stages.repeat import Repeated
 from tfdata.plan.stages.transform import ToExamples, ToSamples, Transform
@@ -151,8 +152,13 @@ def _informed(format: ShardFormat, plan: Plan) -> ShardFormat:
     format = replace(format, classes=dict(plan.source.classes) if keeps_labels and not is_piped else {})
     if not isinstance(format.records, TFRecordFormat):
         return format
+    is_concat = any(isinstance(stage, Concat) for stage in plan.stages)
     infers = any(isinstance(step, ToExamplesStep) and step.encoder.infer for step in steps)
-    return replace(format, foreseen=foreseen(plan.source, plan.stages), settler=OneKind() if infers else None)
+    return replace(
+        format,
+        foreseen=foreseen(plan.source, plan.stages),
+        settler=OneKind(is_concat) if infers or is_concat else None,
+    )
 
 
 def check_gives_records(plan: Plan) -> None:

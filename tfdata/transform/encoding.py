@@ -10,7 +10,7 @@ import numpy as np
 from tfdata.core import values, wire
 from tfdata.core.errors import TFDataError, UsageError, as_error, shown
 from tfdata.core.example import TFExample, example_of_pieces
-from tfdata.core.fields import FeatureType, Field, Found, Types, as_fields
+from tfdata.core.fields import Encoding, FeatureType, Field, Found, Types, as_fields
 from tfdata.core.sample import NO_INFO, Info, Sample
 from tfdata.core.schema import Contents, Guess
 from tfdata.core.tensors import to_tensor
@@ -119,7 +119,13 @@ class ExampleEncoder:
             numbers = inferred_field([item for step in value if isinstance(step, list) for item in step])
             field = replace(numbers, steps=True) if numbers else field
         if field is not None:
-            return self._typed(name, field, value)
+            try:
+                return self._typed(name, field, value)
+            except TFDataError:
+                # Nobody has declared the old dtype or shape, so a function's new value need not have them.
+                if type(field) is not Found or (loose := _loosened(field)) is None:
+                    raise
+            return self._typed(name, loose, value)
         if values.is_null(value):
             return _ABSENT
         if type(value) is NoKind and not value:
@@ -160,6 +166,20 @@ def _is_absent(value: Any, field: Field) -> bool:
         return values.is_null(value) and (value is not None or type(field) is Found)
     holds_nan = field.type.kind == "float_list" or field.encoding is not None
     return values.is_null(value) or (not holds_nan and values.is_nan(value))
+
+
+def _loosened(field: Found) -> Found | None:
+    if (field.dtype is None and field.shape is None) or field.encoding == "raw":
+        return None
+    is_list = field.type.is_list or (bool(field.shape) and field.type.kind != "bytes_list")
+    return _loose_field(
+        FeatureType(field.type.value.removesuffix("_list") + "_list" * is_list), field.encoding, field.steps
+    )
+
+
+@lru_cache
+def _loose_field(type: FeatureType, encoding: Encoding | None, steps: bool) -> Found:
+    return Found(type, encoding=encoding, steps=steps)
 
 
 def _contents_of(names: Sequence[str], stored: Mapping[str, Stored]) -> Contents:

@@ -24,7 +24,7 @@ def checked_names(stage: str, names: Sequence[object]) -> tuple[str, ...]:
 
 
 class SelectStep(NamesStep):
-    """Keeps the entries of these names, or with `drops` the others. An entry's lengths go with it."""
+    """Keeps the entries of these names, or with `drops` the others. Their lengths and parts go with them."""
 
     selects = True
 
@@ -35,10 +35,11 @@ class SelectStep(NamesStep):
         self.unread: Collection[str] = ()
         """Names that the records do have, but which an earlier step has left unparsed for this one's sake."""
         self._drops = drops
+        self._wholes = tuple(f"{name}/" for name in names)
         self._named = {*names, *(name + LENGTH_SUFFIX for name in names), *(() if drops else [PADDING])}
 
     def keeps(self, name: str) -> bool:
-        return (name in self._named) != self._drops
+        return (name in self._named or str(name).startswith(self._wholes)) != self._drops
 
     def edit(self, sample: Sample, context: StepContext) -> Sample:
         self._report(sample, context)
@@ -63,7 +64,9 @@ class SelectStep(NamesStep):
 
     def _report(self, present: Collection[str], context: StepContext) -> None:
         for name in self.mentions:
-            context.stats.look_for(self.name, name, name in present or name in self.unread)
+            is_found = name in present or name in self.unread
+            is_whole = is_found or any(str(each).startswith(f"{name}/") for each in (*present, *self.unread))
+            context.stats.look_for(self.name, name, is_whole)
 
 
 def narrowed(steps: list[Step]) -> list[Step]:

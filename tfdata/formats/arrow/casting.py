@@ -5,6 +5,7 @@ casts of nested arrays refuse many pairs of types, and abort the process on some
 """
 
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 from pyarrow import compute, types
 
 from tfdata.core.columns import Ordinals, bounds_of
+from tfdata.core.values import INT64_MAX
 
 Array: TypeAlias = Any
 ArrowType: TypeAlias = Any
 
+_TEMPORAL = datetime, date, time, timedelta
 FAILURES = (pa.ArrowException, ValueError, TypeError, OverflowError)
 """What pyarrow raises for values that do not suit a type."""
 
@@ -118,6 +121,16 @@ def from_numpy(numbers: NDArray[Any], present: NDArray[np.bool_] | None = None) 
     return pa.Array.from_buffers(pa.from_numpy_dtype(native.dtype), len(native), buffers)
 
 
+def from_objects(objects: list[Any]) -> Array:
+    """Among dates, pyarrow alone would take a number for a date, and cut the time off a datetime."""
+    kinds = set(map(type, objects)) - {type(None)}
+    if len({next((base for base in _TEMPORAL if issubclass(kind, base)), None) for kind in kinds}) > 1:
+        raise TypeError("dates or times are mixed with values of another kind")
+    if kinds == {int} and max(filter(None, objects), default=0) > INT64_MAX:
+        return pa.array(objects, pa.uint64())
+    return pa.array(objects) if objects else pa.nulls(0)
+
+
 def offsets_of(bounds: Ordinals, are_large: bool = False) -> Array:
     return from_numpy(bounds).cast(pa.int64() if are_large else pa.int32())
 
@@ -147,7 +160,7 @@ def spread(array: Array, present: NDArray[np.bool_]) -> Array:
 
 
 def as_type(array: Array, kind: ArrowType) -> Array:
-    """Raises one of `FAILURES` rather than change a value, except to round a float to a narrower one."""
+    """Raises one of `FAILURES` rather than change a value."""
     if array.type == kind:
         return array
     array = bare(array)
@@ -209,8 +222,10 @@ def _as_leaves(array: Array, kind: ArrowType) -> Array:
         cast = array.cast(kind)
         if types.is_boolean(kind) and not cast.cast(given).equals(array):
             raise ValueError("a number is neither 0 nor 1")
-        if types.is_floating(given) and not _infinite(cast).equals(_infinite(array)):
-            raise ValueError(f"a number is too large for {kind}")
+        if types.is_floating(given) and kind.bit_width < given.bit_width:
+            is_changed = to_numpy(cast) != (exact := to_numpy(array))
+            if (is_changed & (exact == exact) & present_in(array)).any():
+                raise ValueError(f"a number is not exact in {kind}")
         return cast
     are_strings = (is_text(given) and is_text(kind)) or (
         (is_text(given) or is_binary(given)) and is_binary(kind)
@@ -218,10 +233,6 @@ def _as_leaves(array: Array, kind: ArrowType) -> Array:
     if are_strings or (is_spelt_out(given) and given.id == kind.id):
         return array.cast(kind)
     raise TypeError(f"{given} is not {kind}")
-
-
-def _infinite(array: Array) -> Array:
-    return compute.is_inf(array.cast(pa.float64()))
 
 
 def _spelt_out(array: Array) -> Array:

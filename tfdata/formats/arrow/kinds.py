@@ -24,6 +24,7 @@ from tfdata.formats.arrow.casting import (
     is_spelt_out,
     is_text,
     item_type,
+    takeable_type,
 )
 from tfdata.formats.arrow.nesting import is_block
 
@@ -73,7 +74,15 @@ def type_for(field: Field) -> ArrowType | None:
 
 def packed(column: Any) -> str:
     """An Arrow field, as text for `Found.arrow`."""
-    return base64.b64encode(pa.schema([pa.field(column.name, column.type)]).serialize()).decode()
+
+    def text(kind: ArrowType) -> str:
+        return base64.b64encode(pa.schema([pa.field(column.name, kind)]).serialize()).decode()
+
+    try:
+        unpacked(text(column.type))
+    except TFDataError:  # pyarrow cannot read back a dictionary of an extension type.
+        return text(takeable_type(column.type))
+    return text(column.type)
 
 
 @lru_cache(maxsize=4096)

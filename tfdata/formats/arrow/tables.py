@@ -16,7 +16,7 @@ from tfdata.core.fields import FeatureType, Field, Found
 from tfdata.core.samples import Samples
 from tfdata.formats.array_column import ArrayColumn
 from tfdata.formats.arrow.batches import HeldBatches, SpooledBatches
-from tfdata.formats.arrow.casting import FAILURES
+from tfdata.formats.arrow.casting import FAILURES, from_objects
 from tfdata.formats.arrow.reading import ArrowEntries
 from tfdata.formats.listed import info_of
 from tfdata.formats.root import FolderRoot
@@ -42,7 +42,9 @@ def columns_of(data: Any, name: str) -> tuple[list[Any], dict[int, str]]:
         named = [level for level in data.index.names if level is not None and level not in data.columns]
         frame = data.reset_index(named) if named else data
         return [column_of_objects(str(label), series) for label, series in frame.items()], {}
-    if library == "polars" or isinstance(data, pa.Table | pa.RecordBatch):
+    if library == "polars" and hasattr(data, "get_columns"):
+        return [column_of_objects(series.name, series) for series in data.get_columns()], {}
+    if isinstance(data, pa.Table | pa.RecordBatch):
         table = _opened(pa.table, data)
         return [ArrowColumns(table.schema, HeldBatches(table))], {}
     # A query may give more than fits in memory, and another order each time.
@@ -86,17 +88,38 @@ class ArrowColumns:
 
 def column_of_objects(name: str, column: Any) -> Any:
     """A pandas Series, a list or an array of objects."""
+    objects = None
     try:
-        table = pa.table({name: column if isinstance(column, pa.ChunkedArray) else pa.array(column)})
-        return ArrowColumns(table.schema, HeldBatches(table))
+        if isinstance(column, list | tuple) or str(getattr(column, "dtype", "")) == "object":
+            # Among values that are no floats, and in any Series, a NaN marks a missing one.
+            keeps_nans = not hasattr(column, "iloc") and all(
+                isinstance(each, int | float | None) for each in column
+            )
+            objects = [
+                None if values.is_null(each) or (values.is_nan(each) and not keeps_nans) else each
+                for each in column
+            ]
+            array = from_objects(objects)
+        else:
+            is_arrow = isinstance(column, pa.ChunkedArray) or hasattr(column, "__arrow_c_stream__")
+            array = pa.chunked_array(column) if is_arrow and not hasattr(column, "iloc") else pa.array(column)
+        return ArrowColumns((table := pa.table({name: array})).schema, HeldBatches(table))
     except FAILURES as error:
-        objects = [None if values.is_null(each) or values.is_nan(each) else each for each in column]
-        if all(each is None or isinstance(each, np.ndarray) for each in objects):  # They have several axes.
+        if objects and all(
+            each is None or isinstance(each, np.ndarray) for each in objects
+        ):  # Of several axes.
             return ArrayColumn(name, np.fromiter(objects, object, len(objects)))
-        row = _first_misfit(objects)
-        reason = f"{shown(objects[row])} has no place in this column ({error}); convert it, or leave it out"
-        unreadable = ArrowColumns(pa.schema([]), HeldBatches(pa.table({name: pa.nulls(len(objects))})))
-        unreadable.unreadable = {name: UsageError(reason, record=row, row=row + 1, field=name)}
+        misfit = UsageError(
+            f"Arrow cannot hold this column ({error}); convert it, or leave it out", field=name
+        )
+        if objects:
+            row = _first_misfit(objects)
+            misfit.reason = (
+                f"{shown(objects[row])} has no place in this column ({error}); convert it, or leave it out"
+            )
+            misfit.at(record=row, row=row + 1)
+        unreadable = ArrowColumns(pa.schema([]), HeldBatches(pa.table({name: pa.nulls(len(column))})))
+        unreadable.unreadable = {name: misfit}
         return unreadable
 
 
@@ -105,7 +128,7 @@ def _first_misfit(objects: list[Any]) -> int:
     while high - low > 1:
         middle = (low + high) // 2
         try:
-            pa.array(objects[:middle])
+            from_objects(objects[:middle])
             low = middle
         except FAILURES:
             high = middle
@@ -139,6 +162,8 @@ class _HuggingFaceColumns(ArrowColumns):
             raise UsageError("this dataset does not know its features; pass it to from_samples")
         if hasattr(dataset, "format") and dataset.format["type"] == "custom":
             raise UsageError("the dataset's transform would be left out; apply it with its map, or with ours")
+        if hasattr(dataset, "format") and not dataset.format["output_all_columns"]:
+            dataset = dataset.select_columns(dataset.format["columns"])
         batches: Any = _HuggingFaceRows(dataset) if hasattr(dataset, "format") else None
         stream = partial(_streamed, dataset, name)
         super().__init__(dataset.features.arrow_schema, batches or SpooledBatches(name, stream))

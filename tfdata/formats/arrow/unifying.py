@@ -1,12 +1,14 @@
 """One schema for all the batches of an output."""
 
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
 from tfdata.core.errors import TFDataError, UsageError
-from tfdata.core.schema import Schema
+from tfdata.core.fields import Field, Found
+from tfdata.core.schema import Schema, merged
 from tfdata.formats.arrow.casting import (
     FAILURES,
     ArrowType,
@@ -19,6 +21,7 @@ from tfdata.formats.arrow.casting import (
     is_text,
     item_type,
 )
+from tfdata.formats.arrow.kinds import packed, unpacked
 from tfdata.formats.arrow.writing import ArrowRows, batch_of
 from tfdata.formats.encoded import Records
 from tfdata.formats.settling import Settler
@@ -44,6 +47,8 @@ def common_type(one: ArrowType, other: ArrowType) -> ArrowType:
         return pa.float64()
     if is_number(one) and is_number(other) and types.is_boolean(one) != types.is_boolean(other):
         return other if types.is_boolean(one) else one
+    if types.is_integer(one) and types.is_integer(other) and pa.uint64() in (one, other):
+        return pa.uint64()
     if all(is_text(kind) or is_binary(kind) for kind in (one, other)):
         return pa.string() if is_text(one) and is_text(other) else pa.binary()
     if (is_text(one) and is_spelt_out(other)) or (is_spelt_out(one) and is_text(other)):
@@ -51,6 +56,17 @@ def common_type(one: ArrowType, other: ArrowType) -> ArrowType:
     return pa.unify_schemas([pa.schema([("", one)]), pa.schema([("", other)])], promote_options="permissive")[
         0
     ].type
+
+
+def common_column(one: Found, other: Found) -> Field | None:
+    """For text that was made of two Arrow columns. The text of a duration does not tell its unit."""
+    first, second = (unpacked(each.arrow) for each in (one, other))
+    if first.type != second.type and "duration" in f"{first.type}{second.type}":
+        return None
+    try:
+        return replace(one, arrow=packed(first.with_type(common_type(first.type, second.type))))
+    except FAILURES:
+        return merged(one, other)
 
 
 class OneSchema(Settler):

@@ -16,7 +16,7 @@ from tfdata.core.columns import Column, Nullable, Ordinals, Ragged, bounds_of
 from tfdata.core.errors import TFDataError, shown
 from tfdata.core.fields import FeatureType, Field, Found
 from tfdata.core.packed import Lists, Strings
-from tfdata.core.schema import FeatureTally, Schema, untyped_contents
+from tfdata.core.schema import FeatureTally, Schema, lengths_name, untyped_contents
 from tfdata.formats.arrow.casting import (
     FAILURES,
     Array,
@@ -24,6 +24,7 @@ from tfdata.formats.arrow.casting import (
     as_type,
     bare,
     from_numpy,
+    from_objects,
     is_binary,
     is_list,
     is_text,
@@ -115,9 +116,10 @@ def regrouped(
             result[name] = column, field
             continue
         top, members = unpacked(field.arrow), groups[field.arrow]
-        fits = any(
-            set(members) == names or (set(members) < names and not is_complete)
-            for names in _leaf_names(field.arrow)
+        opened, unopened = _leaf_names(field.arrow)
+        names = unopened if any(getattr(fields[each], "encoding", None) for each in members) else opened
+        fits = set(members) == names or (
+            set(members) < names and not is_complete and not _lacks_lengths(members, names)
         )
         if not fits or (top.name in entries and top.name not in members):
             result[name] = column, replace(field, arrow=None)
@@ -128,6 +130,10 @@ def regrouped(
                 raise TFDataError(f"its parts no longer fit together: {error}", field=top.name) from error
             result[top.name] = rows, Found(FeatureType.BYTES, encoding="json", arrow=field.arrow)
     return result
+
+
+def _lacks_lengths(members: list[str], names: set[str]) -> bool:
+    return any(lengths_name(name, 0) in names and lengths_name(name, 0) not in members for name in members)
 
 
 @lru_cache(maxsize=4096)
@@ -155,18 +161,20 @@ def _typed_array(column: Column, field: Field | None) -> Array:
         if field.encoding == "json":
             # By themselves, the pairs of a map would not tell their type.
             with suppress(*FAILURES):
-                return as_type(pa.array(list(column), python_type(original)), _unordered(original))
+                return as_type(pa.array(list(column), python_type(original)), _rebuilt(original))
     array = array_of(column)
     for kind in filter(None, kinds):
         with suppress(*FAILURES):
             is_tensor = isinstance(kind, pa.FixedShapeTensorType)
-            return as_type(_flat_lists(array) if is_tensor else array, _unordered(kind))
+            return as_type(_flat_lists(array) if is_tensor else array, _rebuilt(kind))
     return array
 
 
-def _unordered(kind: ArrowType) -> ArrowType:
-    """A dictionary is made anew, in the order in which its values come."""
-    return pa.dictionary(kind.index_type, kind.value_type) if types.is_dictionary(kind) else kind
+def _rebuilt(kind: ArrowType) -> ArrowType:
+    """A dictionary is made anew, in the order of its values, which may be more than any chunk had."""
+    if not types.is_dictionary(kind):
+        return kind
+    return pa.dictionary(kind.index_type if kind.index_type.bit_width >= 32 else pa.int32(), kind.value_type)
 
 
 def _flat_lists(array: Array) -> Array:
@@ -211,7 +219,7 @@ def _array_of_objects(objects: list[Any]) -> Array:
     if kinds and all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
         bounds = bounds_of(np.fromiter(map(len, objects), np.int64))
         return lists_of(_array_of_objects(list(chain.from_iterable(objects))), bounds)
-    array = pa.array(objects) if objects else pa.nulls(0)
+    array = from_objects(objects)
     if isinstance(array, pa.ChunkedArray):
         raise ValueError("these values are too large for one batch")
     return array

@@ -148,19 +148,22 @@ def _steps(convert: Convert, cell: Any) -> Any:
     return np.array(steps) if steps and all(isinstance(step, int | float) for step in steps) else steps
 
 
-def _wide(field: Field, cell: Any) -> Any:
+def _unrounded(field: Field, cell: Any) -> Any:
     try:
-        numbers = np.array(cell, np.float64)
+        numbers = np.array(cell, field.dtype)
     except (OverflowError, ValueError, TypeError) as error:
-        raise TFDataError(f"{shown(cell)} does not fit in float64") from error
+        raise TFDataError(f"{shown(cell)} does not fit in {field.dtype}") from error
+    given = np.array(cell, object).ravel().tolist()
+    if any(type(each) is int and each != kept for each, kept in zip(given, numbers.ravel().tolist())):
+        raise TFDataError(f"{shown(cell)} is among fractions, and float64 would change it; declare its type")
     return numbers.item() if field.is_scalar else numbers
 
 
 def _converter(field: Field) -> Convert:
     if field.type.kind == "bytes_list":
         return partial(_strings, field) if field.encoding is None else partial(_encoded, field)
-    if field.is_wide:
-        return partial(_wide, field)
+    if field.is_wide or (type(field) is Found and str(field.dtype) == "uint64"):
+        return partial(_unrounded, field)
     general = partial(_numbers, field)
     if not field.is_scalar or field.dtype is not None or field.encoding is not None:
         return general

@@ -14,13 +14,13 @@ Partition: TypeAlias = dict[str, tuple[Found, str | None]]
 """The type and the value of each column that a file's folders give."""
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_WHOLE_NUMBER = re.compile(r"-?\d{1,18}", re.A)
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}", re.A)
 
 
 def partitions_of(files: Sequence[InputFile], folder: str | None, as_text: Sequence[str]) -> list[Partition]:
     """From names such as `label=cat` below `folder`, or else below the folder that all the files share.
 
-    A column is of whole numbers if all its values are, unless it is named in `as_text`.
+    A column is of whole numbers if all its values are, with no zero in front, unless `as_text` has it.
     """
     paths = [file.name.split("/")[:-1] for file in files]
     shared = takewhile(lambda names: len(set(names)) == 1, zip(*paths))

@@ -88,9 +88,14 @@ def looks_like_table(file: InputFile) -> bool:
         table = [row for row in rows[titles:] if len(row.cells) == width]
         if width < 2 or titles > _MOST_TITLE_ROWS or len(table) < max(0.8 * (len(rows) - titles), titles + 1):
             continue
-        if not any(map(_is_prose, table[0].cells)) and (
-            any(row.has_data for row in table) or not _is_spaced(file, separator)
-        ):
+        names = table[0].cells
+        has_data = len(table) > 1 and any(
+            all(map(_is_data, cells[1:])) for cells in zip(*(row.cells for row in table))
+        )
+        reads_as_sentence = any(map(_is_prose, names)) or (
+            " " in "".join(names) and _is_spaced(file, separator)
+        )
+        if has_data or not reads_as_sentence:
             return True
     return False
 

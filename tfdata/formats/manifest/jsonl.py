@@ -71,7 +71,7 @@ class JsonLinesTable(TextTable):
             held = " and ".join(f"{kind} (row {row})" for kind, row in kinds.items())
             self.unreadable[name] = UsageError(f"this column holds {held}; declare its type", field=name)
         elif stored is not None and _agrees(stored, field, set(kinds)):
-            self.fields[name] = replace(found(stored), default=REQUIRED)
+            self.fields[name] = _as_written(found(stored), field)
             self.stored.add(name)
         else:
             self.fields[name] = field
@@ -179,3 +179,11 @@ def _agrees(stored: Field, seen: Found, kinds: set[_Kind]) -> bool:
         return not kinds or (stored.steps == seen.steps and not stored.is_scalar)
     is_same_form = stored.steps == seen.steps and stored.step.is_scalar == seen.step.is_scalar
     return is_same_form and stored.type.kind == seen.type.kind and seen.type.is_text >= stored.type.is_text
+
+
+def _as_written(stored: Found, seen: Found) -> Found:
+    """A number is read as the line has it, which a function may have made too large for its old dtype."""
+    if stored.type.kind == "bytes_list" or seen.encoding or str(stored.dtype) == "uint64":
+        return replace(stored, default=REQUIRED)
+    dtype = seen.dtype if seen.type.kind == stored.type.kind else None
+    return replace(stored, dtype=dtype, arrow=None, default=REQUIRED)

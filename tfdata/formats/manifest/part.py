@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfdata.core import values
-from tfdata.core.columns import Column, Nullable, Ordinals, joined
+from tfdata.core.columns import Column, Grouped, Nullable, Ordinals, joined
 from tfdata.core.errors import TFDataError, shown
 from tfdata.core.fields import FeatureType, Field, Found
 from tfdata.core.sample import KEY, EntryInfo
@@ -41,14 +41,22 @@ class Reading:
     decimal: str | None
     unreadable: Collection[str]
     roundings: values.Roundings = field(default_factory=values.Roundings)
+    _exact: dict[tuple[str, ...] | None, "Reading"] = field(default_factory=dict, init=False)
 
     @cached_property
     def info(self) -> dict[str, EntryInfo]:
         return info_of(self.fields)
 
-    @cached_property
-    def exact(self) -> "Reading":
-        return replace(self, fields=self.exact_fields)
+    def exact_in(self, names: tuple[str, ...] | None) -> "Reading":
+        if names not in self._exact:  # The parts are to share it, and so their info.
+            wide = {
+                name: each
+                for name, each in self.exact_fields.items()
+                if name in (names or ()) and each.is_wide
+            }
+            fields = self.exact_fields if names is None else {**self.fields, **wide}
+            self._exact[names] = replace(self, fields=fields)
+        return self._exact[names]
 
 
 class ManifestPart(ListedPart):
@@ -93,8 +101,8 @@ class ManifestPart(ListedPart):
     def selecting(self, keeps: Callable[[str], bool]) -> "ManifestPart":
         return self._changed(self._reading, keeps)
 
-    def exactly(self) -> "ManifestPart":
-        return self._changed(self._reading.exact, self._keeps)
+    def exactly(self, names: Collection[str] | None) -> "ManifestPart":
+        return self._changed(self._reading.exact_in(None if names is None else tuple(names)), self._keeps)
 
     def count(self) -> int:
         return self._table.count()
@@ -169,6 +177,9 @@ class ManifestPart(ListedPart):
         reading = self._reading
         is_own = self._table.holds_typed_values and type(field) is Found and name not in self._table.stored
         if is_own and reading.fields is reading.exact_fields:
+            column = (
+                _with_int64(column) if field.type.kind == "int64_list" and field.dtype is None else column
+            )
             return replace(column, omits=True) if type(column) is Nullable else column
         check = partial(reading.roundings.check, name) if type(field) is Found and not field.is_wide else None
         typed, failures = typed_column(field, column, convert, reading.decimal, check)
@@ -190,3 +201,13 @@ class ManifestPart(ListedPart):
         if error is not None:
             return error if error.field in (None, self._key_column) else error.at(key=entries.get(KEY))
         return Listed(entries | row, self._reading.info, number)
+
+
+def _with_int64(column: Column) -> Column:
+    if isinstance(column, Grouped):
+        return replace(column, values=_with_int64(column.held), bounds=column.bounds - column.bounds[0])
+    return (
+        column.astype(np.int64, copy=False)
+        if isinstance(column, np.ndarray) and column.dtype != np.uint64
+        else column
+    )

@@ -94,6 +94,7 @@ def manifest_source(
     if not loaded and isinstance(tables[0], PairsTable):
         loaded = {tables[0].path_column: tables[0].path_column}
     found, unreadable = _agreed_fields(files, tables, {*declared, *loaded}, loaded)
+    found = {name: _with_room(each) for name, each in found.items()}
     stored = {name for table in tables for name in table.stored}
     if key_column or KEY not in stored:
         found.pop(KEY, None)
@@ -196,6 +197,9 @@ def _agreed_fields(
                 fields[name] = both
             elif name != KEY:
                 reason = f"this column is {field.type.name} here, but {earlier.type.name} before"
+                reason = (
+                    reason if field.type != earlier.type else "this column has another type here than before"
+                )
                 unreadable.setdefault(
                     name, UsageError(f"{reason}; declare its type", file=file.name, field=name)
                 )
@@ -208,6 +212,17 @@ def _agreed_fields(
 def _widened(one: Field, other: Field) -> Field | None:
     if (one.type.is_list, one.encoding, one.steps) != (other.type.is_list, other.encoding, other.steps):
         return None
+    if (
+        isinstance(one, Found)
+        and isinstance(other, Found)
+        and one.arrow
+        and other.arrow
+        and one.arrow != other.arrow
+    ):
+        from tfdata.formats.arrow.unifying import common_column
+
+        if one.type.is_text and other.type.is_text:  # Such as times in two units.
+            return common_column(one, other)
     kinds = {one.type.kind, other.type.kind}
     if (
         "bytes_list" in kinds
@@ -216,6 +231,12 @@ def _widened(one: Field, other: Field) -> Field | None:
     ):
         return merged(one, other)
     return Found(FeatureType("float32" + "_list" * one.type.is_list), dtype="float64", steps=one.steps)
+
+
+def _with_room(field: Field) -> Field:
+    """A function gets int64 for any output, so that its sums do not wrap. A table gets the type back."""
+    is_narrow = field.dtype is not None and field.dtype.kind in "iu" and field.dtype.itemsize < 8
+    return replace(field, dtype=None) if is_narrow and field.encoding is None else field
 
 
 def _as_feature(field: Field) -> Field:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from itertools import chain, repeat
-from operator import add, is_not, itemgetter
+from operator import add, is_, is_not, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +83,7 @@ class ColumnSerializer:
         absent = {
             each.name: ~each.present for each in present if each.present is not None and not each.keeps_name
         }
-        return Framed(data, bounds, contents, absent, samples.origins if contents.guesses else None)
+        return Framed(data, bounds, contents, absent, samples.origins)
 
     def _feature(self, name: str, column: Column, infos: list[Info]) -> _Feature:
         field, guess, omits = self._encoder.field_of(name, infos[0]), None, False
@@ -128,11 +128,15 @@ class ColumnSerializer:
             opening = b"".join(self._encoder.stored(name, 0.0, info).entry)[:-4]
             return [repeat(opening, len(column)), packed.values.astype("<f4").view("V4").tolist()]
         if kinds == {int} or kinds == {bytes}:  # Labels repeat.
-            stored = {value: self._encoder.stored(name, value, info).entry for value in set(column)}
-            entries = list(map(stored.__getitem__, column))
+            stored = {value: self._encoder.stored(name, value, info) for value in set(column)}
+            results = list(map(stored.__getitem__, column))
         else:
-            entries = list(map(itemgetter(0), map(self._encoder.stored, repeat(name), column, repeat(info))))
-        if not all(map(itemgetter(0), entries)):  # A value such as NaT has turned out to be a null.
+            results = list(map(self._encoder.stored, repeat(name), column, repeat(info)))
+        entries = list(map(itemgetter(0), results))
+        # A value such as NaT may have turned out to be a null, or to need another type.
+        if not all(map(itemgetter(0), entries)) or not all(
+            map(is_, map(itemgetter(1), results), repeat(field))
+        ):
             raise Declined
         return [map(itemgetter(0), entries), map(itemgetter(1), entries)]
 

@@ -27,7 +27,7 @@ class TFRecordFormat:
             pieces, contents = [bytes(record)], OPAQUE
         else:
             pieces, contents = pieces_of(as_example(record))  # type: ignore[assignment]
-        size, origin = sum(map(len, pieces)), record.origin if contents.guesses else None
+        size, origin = sum(map(len, pieces)), record.origin if contents.fields else None
         if size < LARGE_RECORD:
             payload = b"".join(pieces)
             return b"".join((header(size), payload, masked(crc32c(payload)))), contents, None, origin

@@ -46,7 +46,7 @@ class Deduplicated(Over):
 
     def placed(self, needs: Needs) -> Node:
         keeps_columns = needs.columns and len(self.keys.names) == 1
-        return super().placed(needs._replace(ending="host", batch_size=None, columns=keeps_columns))
+        return super().placed(Needs(needs.options.with_keys(self.keys.names), "host", None, keeps_columns))
 
     def records_at(self, places: Table) -> Table | None:
         return self.input.records_at(places)
@@ -58,7 +58,12 @@ class Deduplicated(Over):
     def _firsts(self, stream: Stream, context: Context, given: int) -> Stream:
         seen, first = _Seen(), 0
         threads = context.options.workers if callable(self.keys.by) else 0
-        keyed = ordered_map(lambda chunk: (chunk, *self.keys.of(chunk.table)), stream, threads, threads + 1)
+        keyed = ordered_map(
+            lambda chunk: (chunk, *self.keys.of(chunk.table, context.tally.stats)),
+            stream,
+            threads,
+            threads + 1,
+        )
         with closing(keyed):
             for chunk, slots, digests, errors in keyed:
                 repeats = np.array(slots, np.int64)[~seen.add(digests)]
