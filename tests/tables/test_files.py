@@ -339,3 +339,8 @@ def test_large_numbers_in_json_lines_are_kept_or_refused():
 def test_an_odd_header_does_not_make_a_table_prose(text):
     write("in.txt", text.encode())
     assert len(ManifestReader("in.txt").read()) == 2
+
+
+def test_keys_of_several_kinds_are_all_text():
+    write("in.jsonl", b'{"__key__": 7}\n{"__key__": "a"}\n')
+    assert [row.key for row in ManifestReader("in.jsonl")] == ["7", "a"]

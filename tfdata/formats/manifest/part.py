@@ -69,7 +69,7 @@ class ManifestPart(ListedPart):
         self._table = table
         self._root = root
         self._reading = reading
-        has_plain_key = KEY in table.fields and KEY not in reading.fields and KEY not in table.untyped
+        has_plain_key = table.has_values(KEY) and KEY not in reading.fields
         self._key_column = reading.key_column or (KEY if has_plain_key else None)
         self._keeps: Callable[[str], bool] | None = None
         self._sizes: Ordinals | None = None

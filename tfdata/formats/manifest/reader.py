@@ -105,7 +105,7 @@ def manifest_source(
         ManifestPart(file, table, shared_root or root_of(file, None), reading)
         for file, table in zip(files, tables)
     ]
-    has_key = key_column or loaded or any(KEY in table.fields for table in tables)
+    has_key = key_column or loaded or any(table.has_values(KEY) for table in tables)
     schema: Schema = {KEY: Found(FeatureType.TEXT)} if has_key else {}
     schema |= {**dict.fromkeys(loaded, Found(FeatureType.BYTES)), **reading.exact_fields}
     settings: dict[str, Any] = {name: field.type.value for name, field in declared.items()} | _dialect_of(

@@ -54,6 +54,9 @@ class CellTable:
     holds_typed_values = False
     """Whether its columns are in their types already, and are no cells to be converted."""
 
+    def has_values(self, column: str) -> bool:
+        return column in self.unreadable or (column in self.fields and column not in self.untyped)
+
     def sizes(self) -> Ordinals:
         raise NotImplementedError
 
