@@ -63,6 +63,7 @@ class ParquetShard(ShardFile):
             self._group_bytes = int(totals[len(self._group[-1]) - 1])
             if room <= len(batch):
                 self._write_group()
+                pa.default_memory_pool().release_unused()  # The heap would keep the holes that groups leave.
             batch, sizes = batch[room:], sizes[room:]
 
     def _write_group(self) -> None:
