@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from tfdata.core.tensors import to_tensor
 
 # A map entry in two pieces, so that a large value is never copied.
 _Entry = tuple[bytes, bytes]
+Stored: TypeAlias = tuple[_Entry, Field | None, Guess | None]
+"""An entry as it is written, its type, and the kind that was inferred for it."""
 
 _MAX_REMEMBERED = 4096
 _LABEL_BYTES = 20
@@ -33,17 +36,6 @@ class NoKind(list[Any]):
     """The empty entry read from a feature that has no kind, which is written back as such."""
 
 
-class Stored(NamedTuple):
-    """An entry as it is written."""
-
-    entry: _Entry
-    field: Field | None = None
-    guess: Guess | None = None
-
-
-_ABSENT = Stored(_NO_FEATURE)
-
-
 class ExampleEncoder:
     """Turns a `Sample` into a `TFExample`, or a `TFSequenceExample` if it has steps."""
 
@@ -51,13 +43,15 @@ class ExampleEncoder:
         self.fields = as_fields(types)
         self.infer = infer
         self.roundings = values.Roundings()
+        # Labels repeat, and parsing one costs as much as all the rest of a small record.
+        self._labels = {
+            name: lru_cache(_MAX_REMEMBERED)(partial(self._typed, name, field))
+            for name, field in self.fields.items()
+            if field.type.kind != "bytes_list"
+        }
         self._declared = {name: self._encoder(name, field) for name, field in self.fields.items()}
         self._orders: dict[tuple[str, ...], list[tuple[str, Callable[[Any], Stored] | None]]] = {}
         self._contents: dict[tuple[Any, ...], Contents] = {}
-        # Labels repeat, and parsing one costs as much as all the rest of a small record.
-        self._label = lru_cache(_MAX_REMEMBERED)(
-            lambda name, text: self._typed(name, self.fields[name], text)
-        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleEncoder, (self.fields, self.infer)
@@ -66,7 +60,9 @@ class ExampleEncoder:
         if not isinstance(sample, Sample):
             raise UsageError(f"expected samples to convert, found {type(sample).__name__}")
         names, info = tuple(sample), sample.info
-        pieces, lists, marks = [b""], list[bytes](), list[Any]([names])
+        pieces = [b""]
+        lists: list[bytes] = []
+        marks: list[Any] = [names]
         others: dict[str, Stored] = {}
         try:
             for name, encode in self._orders.get(names) or self._new_order(names):
@@ -102,19 +98,28 @@ class ExampleEncoder:
 
     def _encoder(self, name: str, field: Field) -> Callable[[Any], Stored]:
         encode = partial(self._typed, name, field)
-        if field.type.kind == "bytes_list":
+        if (label := self._labels.get(name)) is None:
             return encode
-        return lambda value: (
-            self._label(name, value) if type(value) is bytes and len(value) <= _LABEL_BYTES else encode(value)
-        )
+        return lambda value: (label if type(value) is bytes and len(value) <= _LABEL_BYTES else encode)(value)
 
     def field_of(self, name: str, info: Info) -> Field | None:
         """The type of an entry, unless it is left to each value."""
         return self.fields.get(name) or info.get(name, NO_INFO).field
 
+    def stored_column(self, name: str, column: list[Any], info: Info) -> list[Stored]:
+        kinds = set(map(type, column))
+        if kinds == {bytes} and name in self._labels and max(map(len, column)) <= _LABEL_BYTES:
+            return list(map(self._labels[name], column))
+        if kinds == {int}:
+            distinct = {value: self.stored(name, value, info) for value in set(column)}
+            return list(map(distinct.__getitem__, column))
+        return list(map(self.stored, repeat(name), column, repeat(info)))
+
     def stored(self, name: str, value: Any, info: Info) -> Stored:
         if name in self._declared:
             return self._declared[name](value)
+        if type(value) is str and name not in info and value.isascii():
+            return _bytes_entry(name, value.encode()), _TEXT, "bytes_list" if self.infer else None
         if (field := info.get(name, NO_INFO).field) is ANY_STEPS and isinstance(value, list):
             numbers = inferred_field([item for step in value if isinstance(step, list) for item in step])
             field = replace(numbers, steps=True) if numbers else field
@@ -127,35 +132,35 @@ class ExampleEncoder:
                     raise
             return self._typed(name, loose, value)
         if values.is_null(value):
-            return _ABSENT
+            return _NO_FEATURE, None, None
         if type(value) is NoKind and not value:
-            return Stored(no_kind_entry(name))
+            return no_kind_entry(name), None, None
         if not self.infer:
-            return Stored(_bytes_entry(name, values.as_bytes(value)), plain_field(value))
+            return _bytes_entry(name, values.as_bytes(value)), plain_field(value), None
         if isinstance(value, list | tuple) and not value:
-            return Stored(_bytes_entry(name, b"[]"), _JSON, "empty")  # A writer gives it the others' kind.
+            return _bytes_entry(name, b"[]"), _JSON, "empty"  # A writer gives it the others' kind.
         if (field := inferred_field(value)) is None:
-            return Stored(_bytes_entry(name, values.as_bytes(value)), plain_field(value), "bytes_list")
-        entry = self._typed(name, field, value).entry
+            return _bytes_entry(name, values.as_bytes(value)), plain_field(value), "bytes_list"
+        entry, _, _ = self._typed(name, field, value)
         if isinstance(value, np.ndarray | np.generic):
             field = _array_field(field.type, value.shape or None, value.dtype)
-        return Stored(entry, field, "nan" if values.is_nan(value) else field.type.kind)
+        return entry, field, "nan" if values.is_nan(value) else field.type.kind
 
     def _typed(self, name: str, field: Field, value: Any) -> Stored:
         if _is_absent(value, field):
             keeps_name = isinstance(field, Found) and field.keeps_name
-            return Stored(no_kind_entry(name) if keeps_name else _NO_FEATURE, field)
+            return no_kind_entry(name) if keeps_name else _NO_FEATURE, field, None
         if field.steps:
             if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
                 raise TFDataError(f"{shown(value)} is no list of steps")
             body = b"".join([wire.delimited(wire.FIELD_1, _step(field.step, step)) for step in value])
         elif field.type.kind == "bytes_list" and not field.type.is_list:
-            return Stored(_bytes_entry(name, _stored_bytes(value, field)), field)
+            return _bytes_entry(name, _stored_bytes(value, field)), field, None
         else:
             body = _feature(field, value)
             if type(field) is Found and field.type.kind == "float_list":
                 self.roundings.check(name, value)
-        return Stored((wire.entry_opening(name, b"", len(body)), body), field)
+        return (wire.entry_opening(name, b"", len(body)), body), field, None
 
 
 def _is_absent(value: Any, field: Field) -> bool:
@@ -184,11 +189,12 @@ def _loose_field(type: FeatureType, encoding: Encoding | None, steps: bool) -> F
 
 def _contents_of(names: Sequence[str], stored: Mapping[str, Stored]) -> Contents:
     """The entries that are not among `stored` are plain bytes."""
-    fields = {name: stored[name].field if name in stored else _BYTES for name in names}
+    fields = dict.fromkeys(names, _BYTES) | {name: field for name, (_, field, _) in stored.items()}
+    absent = {name for name, (entry, _, _) in stored.items() if entry is _NO_FEATURE}
     return Contents(
-        tuple(sorted(name for name in names if name not in stored or stored[name].entry is not _NO_FEATURE)),
+        tuple(sorted(set(names) - absent)),
         {name: field for name, field in fields.items() if field is not None and field is not ANY_STEPS},
-        guesses={name: each.guess for name, each in stored.items() if each.guess is not None},
+        guesses={name: guess for name, (_, _, guess) in stored.items() if guess is not None},
     )
 
 
