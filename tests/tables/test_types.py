@@ -4,6 +4,7 @@ import datetime
 import json
 import random
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from tfdata import (
 )
 from tfdata.selection import ByExampleF, ByPrefix
 from tfdata.transform import ExampleSelections, Rename, SamplesToTFExample
+from tfdata.transform.encoding import ExampleEncoder
 
 
 def test_a_scan_looks_at_every_record(either_way):
@@ -243,6 +245,33 @@ def test_the_column_serialiser_writes_the_bytes_and_errors_of_one_record_at_a_ti
     examples = [each.serialize() for each in SamplesToTFExample(samples, types, on_error=singly)]
     assert Path("out").read_bytes() == framed(*examples)
     assert [(e.record, e.field) for e in in_bulk.errors] == [(e.record, e.field) for e in singly.errors]
+
+
+UNDECLARED = {
+    "ints": lambda n: [n, -(2**63), 2**63 - 1][: 1 + n % 3],
+    "floats": lambda n: [n / 3, float("nan"), float("inf")][: 1 + n % 3],
+    "words": lambda n: ["é"] * (1 + n % 3),
+    **{
+        f"{dtype} {shape}": lambda n, dtype=dtype, shape=shape: np.full(shape, n / 3).astype(dtype)
+        for dtype in ("bool", "uint8", ">i4", "uint64", "float16", "float64", "complex64", "U2")
+        for shape in ((1,), (3,), (2, 3), (0,), (2, 0))
+    },
+}
+
+
+@pytest.mark.parametrize("infer", [True, False])
+@pytest.mark.parametrize("value", UNDECLARED.values(), ids=UNDECLARED)
+def test_undeclared_lists_and_arrays_are_written_as_columns(either_way, value, infer):
+    samples = [{"x": None if n == 5 else value(n)} for n in range(20)]
+    with TFRecordWriter("singly") as writer:
+        writer.write_all(SamplesToTFExample(samples, infer=infer))
+    with mock.patch.object(
+        ExampleEncoder, "__call__", autospec=True, side_effect=ExampleEncoder.__call__
+    ) as one:
+        Pipeline.from_samples(samples).to_examples(infer=infer).write_tfrecord("in_bulk", workers=0)
+    assert one.call_count == 1  # The first record comes alone.
+    assert Path("in_bulk").read_bytes() == Path("singly").read_bytes()
+    assert infer_types("in_bulk") == infer_types("singly")
 
 
 @pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.parquet"])

@@ -24,6 +24,7 @@ Stored: TypeAlias = tuple[_Entry, Field | None, Guess | None]
 _MAX_REMEMBERED = 4096
 _LABEL_BYTES = 20
 _NO_FEATURE = (b"", b"")
+_NEVER_ABSENT = frozenset({bytes, str, int, list, np.ndarray})
 _BYTES, _TEXT = Found(FeatureType.BYTES), Found(FeatureType.TEXT)
 _JSON = Found(FeatureType.BYTES, encoding="json")
 _INT64, _FLOAT32 = Found(FeatureType.INT64), Found(FeatureType.FLOAT32)
@@ -147,7 +148,7 @@ class ExampleEncoder:
         return entry, field, "nan" if values.is_nan(value) else field.type.kind
 
     def _typed(self, name: str, field: Field, value: Any) -> Stored:
-        if _is_absent(value, field):
+        if type(value) not in _NEVER_ABSENT and _is_absent(value, field):
             keeps_name = isinstance(field, Found) and field.keeps_name
             return no_kind_entry(name) if keeps_name else _NO_FEATURE, field, None
         if field.steps:
@@ -164,8 +165,6 @@ class ExampleEncoder:
 
 
 def _is_absent(value: Any, field: Field) -> bool:
-    if type(value) in (bytes, str, int):
-        return False
     if field.encoding == "json":
         # A user who declares JSON may mean its null, but a table's null is no value.
         return values.is_null(value) and (value is not None or type(field) is Found)
@@ -256,22 +255,26 @@ def _step(field: Field, value: Any) -> bytes:
 
 def _feature(field: Field, value: Any) -> bytes:
     """The Feature message that holds `value`."""
-    if field.type is FeatureType.INT64 and type(value) is int and not field.shape and not field.dtype:
-        return wire.int64_feature([values.as_int64(value)])
-    is_one_float = (
-        field.type is FeatureType.FLOAT32 and not field.shape and (not field.dtype or field.is_wide)
-    )
-    if is_one_float and type(value) is float and abs(value) < 1e38:
-        return wire.float_feature(wire.pack_float(value))
-    if field.type.kind == "bytes_list":
+    kind = field.type.kind
+    if kind == "bytes_list":
         is_many = field.type.is_list and isinstance(value, list | tuple | np.ndarray)
         items = value if is_many else [value]
         if is_many and field.encoding != "json" and any(item is None for item in items):
             raise values.null_in_list(value)
         return wire.bytes_feature([_stored_bytes(item, field) for item in items])
-    if field.type.kind == "int64_list":
+    if not field.shape and (field.dtype is None or field.is_wide):  # Python's own numbers need no NumPy.
+        if kind == "float_list" and type(value) is float and abs(value) < 1e38:
+            return wire.float_feature(wire.pack_float(value))
+        numbers = value if type(value) is list and field.type.is_list else [value]
+        if kind == "int64_list" and all(map(_is_int64, numbers)):
+            return wire.int64_feature(numbers)
+    if kind == "int64_list":
         return wire.int64_feature(_declared_numbers(value, field).tolist())
     return wire.float_feature(_declared_numbers(value, field).astype("<f4", copy=False).tobytes())
+
+
+def _is_int64(value: Any) -> bool:
+    return type(value) is int and values.INT64_MIN <= value <= values.INT64_MAX
 
 
 def _declared_numbers(value: Any, field: Field) -> Any:

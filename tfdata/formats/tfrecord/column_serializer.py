@@ -225,6 +225,10 @@ def _are_stored_alike(column: list[Any]) -> bool:
     kinds = set(map(type, column))
     if kinds == {float}:
         return not np.isnan(column).any()
+    if kinds == {list}:  # An empty one has no kind of its own.
+        return all(column) and set(map(type, chain.from_iterable(column))) in ({int}, {float}, {str})
+    if kinds == {np.ndarray}:
+        return len({(array.shape, array.dtype) for array in column}) == 1 and column[0].ndim > 0
     if kinds == {str}:
         "".join(column).encode()  # A file name that is not UTF-8 is stored as bytes.
     return len(kinds) == 1 and kinds.issubset(_ALIKE)
