@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,12 +43,6 @@ class ExampleEncoder:
         self.fields = as_fields(types)
         self.infer = infer
         self.roundings = values.Roundings()
-        # Labels repeat, and parsing one costs as much as all the rest of a small record.
-        self._labels = {
-            name: lru_cache(_MAX_REMEMBERED)(partial(self._typed, name, field))
-            for name, field in self.fields.items()
-            if field.type.kind != "bytes_list"
-        }
         self._declared = {name: self._encoder(name, field) for name, field in self.fields.items()}
         self._orders: dict[tuple[str, ...], list[tuple[str, Callable[[Any], Stored] | None]]] = {}
         self._contents: dict[tuple[Any, ...], Contents] = {}
@@ -99,22 +92,15 @@ class ExampleEncoder:
 
     def _encoder(self, name: str, field: Field) -> Callable[[Any], Stored]:
         encode = partial(self._typed, name, field)
-        if (label := self._labels.get(name)) is None:
+        if field.type.kind == "bytes_list":
             return encode
+        # Labels repeat, and parsing one costs as much as all the rest of a small record.
+        label = lru_cache(_MAX_REMEMBERED)(encode)
         return lambda value: (label if type(value) is bytes and len(value) <= _LABEL_BYTES else encode)(value)
 
     def field_of(self, name: str, info: Info) -> Field | None:
         """The type of an entry, unless it is left to each value."""
         return self.fields.get(name) or info.get(name, NO_INFO).field
-
-    def stored_column(self, name: str, column: list[Any], info: Info) -> list[Stored]:
-        kinds = set(map(type, column))
-        if kinds == {bytes} and name in self._labels and max(map(len, column)) <= _LABEL_BYTES:
-            return list(map(self._labels[name], column))
-        if kinds == {int}:
-            distinct = {value: self.stored(name, value, info) for value in set(column)}
-            return list(map(distinct.__getitem__, column))
-        return list(map(self.stored, repeat(name), column, repeat(info)))
 
     def stored(self, name: str, value: Any, info: Info) -> Stored:
         if name in self._declared:

@@ -127,7 +127,11 @@ class ColumnSerializer:
             assert packed is not None and isinstance(packed.values, np.ndarray)
             opening = b"".join(self._encoder.stored(name, 0.0, info)[0])[:-4]
             return [repeat(opening, len(column)), packed.values.astype("<f4").view("V4").tolist()]
-        results = self._encoder.stored_column(name, column, info)
+        if kinds == {int} or kinds == {bytes}:  # Labels repeat.
+            stored = {value: self._encoder.stored(name, value, info) for value in set(column)}
+            results = list(map(stored.__getitem__, column))
+        else:
+            results = list(map(self._encoder.stored, repeat(name), column, repeat(info)))
         entries = list(map(itemgetter(0), results))
         # A value such as NaT may have turned out to be a null, or to need another type.
         if not all(map(itemgetter(0), entries)) or not all(
