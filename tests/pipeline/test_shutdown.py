@@ -63,7 +63,8 @@ def test_a_slow_consumer_holds_the_workers_back(large, batched):
 
 def test_ctrl_c_ends_a_run_that_would_never_finish(here):
     script = """
-import itertools, time, tfdata
+import signal, time, tfdata
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
 slow = tfdata.transform.SampleF(lambda sample: time.sleep(0.01) or sample)
 endless = tfdata.Pipeline.from_samples([{"a": 1}] * 10**7).transform(slow)
 for number, _ in enumerate(endless.filter(lambda sample: sample.origin.record < 1).batch(1)):
@@ -75,6 +76,6 @@ for number, _ in enumerate(endless.filter(lambda sample: sample.origin.record < 
         try:
             assert child.stdout.readline() == b"started\n"
             child.send_signal(signal.SIGINT)
-            assert child.wait(60) == -signal.SIGINT
+            assert child.wait(60) == -signal.SIGINT, child.stderr.read().decode()
         finally:
             child.kill()

@@ -1,12 +1,12 @@
 """A bounded queue between threads."""
 
-import threading
 from collections import deque
 from collections.abc import Iterable
 from typing import TypeVar
 
 from tfdata.core.errors import UsageError, check_count
 from tfdata.core.readers import Reader
+from tfdata.core.waiting import Monitor
 
 T = TypeVar("T")
 
@@ -26,19 +26,22 @@ class Channel(Reader[T]):
     def __init__(self, capacity: int = 64) -> None:
         self._capacity = check_count("capacity", capacity)
         self._records: deque[T] = deque()
-        self._changed = threading.Condition()
+        self._monitor = Monitor()
         self._closed = False
         self._error: BaseException | None = None
 
     def write(self, record: T) -> None:
         if record is None:
             raise UsageError("None cannot be written: it is how read() reports the end")
-        with self._changed:
-            self._changed.wait_for(lambda: self._closed or self._has_room())
-            if self._closed:
-                raise ChannelClosedError("the channel is closed")
-            self._records.append(record)
-            self._changed.notify_all()
+        while True:
+            with self._monitor.lock:
+                if self._closed:
+                    raise ChannelClosedError("the channel is closed")
+                if self._has_room():
+                    self._monitor.wake()
+                    self._records.append(record)
+                    return
+            self._monitor.wait_for(lambda: self._closed or self._has_room())
 
     def _has_room(self) -> bool:
         return len(self._records) < self._capacity
@@ -48,23 +51,25 @@ class Channel(Reader[T]):
             self.write(record)
 
     def read(self) -> T | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._closed or self._records)
-            if self._records:
-                self._changed.notify_all()
-                return self._records.popleft()
-            if self._error is not None:
-                raise self._error
-            return None
+        while True:
+            with self._monitor.lock:
+                if self._records:
+                    self._monitor.wake()
+                    return self._records.popleft()
+                if self._error is not None:
+                    raise self._error
+                if self._closed:
+                    return None
+            self._monitor.wait_for(lambda: self._closed or self._records)
 
     def close(self) -> None:
         self.fail(None)
 
     def fail(self, error: BaseException | None) -> None:
-        with self._changed:
+        with self._monitor.lock:
             if not self._closed:
+                self._monitor.wake()
                 self._closed, self._error = True, error
-                self._changed.notify_all()
 
     def __exit__(self, *exception: object) -> None:
         self.fail(exception[1] if isinstance(exception[1], BaseException) else None)

@@ -13,12 +13,12 @@ from tfdata.core.batches import origins_in
 from tfdata.core.columns import FileList
 from tfdata.core.errors import TFDataError, as_error
 from tfdata.core.origin import BATCH
+from tfdata.core.pool import this_worker
 from tfdata.core.sample import Sample
 from tfdata.core.samples import Samples
 from tfdata.core.schema import Schema
 from tfdata.core.stats import Stats
 from tfdata.core.table import Outcome, Table
-from tfdata.core.threads import this_worker
 
 
 class BatchRows(Protocol):

@@ -7,14 +7,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from tfdata.core.channel import Channel
+from tfdata.core.pool import Pool
 from tfdata.core.readers import close_if_closable
+from tfdata.core.waiting import Latch, Promise, start_thread
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,14 +30,6 @@ _EXIT_SECONDS = 30.0
 _POLL_SECONDS = 0.1
 
 
-class _Worker(threading.local):
-    abandoned: threading.Event | None = None
-    """On a pool's thread, it is set once nobody waits for the results."""
-
-
-this_worker = _Worker()
-
-
 def _unweighed(item: object) -> int:
     return 0
 
@@ -49,26 +40,27 @@ def ordered_map(
     workers: int,
     ahead: int,
     bytes_of: Callable[[T], int] = _unweighed,
-    stop: threading.Event | None = None,
+    stop: Latch | None = None,
 ) -> Generator[R, None, None]:
     """`map` on `workers` threads, with at most `ahead` items under way. With no workers, on this thread.
 
     Once `stop` is set, it ends without waiting for a result.
     """
-    pool = _Pool(function, workers) if workers else None
-    pending: deque[tuple[Future[R], int]] = deque()
+    pool = Pool(_THREAD_NAME, function, workers) if workers else None
+    pending: deque[tuple[Promise[R], int]] = deque()
 
     def first_result() -> R:
-        future = pending.popleft()[0]
-        while stop is not None and not _is_done(future, _POLL_SECONDS):
+        promise = pending.popleft()[0]
+        while stop is not None and not promise.done.wait(_POLL_SECONDS):
             if stop.is_set():
                 raise _Stopped
-        return future.result()
+        return promise.result()
 
     try:
         if pool is None:
             yield from map(function, items)
             return
+        _pools.add(pool)
         while True:
             try:
                 item = next(items)
@@ -76,15 +68,15 @@ def ordered_map(
                 break
             except Exception as error:
                 # What came before the failure is still delivered before it.
-                pending.append((Future(), 0))
-                pending[-1][0].set_exception(error)
+                pending.append((Promise(), 0))
+                pending[-1][0].fail(error)
                 break
             excess = max(bytes_of(item) - ORDINARY_BYTES, 0)
             while excess and pending and excess + sum(held for _, held in pending) > EXCESS_BYTES:
                 yield first_result()
             pending.append((pool.submit(item), excess))
             del item
-            if len(pending) >= ahead or pending[0][0].done():
+            if len(pending) >= ahead or pending[0][0].done.is_set():
                 yield first_result()
         while pending:
             yield first_result()
@@ -95,7 +87,7 @@ def ordered_map(
         raise
     finally:
         if pool is not None:
-            pool.close()
+            pool.close(_GRACE_SECONDS)
         close_if_closable(items)
 
 
@@ -103,73 +95,8 @@ class _Stopped(Exception):
     pass
 
 
-def _is_done(future: "Future[Any]", seconds: float) -> bool:
-    try:
-        future.exception(seconds)
-    except TimeoutError:
-        return False
-    return True
-
-
-class _Pool(Generic[T, R]):
-    """Unlike those of a `ThreadPoolExecutor`, its threads cannot keep the program from ending."""
-
-    def __init__(self, function: Callable[[T], R], size: int) -> None:
-        self._function = function
-        self._size = size
-        self._process = os.getpid()
-        self._jobs: SimpleQueue[tuple[Future[R], T] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._closed = threading.Event()
-        _pools.add(self)
-
-    def submit(self, item: T) -> "Future[R]":
-        future: Future[R] = Future()
-        if self._closed.is_set():  # The program is ending.
-            return future
-        self._jobs.put((future, item))
-        if len(self._threads) < self._size:
-            name = f"{_THREAD_NAME}_{len(self._threads)}"
-            thread = threading.Thread(target=self._work, name=name, daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        return future
-
-    def _work(self) -> None:
-        this_worker.abandoned = self._closed
-        while self._do(self._jobs.get()):
-            pass
-
-    def _do(self, job: "tuple[Future[R], T] | None") -> bool:
-        """A function of its own, so that an idle thread holds neither an item nor a result."""
-        if job is None:
-            return False
-        try:
-            job[0].set_result(self._function(job[1]))
-        except BaseException as error:
-            job[0].set_exception(error)
-        return True
-
-    def close(self, seconds: float = _GRACE_SECONDS) -> None:
-        """Drop the jobs that have not begun, and wait this long for the others."""
-        if os.getpid() != self._process:  # A fork has no threads to end.
-            return
-        if not self._closed.is_set():
-            self._closed.set()
-            with suppress(Empty):
-                while True:
-                    self._jobs.get_nowait()
-            for _ in range(self._size):
-                self._jobs.put(None)
-        # The garbage collector may close an abandoned run from any thread, and none can wait for itself.
-        if threading.current_thread() not in self._threads:
-            deadline = time.monotonic() + seconds
-            for thread in self._threads:
-                thread.join(max(deadline - time.monotonic(), 0))
-
-
-_pools: WeakSet[_Pool[Any, Any]] = WeakSet()
-_interrupted = threading.Event()
+_pools: WeakSet[Pool[Any]] = WeakSet()
+_interrupted = Latch()
 
 
 @atexit.register
@@ -196,7 +123,7 @@ class _Backlog(Channel[T]):
 
 
 def prefetch(
-    items: Iterator[T], depth: int, stop: threading.Event, bytes_of: Callable[[T], int] = _unweighed
+    items: Iterator[T], depth: int, stop: Latch, bytes_of: Callable[[T], int] = _unweighed
 ) -> Generator[T, None, None]:
     """`items`, pulled up to `depth` ahead on another thread. Sets `stop` when the consumer leaves early."""
     channel, process = _Backlog(depth, bytes_of), os.getpid()
@@ -210,10 +137,9 @@ def prefetch(
             close_if_closable(items)
             channel.close()
 
-    thread = threading.Thread(target=produce, name=f"{_THREAD_NAME}-prefetch", daemon=True)
-    thread.start()
-    has_ended = False
+    thread, has_ended = None, False
     try:
+        thread = start_thread(f"{_THREAD_NAME}-prefetch", produce)
         while (item := channel.read()) is not None:
             yield item
             del item
@@ -227,6 +153,6 @@ def prefetch(
             if not has_ended:
                 stop.set()
             channel.close()
-            if thread is not threading.current_thread():
+            if thread is not None and thread is not threading.current_thread():
                 # A thread deep in a slow read ends by itself when that returns.
                 thread.join(_GRACE_SECONDS + 5 * _POLL_SECONDS)

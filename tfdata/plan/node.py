@@ -1,6 +1,5 @@
 """Nodes: a plan is a tree of them, with the sources at its leaves and the consumer at its root."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from tfdata.core.schema import Schema
 from tfdata.core.step import Line, Step
 from tfdata.core.table import Table
 from tfdata.core.threads import prefetch
+from tfdata.core.waiting import Latch
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard
 from tfdata.order.orders import CountedOrder
@@ -159,7 +159,7 @@ class Node:
         """`stream`, on a thread of its own where that is allowed."""
         if not context.options.workers or self.is_thread_bound:
             return self.stream(context, state)
-        stop = threading.Event()
+        stop = Latch()
         return prefetch(
             self.stream(replace(context, stop=stop), state), PREFETCHED, stop, attrgetter("bytes")
         )

@@ -1,6 +1,5 @@
 """Streams: tables in order, each of which can say where the run stands after any of its slots."""
 
-import threading
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
@@ -14,6 +13,7 @@ from tfdata.core.origin import EPOCH_SHIFT
 from tfdata.core.policy import ErrorTally
 from tfdata.core.stats import Stats
 from tfdata.core.table import Table
+from tfdata.core.waiting import Latch
 from tfdata.runtime.options import RunOptions
 
 State: TypeAlias = dict[str, Any]
@@ -125,7 +125,7 @@ class Context:
     epoch: int
     """That of the run or, beneath a `repeat`, of the pass."""
     dealing: Dealing = field(default_factory=Dealing)
-    stop: threading.Event = field(default_factory=threading.Event)
+    stop: Latch = field(default_factory=Latch)
     """It is set once the consumer has left."""
 
     @classmethod

@@ -1,12 +1,12 @@
 """Finding how many bytes records will take before they are loaded, so that work is bounded in bytes."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
 from tfdata.core.sizes import runs_within, sizes_of
 from tfdata.core.threads import ordered_map
+from tfdata.core.waiting import Latch
 from tfdata.formats.listed import ListedPart
 from tfdata.formats.source import Source
 from tfdata.runtime.stream import Chunk, Stream
@@ -16,7 +16,7 @@ _FIRST_PLACES = 64
 
 
 def weighed(
-    stream: Stream, source: Source, usual_length: Callable[[], int], threads: int, stop: threading.Event
+    stream: Stream, source: Source, usual_length: Callable[[], int], threads: int, stop: Latch
 ) -> Stream:
     """`stream`, cut into chunks of at most `CHUNK_BYTES` or else of one record.
 

@@ -1,6 +1,5 @@
 """Workers: they take a stream's tables through steps, in threads or processes, and keep the order."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -19,6 +18,7 @@ from tfdata.core.stats import Stats
 from tfdata.core.step import Step, StepContext, leaves, run_steps
 from tfdata.core.table import Table
 from tfdata.core.threads import ordered_map, prefetch
+from tfdata.core.waiting import Latch
 from tfdata.formats.source import Source
 from tfdata.runtime.buffers import BatchBuffers, BufferPool, ChunkRows
 from tfdata.runtime.chunking import Chunker
@@ -106,7 +106,7 @@ class Workers:
             del first
             if self._whole and threads and self._source is not None and self._source.mapped:
                 # At a GPU's pace, one thread cannot both read and collate.
-                chunks = prefetch(chunks, PREFETCHED, threading.Event())
+                chunks = prefetch(chunks, PREFETCHED, Latch())
             if self._in_processes and self._pool is None:
                 self._pool = ProcessPool(partial(_itself, self._worker), self._count)
             ahead = threads + 1 + threads // _SPARE_BATCHES_PER if self._whole else 2 * threads + 1
@@ -157,7 +157,7 @@ class Workers:
         waits = not are_listed if self._is_slow else is_scattered
         return weighed(stream, self._source, lambda: chunker.size, threads if waits else 0, context.stop)
 
-    def _jobs(self, chunks: Stream, consumed: int, stop: threading.Event) -> Iterator[_Job]:
+    def _jobs(self, chunks: Stream, consumed: int, stop: Latch) -> Iterator[_Job]:
         pool = BufferPool(PREFETCHED + _BATCHES_IN_USE + self._count // 4)
         slot, buffers = 0, None
         with closing(chunks):

@@ -5,11 +5,12 @@ import posixpath
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import IO, Self, TypeVar
 
 from tfdata.core.errors import UsageError
+from tfdata.core.pool import Pool
+from tfdata.core.waiting import Promise
 from tfdata.storage.locations import (
     OBJECT_STORES,
     check_platform,
@@ -111,8 +112,8 @@ class _PendingUpload(PendingFile):
         self._upload = kind(filesystem, path, filesystem_of(temporary)[1])
         self._pieces: list[bytes | memoryview] = []
         self._held_bytes = self._parts = 0
-        self._senders = ThreadPoolExecutor(kind.parts_at_once, "tfdata-upload")
-        self._sending: deque[Future[None]] = deque()
+        self._senders = Pool("tfdata-upload", self._upload.send, kind.parts_at_once)
+        self._sending: deque[Promise[None]] = deque()
         self._done = False
 
     def write(self, pieces: list[bytes]) -> None:
@@ -135,7 +136,7 @@ class _PendingUpload(PendingFile):
         if len(self._sending) == self._upload.parts_at_once:
             self._sending.popleft().result()
         self._parts += 1
-        self._sending.append(self._senders.submit(self._upload.send, self._parts, b"".join(self._pieces)))
+        self._sending.append(self._senders.submit(self._parts, b"".join(self._pieces)))
         self._pieces, self._held_bytes = [], 0
 
     def commit(self) -> None:
@@ -151,7 +152,7 @@ class _PendingUpload(PendingFile):
         self._done = True
 
     def discard(self) -> None:
-        self._senders.shutdown(cancel_futures=True)
+        self._senders.close()
         if not self._done:
             # The failure that led here matters more than one in cleaning up after it.
             with suppress(Exception):
@@ -228,8 +229,9 @@ def for_each(function: Callable[[T], R], items: Collection[T], folder: str) -> l
     """`map`, with many calls at once if each has to wait for the store that holds `folder`."""
     if folder.partition(":")[0] not in OBJECT_STORES or len(items) < 2:
         return list(map(function, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "tfdata-store") as pool:
-        return list(pool.map(function, items))
+    with closing(Pool("tfdata-store", function, _REQUESTS_AT_ONCE)) as pool:
+        promises = [pool.submit(item) for item in items]
+        return [promise.result() for promise in promises]
 
 
 def flush_folder(folder: str) -> None:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import IO
 
 from tfdata.core.errors import StorageError, TFDataWarning
+from tfdata.core.waiting import Latch, start_thread
 from tfdata.storage.files import listing, remove, write_file
 from tfdata.storage.locations import display_name, filesystem_of, is_url, storage_errors
 
@@ -101,12 +102,12 @@ class _Lease(OutputLock):
         self._renewals = 0
         self._lost = False
         self._renewed_at = time.time()
-        self._released = threading.Event()
+        self._released = Latch()
         self._renewing = threading.Lock()
         self._witness = _FileLock(_witness_of(self._name), tempfile.gettempdir())
         try:
             self._write()
-            threading.Thread(target=self._keep_renewing, name="tfdata-lease", daemon=True).start()
+            start_thread("tfdata-lease", self._keep_renewing)
             for name in listing(sidecars).keys() - {self._name}:
                 if _LEASE_NAME.fullmatch(name):
                     self._outlast(name)

@@ -25,6 +25,7 @@ from tfdata.core.notes import note, note_all
 from tfdata.core.samples import Samples
 from tfdata.core.step import Line, Step, StepContext, run_steps
 from tfdata.core.table import Table
+from tfdata.core.waiting import Latch, start_thread
 from tfdata.formats.loading import LoadStep
 from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
 from tfdata.kernels.cuda.card import Card
@@ -189,7 +190,7 @@ class Crew:
         self._idle: deque[Helper] = deque()
         self._count = 0
         self._users: set[int] = set()
-        self._timer: threading.Timer | None = None
+        self._left_again = Latch()
         self._lock = threading.RLock()
 
     @classmethod
@@ -215,7 +216,7 @@ class Crew:
         with self._lock:
             missing, self._count = count - self._count, max(count, self._count)
         for _ in range(missing):
-            threading.Thread(target=self._start, args=(warm_up,), name="tfdata-helper", daemon=True).start()
+            start_thread("tfdata-helper", partial(self._start, warm_up))
 
     def _start(self, warm_up: Callable[[Helper], object]) -> None:
         # One that cannot start still counts, so that it is not tried again for each chunk.
@@ -226,12 +227,14 @@ class Crew:
     def leave(self, user: object) -> None:
         with self._lock:
             self._users.discard(id(user))
-            if self._timer is not None:
-                self._timer.cancel()
+            self._left_again.set()
+            self._left_again = Latch()
             if self._count:
-                self._timer = threading.Timer(IDLE_SECONDS, self.dismiss_if_unused)
-                self._timer.daemon = True
-                self._timer.start()
+                start_thread("tfdata-idle", partial(self._dismiss_later, self._left_again))
+
+    def _dismiss_later(self, left_again: Latch) -> None:
+        if not left_again.wait(IDLE_SECONDS):
+            self.dismiss_if_unused()
 
     def dismiss_if_unused(self) -> None:
         while not self._users and (helper := self.take()) is not None:

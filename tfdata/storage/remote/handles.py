@@ -4,10 +4,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from tfdata.core.errors import forked_away
+from tfdata.core.waiting import Latch, Promise, start_thread
 from tfdata.storage.handles import ForwardHandle, Handle
 from tfdata.storage.remote.objects import Details, RemoteObject
 from tfdata.storage.remote.retries import download
@@ -24,7 +24,7 @@ _GAP_BYTES = 1 << 20
 class _Block(NamedTuple):
     start: int
     stop: int
-    data: "Future[bytearray]"
+    data: Promise[bytearray]
 
 
 class RangedHandle(Handle):
@@ -44,7 +44,7 @@ class RangedHandle(Handle):
         self._head = head
         self._blocks: deque[_Block] = deque()
         self._reads = self._consumed = self._reached = 0
-        self._abandoned = threading.Event()
+        self._abandoned = Latch()
         self._lock = threading.Lock()
         self._process = os.getpid()
         self._most_ahead = AHEAD_BYTES
@@ -58,7 +58,7 @@ class RangedHandle(Handle):
             return b""
         if stop <= HEAD_BYTES:
             if not self._head:
-                self._head[:] = self._filled(bytearray(min(HEAD_BYTES, self.length)), 0, threading.Event())
+                self._head[:] = self._filled(bytearray(min(HEAD_BYTES, self.length)), 0, Latch())
             return bytes(self._head[offset:stop])
         if self._process != os.getpid():
             raise forked_away("reader").at(file=self._remote.name)
@@ -71,7 +71,7 @@ class RangedHandle(Handle):
         blocks = self._blocks
         if not (blocks and blocks[0].start <= offset <= blocks[-1].stop + _GAP_BYTES):
             self.close()
-            self._abandoned, self._reads, self._consumed, self._reached = threading.Event(), 0, 0, offset
+            self._abandoned, self._reads, self._consumed, self._reached = Latch(), 0, 0, offset
         self._reads += 1
         # Two reads may be neighbours by chance.
         ahead = min(2 * self._consumed, self._most_ahead) if self._reads > 2 else 0
@@ -87,22 +87,14 @@ class RangedHandle(Handle):
             blocks.append(_Block(start, end, self._start_fetching(start, end)))
         return [block for block in blocks if block.start < stop]
 
-    def _start_fetching(self, start: int, stop: int) -> "Future[bytearray]":
-        data: Future[bytearray] = Future()
+    def _start_fetching(self, start: int, stop: int) -> Promise[bytearray]:
+        data: Promise[bytearray] = Promise()
         # Allocated here, because malloc would keep a heap of this size for each of the short-lived threads.
         buffer, abandoned = bytearray(stop - start), self._abandoned
-
-        def fetch() -> None:
-            try:
-                data.set_result(self._filled(buffer, start, abandoned))
-            except BaseException as error:
-                data.set_exception(error)
-
-        # Unlike a pool's, this thread does not hold up the exit while a server is silent.
-        threading.Thread(target=fetch, name="tfdata-read-ahead", daemon=True).start()
+        start_thread("tfdata-read-ahead", lambda: data.keep(self._filled, buffer, start, abandoned))
         return data
 
-    def _filled(self, buffer: bytearray, start: int, abandoned: threading.Event) -> bytearray:
+    def _filled(self, buffer: bytearray, start: int, abandoned: Latch) -> bytearray:
         size = 0
         for piece in download(self._remote, self._known, start, start + len(buffer), abandoned):
             buffer[size : size + len(piece)] = piece
@@ -145,4 +137,4 @@ class UnrangedHandle(Handle):
 
 
 def streamed(remote: RemoteObject, known: Details) -> Handle:
-    return ForwardHandle(download(remote, known, 0, known.size, threading.Event()))
+    return ForwardHandle(download(remote, known, 0, known.size, Latch()))

@@ -3,12 +3,12 @@
 import errno
 import random
 import re
-import threading
 import time
 from collections.abc import Generator
 from contextlib import closing
 
 from tfdata.core.errors import StorageError, TFDataError
+from tfdata.core.waiting import Latch
 from tfdata.storage.remote.objects import Details, RemoteObject
 
 MAX_ATTEMPTS = 8
@@ -56,7 +56,7 @@ def cause_of(error: Exception) -> str:
 
 
 class _Attempts:
-    def __init__(self, name: str, limit: int, abandoned: threading.Event) -> None:
+    def __init__(self, name: str, limit: int, abandoned: Latch) -> None:
         self._name = name
         self._limit = limit
         self._abandoned = abandoned
@@ -79,7 +79,7 @@ class _Attempts:
 
 
 def details_of(remote: RemoteObject) -> Details:
-    attempts = _Attempts(remote.name, _FIRST_CONTACT_ATTEMPTS, threading.Event())
+    attempts = _Attempts(remote.name, _FIRST_CONTACT_ATTEMPTS, Latch())
     while True:
         try:
             return remote.details()
@@ -88,7 +88,7 @@ def details_of(remote: RemoteObject) -> Details:
 
 
 def download(
-    remote: RemoteObject, known: Details, start: int, stop: int | None, abandoned: threading.Event
+    remote: RemoteObject, known: Details, start: int, stop: int | None, abandoned: Latch
 ) -> Generator[bytes, None, None]:
     """The bytes from `start` to `stop`. A transfer that breaks off goes on from the byte that it reached."""
     attempts, forgiven_at = _Attempts(remote.name, MAX_ATTEMPTS, abandoned), start
