@@ -184,6 +184,25 @@ def test_a_killed_conversion_is_resumed_at_once(bucket, here, small_parts):
     assert bucket.unfinished_uploads() == []
 
 
+LEFT_OPEN = """
+import sys, tfdata
+writer = tfdata.TFRecordWriter(sys.argv[1])
+for _ in range(20):
+    writer.write(bytes(1 << 20))
+"""
+
+
+def test_a_writer_that_is_left_open_lets_the_program_end(bucket):
+    output = f"{bucket.url}/out/train"
+    done = subprocess.run([sys.executable, "-c", LEFT_OPEN, output], capture_output=True, timeout=60)
+    assert done.returncode == 0 and b"never closed" in done.stderr
+    assert bucket.visible_files("out") == {}
+    with TFRecordWriter(output) as writer:
+        writer.write(b"again")
+    assert list(bucket.visible_files("out")) == ["train"]
+    assert bucket.unfinished_uploads() == []
+
+
 def test_resuming_knows_an_object_by_its_version(bucket):
     url, output = bucket.put("in/0.tar", noisy_tar(range(4))), f"{bucket.url}/out/train"
     Pipeline.from_tar(f"{bucket.url}/in/*").write_tfrecord(output, shards=2)

@@ -1,5 +1,6 @@
 """Writing records as they come, with no plan."""
 
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -239,7 +240,9 @@ class RecordWriter:
 
     def __del__(self) -> None:
         if not getattr(self, "_closed", True) and self.count:
-            self.abort()
+            # At the program's end a store's client has lost its thread, and a request would wait for ever.
+            if not (sys.is_finalizing() and self._set is not None and self._set.is_remote):
+                self.abort()
             message = (
                 f"a {type(self).__name__} was never closed, so its {self.count:,} records were not written"
             )

@@ -74,7 +74,8 @@ class ShardSet:
         if os.path.exists(location) and not (os.path.isdir(location) or os.path.isfile(location)):
             raise UsageError("this is a device or a pipe; pass an open file, or - for stdout", file=self.name)
         self._shown_folder = folder
-        self._folder = folder if is_url(location) else os.path.abspath(folder)
+        self.is_remote = is_url(location)
+        self._folder = folder if self.is_remote else os.path.abspath(folder)
         self._format = format
         self._template = template
         self._names = ShardNames(name, template)
