@@ -208,6 +208,31 @@ def test_damaged_bytes_give_an_error_and_never_a_read_out_of_bounds(tmp_path, mo
     assert in_new_process("from tests.runtime.test_column_parser import fuzz; result = fuzz(600)") > 1500
 
 
+@pytest.mark.parametrize(
+    ("files", "records", "width", "is_compiled"),
+    [(1, 60_000, 1, True), (4, 15_000, 1, True), (1, 40_000, 1, False), (1, 500, 9_000, False)],
+)
+def test_many_short_records_take_the_column_parser_though_rows_are_wanted(
+    tmp_path, files, records, width, is_compiled
+):
+    data = framed(example_bytes(n=[7], padding=[b"x" * width])) * records
+    paths = [write(tmp_path / f"{number}.tfrecord", data) for number in range(files)]
+    with Pipeline.from_tfrecord(paths).to_samples({"n": "int64"}).run() as run:
+        assert sum(sample["n"] for sample in run) == 7 * files * records
+    assert ("to_samples (column parser)" in run.stats()) == is_compiled
+
+
+@pytest.mark.filterwarnings("ignore::tfdata.TFDataWarning")
+@pytest.mark.parametrize("start", [b"", b"\x1f\x8b\x08\x00"], ids=["plain", "gzip"])
+def test_a_damaged_start_is_left_to_the_error_policy_when_the_records_are_guessed_at(tmp_path, start):
+    bad = write(tmp_path / "bad.tfrecord", start + b"\xff" * (1 << 20))
+    good = write(tmp_path / "good.tfrecord", framed(example_bytes(n=[7])))
+    skip = Skip()
+    run = Pipeline.from_tfrecord([bad, good]).to_samples({"n": "int64"}).run(on_error=skip)
+    assert [sample["n"] for sample in run] == [7]
+    assert [error.file for error in skip.errors] == [os.fspath(bad)]
+
+
 @given(st.integers(0, 2**32))
 def test_samples_from_blocks_are_those_of_the_plain_reader(seed):
     draws = random.Random(seed)

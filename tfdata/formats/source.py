@@ -81,6 +81,10 @@ class Part:
         """`count()`, if that takes no scan."""
         return None
 
+    def rough_count(self) -> int:
+        """A guess at `count()` that reads next to nothing, for choices of speed alone. 0 if there is none."""
+        return 0
+
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
         """The items with these ordinals."""
         raise NotImplementedError

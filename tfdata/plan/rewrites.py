@@ -11,6 +11,7 @@ from tfdata.formats.loading import LoadStep
 from tfdata.formats.serializing import SerializeExamplesStep
 from tfdata.formats.source import Part, Source
 from tfdata.formats.tfrecord.column_parser import why_unparsable
+from tfdata.formats.tfrecord.framing import OVERHEAD
 from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.formats.tfrecord.reader import RecordLoader
 from tfdata.plan.branches import Branches
@@ -23,6 +24,8 @@ from tfdata.transform.steps import ToExamplesStep, ToSamplesStep, TransformStep
 
 WORTH_COMPILING = 32 << 20
 """A smaller input is parsed by protobuf sooner than compiled code is loaded."""
+_RECORD_COST = 640
+"""What a record counts for, however short it is, since each takes several calls in Python."""
 
 
 def build_steps(
@@ -110,8 +113,8 @@ def _parsing(steps: list[Step], source: Source, checksums: bool, needs: Needs) -
     keeps_columns = blame_for_rows(later) is None
     is_written = keeps_columns and bool(later) and later[-1].takes_packed_strings
     # An output that takes columns spares much more than the parsing.
-    is_large = _is_large(source, WORTH_COMPILING // 8 if is_written else WORTH_COMPILING)
-    if not (is_large or (keeps_columns and needs.columns) or source.mapped):
+    size = WORTH_COMPILING // 8 if is_written else WORTH_COMPILING
+    if not ((keeps_columns and needs.columns) or source.mapped or _is_large(source, size)):
         return None
     parsing = ParseStep(source.loader(), checksums, edits, to_samples)
     parsing.packs_strings = is_written
@@ -132,8 +135,13 @@ def _edits_examples(step: Step) -> bool:
 
 
 def _is_large(source: Source, size: int) -> bool:
-    usual = next(filter(None, (part.byte_size for part in source.parts)), 0)
-    return not source.one_shot and usual * len(source.parts) >= size
+    """Whether it has `size` bytes, or very many records. One part stands for all."""
+    usual = next((part for part in source.parts if part.byte_size), None)
+    if usual is None or source.one_shot:
+        return False
+    total, enough_records = (usual.byte_size or 0) * len(source.parts), WORTH_COMPILING // _RECORD_COST
+    may_have_enough = total >= enough_records * OVERHEAD
+    return total >= size or (may_have_enough and usual.rough_count() * len(source.parts) >= enough_records)
 
 
 def is_operator(step: Step) -> bool:

@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -226,6 +227,15 @@ class TFRecordPart(Part):
         if self._bounds is not None:
             return len(self._bounds) - 1 + bool(self._damage)
         return None if self._index else self._sidecars.count_of(self.file)
+
+    def rough_count(self) -> int:
+        with suppress(TFDataError):  # Reading in earnest will report it.
+            if (count := self.known_count()) is not None:
+                return count
+            with self._open()[0] as handle:
+                if first := framed_size(handle.read_at(0, HEADER_BYTES)):
+                    return (self.byte_size or 0) // first
+        return 0
 
     def final_damage(self) -> TFDataError | None:
         return TFDataError(**self._damage) if self._damage else None
