@@ -28,6 +28,8 @@ class Figures(NamedTuple):
     first_seconds: float
     """Imports, preparation and the first run, with any compiling."""
     peak_megabytes: float
+    rates: list[float]
+    """Of each round."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,15 @@ class Bench:
     def compare(
         self,
         title: str,
-        amount: float,
+        amount: float | Mapping[str, float],
         unit: str,
         sides: Mapping[str, Side],
         check: Callable[[dict[str, Any]], None],
     ) -> dict[str, Figures]:
         """Print and return each side's median rate, where one run does `amount` of `unit`. Ours comes first.
 
-        `check` gets what each side's untimed first run returned, and raises unless the sides agree.
+        `amount` may be given by side. `check` gets what each side's untimed first run returned, and raises
+        unless the sides agree.
         """
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         (self.folder / OUTPUT_FOLDER).mkdir(exist_ok=True)
@@ -82,12 +85,10 @@ class Bench:
             for process in processes:
                 process.kill()
                 process.join()
-        figures = {
-            name: Figures(
-                amount / statistics.median(seconds for seconds, _ in found), firsts[name][0], found[-1][1]
-            )
-            for name, found in runs.items()
-        }
+        figures = {}
+        for name, found in runs.items():
+            rates = [(amount[name] if isinstance(amount, Mapping) else amount) / each for each, _ in found]
+            figures[name] = Figures(statistics.median(rates), firsts[name][0], found[-1][1], rates)
         _print(title, unit, figures)
         return figures
 
@@ -111,12 +112,11 @@ def _serve(side: Side, folder: Path, link: Connection) -> None:
 
 def _print(title: str, unit: str, figures: Mapping[str, Figures]) -> None:
     ours, width = next(iter(figures.values())).rate, max(map(len, figures))
-    print(
-        f"\n{title}\n  {'':{width}}  {unit + '/s':>14}  {'tfdata is':>9}  {'first run':>9}  {'peak RSS':>9}"
-    )
-    for name, (rate, first, peak) in figures.items():
+    print(f"\n{title}\n  {'':{width}}  {unit + '/s':>14}  tfdata is  first run   peak RSS  range")
+    for name, (rate, first, peak, rates) in figures.items():
         print(
             f"  {name:{width}}  {rate:14,.0f}  {ours / rate:8.2f}×  {first:7.1f} s  {peak:6,.0f} MB",
+            f" {min(rates):,.0f} to {max(rates):,.0f}",
             flush=True,
         )
 

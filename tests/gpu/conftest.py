@@ -35,7 +35,7 @@ def emulated_runtime(tmp_path_factory):
 
 @pytest.fixture
 def emulated_gpu(emulated_runtime, monkeypatch):
-    emulated = card.Card("cuda:0", emulated_runtime, emulator.Engines())
+    emulated = card.Card("cuda:0", emulated_runtime)
     emulated_runtime.launches.clear()
     for module in (card, backend):
         monkeypatch.setattr(module, "find_card", lambda device: emulated)

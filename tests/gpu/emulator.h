@@ -19,6 +19,9 @@ inline void __syncthreads() {}
 inline bool __syncthreads_or(bool mine) { return mine; }
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }
 inline unsigned atomicOr(unsigned* at, unsigned value) { return *at |= value; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) << (shift & 31) >> 32;
+}
 #define sinpif(x) ((float)sin(M_PI * (x)))
 
 inline float from_half(unsigned short bits) {

@@ -1,6 +1,6 @@
 """A stand-in for a GPU, which runs the real kernels on the CPU.
 
-It tests their arithmetic and all the host's scheduling. Races, streams and nvJPEG need a real GPU.
+It tests their arithmetic and all the host's scheduling. Races and streams need a real GPU.
 """
 
 import ctypes
@@ -10,10 +10,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
-import simplejpeg
 
-from tfdata.kernels.cuda.sources import source_of
-from tfdata.kernels.headers import read_header
+from tfdata.kernels.cuda.compiler import source_of
 
 GUARD = 64
 POISON = 0xA5
@@ -115,6 +113,9 @@ class Runtime:
         table = ctypes.c_void_p(tables + launch.table)
         library.launch(getattr(library, launch.name), min(launch.blocks, 3), launch.jobs, table)
 
+    def load(self, modules):
+        pass
+
     def finish(self):
         pass
 
@@ -122,40 +123,8 @@ class Runtime:
         with self.compiling:
             if module not in self.libraries:
                 path = self.folder / f"{module}.so"
-                options = ["-O1", "-std=c++17", "-ffp-contract=off", "-shared", "-fPIC", "-include", HEADER]
+                options = ["-O1", "-std=c++17", "-fwrapv", "-ffp-contract=off", "-shared", "-fPIC", "-include", HEADER]
                 command = [self.compiler, *options, "-x", "c++", "-", "-o", path]
                 subprocess.run(command, input=source_of(module), text=True, check=True)
                 self.libraries[module] = ctypes.CDLL(path)
         return self.libraries[module]
-
-
-class Engines:
-    """Like the real ones, they report no damage, and one file that they refuse fails the whole call."""
-
-    REFUSED = b"a comment that the engines refuse"
-
-    def decode(self, jobs, output, stream):
-        files = [bytes_at(address, length).tobytes() for address, length in jobs[:, :2].tolist()]
-        if any(self.REFUSED in file for file in files):
-            return False
-        for file, (top, left, height, width, target) in zip(files, jobs[:, 2:].tolist()):
-            window = _decoded(file, output)[top : top + height, left : left + width]
-            if output != "PLANES":
-                bytes_at(target, window.size)[:] = window.ravel()
-                continue
-            wide, tall = divmod(read_header(file).jpeg.sampling[0], 16)
-            assert top % tall == left % wide == 0
-            luma, *chroma = bytes_at(target, window.size).reshape(3, height, width)
-            luma[...] = window[..., 0]
-            for plane, samples in zip(chroma, window[::tall, ::wide, 1:].transpose(2, 0, 1)):
-                plane[: len(samples), : samples.shape[1]] = samples
-        return True
-
-
-def _decoded(file, output):
-    if output != "PLANES":
-        return simplejpeg.decode_jpeg(file, output, strict=False)
-    # With Adobe's marker for RGB in place of JFIF's, libjpeg converts no colours.
-    adobe = b"\xff\xee\x00\x0eAdobe\x00\x64" + bytes(5)
-    file = file[:2] + adobe + file[2:].replace(b"JFIF", b"none", 1)
-    return simplejpeg.decode_jpeg(file, fastupsample=True, strict=False)

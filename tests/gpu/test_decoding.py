@@ -5,7 +5,6 @@ import pytest
 import simplejpeg
 from PIL import Image, ImageOps
 
-from tests.gpu import emulator
 from tests.gpu.comparing import assert_devices_agree, run_chunk
 from tests.image.files import assert_within, decoded, encoded, opened
 from tests.operators.case import picture
@@ -16,9 +15,25 @@ from tfdata.operators.parameters import Entry
 
 PIXELS = picture(203, 301)
 JPEG = encoded(PIXELS, quality=92)
+LARGE = (picture(900, 1100) // 2 + np.random.default_rng(0).integers(0, 60, (900, 1100, 3))).astype(np.uint8)
 SCAN = JPEG.index(b"\xff\xda") + 14
 
-FOR_THE_ENGINES = {
+
+def with_one_pair_of_tables(grey):
+    """Three blocks of a grey file make a unit of a colour one that is a third as wide."""
+    file = encoded(128 + grey[:896, :1080] // 16 - 8, quality=100)
+    frame, scan = file.index(b"\xff\xc0"), file.index(b"\xff\xda")
+    size = file[frame + 4 : frame + 7] + (360).to_bytes(2, "big")
+    return b"".join(
+        [
+            file[:frame] + b"\xff\xc0\x00\x11" + size + b"\x03\x01\x11\x00\x02\x11\x00\x03\x11\x00",
+            file[frame + 13 : scan] + b"\xff\xda\x00\x0c\x03\x01\x00\x02\x00\x03\x00",
+            file[scan + 7 :],
+        ]
+    )
+
+
+FOR_THE_GPU = {
     **{
         name: simplejpeg.encode_jpeg(PIXELS, 90, colorsubsampling=name)
         for name in ("444", "422", "420", "440")
@@ -33,6 +48,11 @@ FOR_THE_ENGINES = {
     "restart each row": encoded(PIXELS, restart_marker_rows=1),
     "restart unevenly": encoded(PIXELS, restart_marker_blocks=7),
     "a JPEG inside a comment": encoded(PIXELS, comment=encoded(PIXELS[:9, :9])),
+    "many sections": encoded(LARGE, quality=97, subsampling=2),
+    "many sections, with restarts": encoded(LARGE, quality=95, restart_marker_rows=9),
+    "grey, with restarts": encoded(PIXELS[..., 0], restart_marker_blocks=5),
+    "a flat half": encoded(np.where(np.arange(900)[:, None, None] < 450, 255, LARGE).astype(np.uint8)),
+    "one pair of tables": with_one_pair_of_tables(LARGE[..., 1]),
     "smallest": encoded(PIXELS[:16, :17]),
 }
 FOR_THE_CPU = {
@@ -61,29 +81,15 @@ DAMAGED = {
 }
 
 
-@pytest.fixture(autouse=True)
-def prefer_the_engines(monkeypatch):
-    monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0")
-
-
-@pytest.fixture(params=["engines", "kernels"])
-def engines(gpu, request, monkeypatch):
-    """The card, with all the files that it can take going to one of its two decoders."""
-    if gpu.engines is None:
-        pytest.skip("this GPU has no JPEG engines")
-    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, str(int(request.param == "kernels")))
-    return gpu
-
-
 def samples_of(files):
     return [{"__key__": f"k{n}", "image": file} for n, file in enumerate(files)]
 
 
-@pytest.mark.parametrize("name", FOR_THE_ENGINES)
-def test_the_gpu_decodes_plain_jpegs(engines, name):
-    (outcome,) = run_chunk([image.Decode()], samples_of([FOR_THE_ENGINES[name]]), "cuda:0")
-    assert engines.decoded_images == 1
-    assert_within(outcome["image"], decoded(FOR_THE_ENGINES[name]), 2)
+@pytest.mark.parametrize("name", FOR_THE_GPU)
+def test_the_gpu_decodes_plain_jpegs(gpu, name):
+    (outcome,) = run_chunk([image.Decode()], samples_of([FOR_THE_GPU[name]]), "cuda:0")
+    assert gpu.decoded_images == 1
+    assert_within(outcome["image"], decoded(FOR_THE_GPU[name]), 0)
 
 
 def test_the_cpu_decodes_the_rest(gpu):
@@ -95,14 +101,14 @@ def test_the_cpu_decodes_the_rest(gpu):
 
 @pytest.mark.parametrize("mode", ["RGB", "BGR", "GRAY"])
 def test_windows_of_a_mixed_chunk_match_the_cpu(gpu, mode):
-    files = [*FOR_THE_ENGINES.values(), *FOR_THE_CPU.values()][::-1]
-    assert_devices_agree([image.DecodeRandomCrop(mode)], samples_of(files * 2), tolerance=2)
+    files = [*FOR_THE_GPU.values(), *FOR_THE_CPU.values()][::-1]
+    assert_devices_agree([image.DecodeRandomCrop(mode)], samples_of(files * 2), tolerance=0)
 
 
 @pytest.mark.parametrize("sampling", ["444", "422", "420", "440"])
-def test_no_window_shows_anything_of_the_images_before_it(engines, sampling):
+def test_no_window_shows_anything_of_the_images_before_it(gpu, sampling):
     draws, samples = np.random.default_rng(1), []
-    for _ in range(1500 if engines.runtime.__module__.startswith("tfdata") else 60):
+    for _ in range(1500 if gpu.runtime.__module__.startswith("tfdata") else 60):
         height, width = draws.integers(16, 100, 2).tolist()
         noise = draws.integers(0, 256, (height, width, 3), np.uint8)
         (top, bottom), (left, right) = (
@@ -112,7 +118,7 @@ def test_no_window_shows_anything_of_the_images_before_it(engines, sampling):
         samples.append({"image": file, "roi": [left, top, right, bottom]})
     chain = [image.Decode(), image.CropRoi(Entry("roi"), "ltrb")]
     first, again = assert_devices_agree(chain, samples, tolerance=0), run_chunk(chain, samples[:49], "cuda:0")
-    assert engines.decoded_images == len(samples) + 49
+    assert gpu.decoded_images == len(samples) + 49
     assert all(np.array_equal(a["image"], b["image"]) for a, b in zip(first, again))
 
 
@@ -157,56 +163,49 @@ def mutations(file, count):
         yield (file[:at] + patch + file[at + span :])[:-2] + file[-2:]
 
 
-@pytest.mark.parametrize("name", ["420", "grey", "restart unevenly"])
-def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(engines, name):
+@pytest.mark.parametrize("name", ["420", "grey", "restart unevenly", "restart each unit"])
+def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(gpu, name):
     suspects = []
-    for file in mutations(FOR_THE_ENGINES[name], 120):
+    for file in mutations(FOR_THE_GPU[name], 120):
         try:
             simplejpeg.decode_jpeg(file, strict=True)
         except ValueError:
             suspects.append(file)
     assert len(suspects) > 50
     assert_devices_agree([image.Decode(max_pixels=10**6)], samples_of(suspects), tolerance=0)
-    assert engines.decoded_images == 0
-
-
-def test_a_file_that_the_engines_refuse_goes_to_the_cpu_alone(emulated_gpu, monkeypatch):
-    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, "0")
-    files = [JPEG] * 11
-    files[3] = files[9] = encoded(PIXELS, comment=emulator.Engines.REFUSED)
-    assert_devices_agree([image.Decode()], samples_of(files), tolerance=0)
-    assert emulated_gpu.decoded_images == 9
-
-
-def test_without_engines_the_cpu_decodes_everything(gpu, monkeypatch):
-    monkeypatch.setattr(gpu, "engines", None)
-    assert_devices_agree([image.DecodeRandomCrop()], samples_of([JPEG] * 5), tolerance=0)
     assert gpu.decoded_images == 0
 
 
-@pytest.mark.parametrize("mode", ["RGB", "BGR"])
-def test_the_kernels_need_no_engines_if_they_are_asked_for(gpu, monkeypatch, mode):
-    monkeypatch.setattr(gpu, "engines", None)
-    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, "1")
-    assert_devices_agree([image.DecodeRandomCrop(mode)], samples_of(FOR_THE_ENGINES.values()), tolerance=0)
-    assert gpu.decoded_images == 10
+@pytest.mark.parametrize("fraction", ["0", "0.6", "1"])
+def test_the_kernels_fraction_is_accepted_and_changes_nothing(gpu, monkeypatch, fraction):
+    monkeypatch.setenv(KERNEL_FRACTION_VARIABLE, fraction)
+    assert_devices_agree([image.DecodeRandomCrop()], samples_of(FOR_THE_GPU.values()), tolerance=0)
+    assert gpu.decoded_images == len(FOR_THE_GPU)
 
 
-def test_the_cpu_takes_its_fraction(engines, monkeypatch):
+def test_a_refused_file_leaves_the_others_of_a_long_chain_unharmed(gpu):
+    files = [JPEG, FOR_THE_CPU["stored as RGB"], FOR_THE_GPU["420"], FOR_THE_CPU["bytes before the end"]]
+    chain = [image.Decode(), image.Flip(1), image.Gamma(1.0), image.Blur(3), image.Flip(vertical=1)]
+    assert_devices_agree(chain, samples_of(files))
+    assert gpu.decoded_images == 2
+
+
+def test_the_cpu_takes_its_fraction(gpu, monkeypatch):
     monkeypatch.setenv(CPU_FRACTION_VARIABLE, "0.25")
     run_chunk([image.DecodeRandomCrop()], samples_of([encoded(PIXELS[:64, :64])] * 400), "cuda:0")
-    assert 270 < engines.decoded_images < 330
+    assert 270 < gpu.decoded_images < 330
 
 
 @pytest.mark.parametrize("text", ["half", "2", "-0.1", "nan"])
-def test_a_bad_fraction_is_refused(monkeypatch, text):
-    monkeypatch.setenv(CPU_FRACTION_VARIABLE, text)
-    with pytest.raises(UsageError, match=CPU_FRACTION_VARIABLE):
+@pytest.mark.parametrize("variable", [CPU_FRACTION_VARIABLE, KERNEL_FRACTION_VARIABLE])
+def test_a_bad_fraction_is_refused(monkeypatch, variable, text):
+    monkeypatch.setenv(variable, text)
+    with pytest.raises(UsageError, match=variable):
         run_chunk([image.Decode()], [], "cuda:0")
 
 
-def test_photographs_decode_as_on_the_cpu(engines, public_data):
+def test_photographs_decode_as_on_the_cpu(gpu, public_data):
     files = [path.read_bytes() for path in sorted((public_data / "coco/images").iterdir())]
     for decoder in (image.Decode(), image.DecodeRandomCrop()):
         assert_devices_agree([decoder], samples_of(files), tolerance=0)
-    assert engines.decoded_images == 2 * len(files)
+    assert gpu.decoded_images == 2 * len(files)

@@ -59,8 +59,10 @@ struct StoreJob {
 KERNEL(store, StoreJob) {
     const StoreJob job = jobs[blockIdx.y];
     EACH(i, job.count) {
-        float value = load(job.source, job.kind, i);
-        job.store.write(job.out, i / job.channels, job.area, i % job.channels, job.channels, value);
+        const i64 pixel = i / job.channels, channel = i - pixel * job.channels;
+        const i64 earlier = job.store.planar && pixel >= job.area ? pixel / job.area * job.area : 0;
+        void* frame = (u8*)job.out + earlier * job.channels * item_size(job.store.kind);
+        job.store.write(frame, pixel - earlier, job.area, channel, job.channels, load(job.source, job.kind, i));
     }
 }
 

@@ -14,10 +14,10 @@ from tfdata.core.columns import Row
 from tfdata.core.errors import UsageError
 from tfdata.core.step import BatchRows
 from tfdata.kernels.cuda.card import Card, Task, find_card
-from tfdata.kernels.cuda.decode import decode_jpegs
-from tfdata.kernels.cuda.jpeg import Shares
+from tfdata.kernels.cuda.decode import decode_on_cpu
 from tfdata.kernels.cuda.schedule import (
     EVEN_SCRATCH,
+    JPEG_SCRATCH,
     ODD_SCRATCH,
     TABLES,
     UPLOADS,
@@ -34,9 +34,9 @@ from tfdata.kernels.program import Program
 
 CPU_FRACTION_VARIABLE = "TFDATA_CPU_DECODE_FRACTION"
 KERNEL_FRACTION_VARIABLE = "TFDATA_KERNEL_DECODE_FRACTION"
-_CPU_FRACTION, _KERNEL_FRACTION = 0.06, 0.6
-_PLANS_AT_ONCE = 6
-"""Enough to overlap staging, decoding and kernels. Each holds its own scratch memory."""
+"""It is checked, and has no effect: the kernels get all that is not the CPU's."""
+_PLANS_AT_ONCE = 4
+"""Enough to overlap copies and kernels. Each holds its own scratch memory."""
 
 
 class Results(NamedTuple):
@@ -76,20 +76,15 @@ class CudaBackend:
 
     def __init__(self, device: str) -> None:
         self.place = device
-        self._fractions = _fraction(CPU_FRACTION_VARIABLE), _fraction(KERNEL_FRACTION_VARIABLE)
+        self.cpu_fraction = _fraction(CPU_FRACTION_VARIABLE)
+        _fraction(KERNEL_FRACTION_VARIABLE)
         self._turns = Turns(range(_PLANS_AT_ONCE))
 
     @cached_property
     def card(self) -> Card:
         card = find_card(self.place)
-        card.join(self)
+        card.users.join(self)
         return card
-
-    @property
-    def shares(self) -> Shares:
-        (cpu, kernels), has_engines = self._fractions, self.card.engines is not None
-        kernels = _KERNEL_FRACTION * has_engines if kernels is None else kernels
-        return Shares(_CPU_FRACTION if cpu is None else cpu, kernels, has_engines)
 
     def run(self, programs: Sequence[Program], batch: BatchRows | None) -> list[Any]:
         return self.compute(programs, as_rows=batch is not None)
@@ -97,7 +92,7 @@ class CudaBackend:
     def compute(self, programs: Sequence[Program], as_rows: bool) -> list[Any]:
         with self.card.task() as task:
             staging = _Staging(task)
-            schedule = make_schedule(programs, self.shares, staging.reserve)
+            schedule = make_schedule(programs, self.cpu_fraction, staging.reserve)
             return self.execute(schedule, staging.bytes).values(as_rows)
 
     def execute(self, schedule: Schedule, staging: Bytes) -> Results:
@@ -108,9 +103,8 @@ class CudaBackend:
             bases, held, loans = [0] * len(sizes), [], []
             bases[UPLOADS] = task.scratch(sizes[UPLOADS] + sizes[TABLES])
             bases[TABLES] = bases[UPLOADS] + sizes[UPLOADS]
-            bases[EVEN_SCRATCH], bases[ODD_SCRATCH] = map(
-                task.scratch, (sizes[EVEN_SCRATCH], sizes[ODD_SCRATCH])
-            )
+            for region in (EVEN_SCRATCH, ODD_SCRATCH, JPEG_SCRATCH):
+                bases[region] = task.scratch(sizes[region])
             # The kernel writes these straight to the host.
             bases[VERDICTS], verdicts = task.pinned(sizes[VERDICTS])
             for array, region in schedule.residents:
@@ -121,10 +115,17 @@ class CudaBackend:
                 loans.append(loan)
             tables = staging[sizes[UPLOADS] : sizes[UPLOADS] + sizes[TABLES]].view(np.int64)
             tables[schedule.address_words] = located(tables[schedule.address_words], bases)
-            task.stream.copy(bases[UPLOADS], staging.ctypes.data, sizes[UPLOADS] + sizes[TABLES])
-            errors = schedule.errors | decode_jpegs(task, schedule, staging, verdicts, bases)
-            for launch in schedule.launches:
-                task.stream.launch(launch, bases[TABLES])
+            task.copy(bases[UPLOADS], staging.ctypes.data, sizes[UPLOADS] + sizes[TABLES])
+            errors, launches = schedule.errors, [*schedule.decoding, *schedule.launches]
+            card.runtime.load({launch.module for launch in launches})
+            task.launch(launches, bases[TABLES])
+            task.finish()
+            if len(refused := schedule.jpegs[verdicts == 0]):
+                # That is too rare to wait for. The later waves have overwritten the others' pixels by now.
+                task.launch(schedule.decoding, bases[TABLES])
+                errors = errors | decode_on_cpu(task, refused, staging, bases)
+                task.launch(schedule.launches, bases[TABLES])
+            card.decoded_images += len(schedule.jpegs) - len(refused)
         return Results(list(zip(schedule.outputs, loans)), errors)
 
     def joined(self, pieces: Sequence[Any]) -> Any:
@@ -134,7 +135,7 @@ class CudaBackend:
             *offsets, size = accumulate((piece.nbytes for piece in pieces), initial=0)
             target, loan = task.result(size)
             for (piece, address), offset in zip(held, offsets):
-                task.stream.copy(target + offset, address, piece.nbytes)
+                task.copy(target + offset, address, piece.nbytes)
         return loan.array(0, (sum(map(len, pieces)), *pieces[0].shape[1:]), pieces[0].dtype)
 
     def upload(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
@@ -146,7 +147,7 @@ class CudaBackend:
                 dtype = array.dtype.newbyteorder("=")
                 (address, staging), (target, loan) = task.pinned(array.nbytes), task.result(array.nbytes)
                 np.ndarray(array.shape, dtype, staging)[...] = array
-                task.stream.copy(target, address, array.nbytes)
+                task.copy(target, address, array.nbytes)
                 results.append(loan.array(0, array.shape, dtype))
         return results
 
@@ -156,15 +157,15 @@ class CudaBackend:
             held = [self.card.runtime.resident(array) for array in arrays]
             target, staging = task.pinned(size)
             for (array, address), offset in zip(held, offsets):
-                task.stream.copy(target + offset, address, array.nbytes)
-            task.stream.finish()
+                task.copy(target + offset, address, array.nbytes)
+            task.finish()
             return [
                 np.ndarray(each.shape, each.dtype, staging, at).copy() for each, at in zip(arrays, offsets)
             ]
 
     def close(self) -> None:
         if "card" in vars(self):
-            self.card.leave(self)
+            self.card.users.leave(self)
 
 
 class _Staging:
@@ -176,9 +177,9 @@ class _Staging:
         return self.bytes
 
 
-def _fraction(variable: str) -> float | None:
+def _fraction(variable: str) -> float:
     if not (text := os.environ.get(variable)):
-        return None
+        return 0.0
     try:
         fraction = float(text)
     except ValueError:

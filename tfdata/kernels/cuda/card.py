@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.errors import UsageError
+from tfdata.kernels.cuda.lingering import Lingering
 from tfdata.kernels.cuda.memory import Allocation, Pool
-from tfdata.kernels.cuda.schedule import INSTALL_ADVICE
+from tfdata.kernels.cuda.schedule import INSTALL_ADVICE, Launch
 
 if TYPE_CHECKING:
-    from tfdata.kernels.cuda.nvjpeg import Engines
     from tfdata.kernels.cuda.runtime import CudaStream, Loan, Runtime
 
+
+IDLE_SECONDS = 2.0
+"""Memory is kept this long for the next epoch. Freeing it waits for all that the trainer has queued."""
 
 _AnyBytes: Any = ctypes.c_uint8 * (1 << 44)
 """ctypes would keep a type for each length that it is asked for."""
@@ -30,7 +33,6 @@ _opening = threading.Lock()
 def find_card(device: str) -> "Card":
     """The card of "cuda:N", or for "cuda" this thread's current one. Without one, says what is missing."""
     try:
-        from tfdata.kernels.cuda.nvjpeg import Engines
         from tfdata.kernels.cuda.runtime import Runtime, find_gpu
     except ImportError as error:
         raise UsageError(f"device={device!r} needs CuPy ({error}); {INSTALL_ADVICE}") from error
@@ -38,39 +40,31 @@ def find_card(device: str) -> "Card":
     index = find_gpu(int(number) if number else None)
     with _opening:
         if index not in _cards:
-            runtime = Runtime(index)
-            with runtime.current():
-                _cards[index] = Card(f"cuda:{index}", runtime, Engines.open())
+            _cards[index] = Card(f"cuda:{index}", Runtime(index))
         return _cards[index]
 
 
 class Card:
-    """Memory is kept for reuse while any back end has the card open."""
+    """Memory is kept for reuse while any back end is among its `users`."""
 
-    def __init__(self, name: str, runtime: "Runtime", engines: "Engines | None") -> None:
+    def __init__(self, name: str, runtime: "Runtime") -> None:
         self.name = name
         self.runtime = runtime
-        self.engines = engines
         self.decoded_images = 0
         """How many were decoded on the GPU."""
         self.scratch = Pool(partial(runtime.allocate, pinned=False), name)
         self.results = Pool(partial(runtime.allocate, pinned=False), name)
         self.pinned = Pool(partial(runtime.allocate, pinned=True), "pinned host memory")
         self._streams: deque[CudaStream] = deque()
-        self._users: set[int] = set()
+        self.users = Lingering(IDLE_SECONDS, self._free_memory)
 
-    def join(self, user: object) -> None:
-        self._users.add(id(user))
-
-    def leave(self, user: object) -> None:
-        self._users.discard(id(user))
-        if not self._users:
-            for pool in (self.scratch, self.results, self.pinned):
-                pool.clear()
+    def _free_memory(self) -> None:
+        for pool in (self.scratch, self.results, self.pinned):
+            pool.clear()
 
     def take_back(self, block: Allocation, fences: list[Any]) -> None:
         # Freeing waits for the whole GPU, so it needs no fence.
-        if self._users:
+        if not self.users.is_released:
             self.results.give(block._replace(fences=fences))
 
     @contextmanager
@@ -85,7 +79,7 @@ class Card:
             try:
                 yield task
             finally:
-                stream.finish()
+                task.finish()
                 self._streams.append(stream)
                 for pool, block in task.borrowed:
                     pool.give(block)
@@ -96,8 +90,23 @@ class Task:
 
     def __init__(self, card: Card, stream: "CudaStream") -> None:
         self.card = card
-        self.stream = stream
+        self._stream = stream
+        self._is_busy = False
         self.borrowed: list[tuple[Pool, Allocation]] = []
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._is_busy = True
+        self._stream.copy(target, source, size)
+
+    def launch(self, launches: Iterable[Launch], tables: int) -> None:
+        self._is_busy = True
+        for launch in launches:
+            self._stream.launch(launch, tables)
+
+    def finish(self) -> None:
+        if self._is_busy:
+            self._stream.finish()
+            self._is_busy = False
 
     def scratch(self, size: int) -> int:
         return self._borrow(self.card.scratch, size)
@@ -116,7 +125,7 @@ class Task:
         """Memory that lasts as long as any array made from the loan."""
         block = self.card.results.take(size)
         for fence in block.fences:
-            self.stream.wait_for(fence)
+            self._stream.wait_for(fence)
         return block.address, self.card.runtime.lend(
             block.address, block.size, partial(self.card.take_back, block)
         )

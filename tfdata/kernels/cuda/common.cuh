@@ -15,6 +15,8 @@ typedef long long i64;
 #define EACH(i, count) \
     for (i64 i = (i64)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (i64)gridDim.x * blockDim.x)
 #define EACH_IN_BLOCK(i, count) for (int i = threadIdx.x; i < (count); i += blockDim.x)
+// Shares them out among the blocks of a job. All the threads of a block get the same ones.
+#define EACH_BY_BLOCK(i, count) for (int i = blockIdx.x; i < (count); i += gridDim.x)
 
 const int BLOCK_THREADS = 256;
 
@@ -33,6 +35,9 @@ __device__ inline u16 to_half(float value) {
     return bits;
 }
 #endif
+
+// How many parts of `size` it takes to hold `count`.
+__device__ inline int rounded_up(int count, int size) { return (count + size - 1) / size; }
 
 // NaN gives `low`.
 __device__ inline float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
@@ -109,13 +114,12 @@ struct Store {
     const float* affine;
     i64 period, kind, to_unit, planar;
 
-    // `pixel` counts through all the frames, which have `area` pixels each.
-    __device__ void write(void* out, i64 pixel, i64 area, i64 channel, i64 channels, float value) const {
+    // `frame` is where one starts in the output. It has `area` pixels.
+    __device__ void write(void* frame, i64 pixel, i64 area, i64 channel, i64 channels, float value) const {
         const float* pair = affine + (period == 1 ? 0 : 2 * channel);
         value = fmaf(value, pair[0], pair[1]);
-        i64 at = pixel * channels + channel;
-        if (planar) at = pixel + ((pixel < area ? 0 : pixel / area) * (channels - 1) + channel) * area;
-        save(out, kind, at, to_unit && kind >= F16 ? clamp(value, 0, 1) : value);
+        const i64 at = planar ? channel * area + pixel : pixel * channels + channel;
+        save(frame, kind, at, to_unit && kind >= F16 ? clamp(value, 0, 1) : value);
     }
 };
 

@@ -1,145 +1,119 @@
-"""Which decoder gets a JPEG, and what is asked of it."""
+"""Which JPEGs the GPU decodes, and what its kernels need for that. `jpeg.cuh` says how they work."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdata.core.columns import bounds_of
 from tfdata.core.random import mix
-from tfdata.kernels.cuda.schedule import BLOCK_THREADS, Array, Kernel
+from tfdata.kernels.cuda.schedule import BLOCK_THREADS, JPEG_SCRATCH, OFFSET_BITS, VERDICTS, Array, Kernel
 from tfdata.kernels.decode import DecodeImage, Mode
 
 MODES: tuple[Mode, ...] = ("RGB", "BGR", "GRAY")
-OUTPUTS = (*MODES, "PLANES")
-"""Planes are Y, Cb and Cr as they are stored, each in as much room as Y needs."""
-PLANES = OUTPUTS.index("PLANES")
-NOT_FOR_THE_ENGINES = -1
 
 _SIDES = range(16, 16_384 + 1)
-_LONGEST_FILE = 1 << 30
+_LONGEST_FILE = 1 << 27
+"""The kernels count its bits in an int."""
+_MOST_PIXELS_PER_BYTE = 256
+"""A block takes two bits at least, so a file that claims more is not whole."""
 _BASELINE = 0xC0
-_FULL_CHROMA = (b"\x11", b"\x11\x11\x11")
-_SAMPLINGS = (*_FULL_CHROMA, b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11")
-_BLOCK_BYTES = 128
+_SAMPLINGS = (b"\x11\x11\x11", b"\x22\x11\x11", b"\x11", b"\x21\x11\x11", b"\x12\x11\x11")
 
-_VET = Kernel("jpeg", "vet", "PqqqP Pqqqq")
-_TRANSFORM = Kernel("blocks", "transform", "PP qq qqq")
-_COLOUR = Kernel("blocks", "colour", "PP qq qqqq qq")
-
-
-class Shares(NamedTuple):
-    """The fractions of plain JPEGs that the CPU and our kernels decode. Any engines get the rest."""
-
-    cpu: float
-    kernels: float
-    has_engines: bool
-
-
-class DecodingScheduler(Protocol):
-    def launch_first(self, stage: int, kernel: Kernel, threads: int, *fields: float) -> None: ...
-    def next_verdict(self) -> int: ...
-    def scratch(self, size: int) -> int: ...
+# As in `jpeg.cuh`.
+_TILE_BYTES, _PIECE_BYTES, _SECTION_PIECES, _DECODING_BYTES = 4096, 124, 240, 12_544
+_JOB = "Pqqq qqqq qqqq qPP PPPPPPPP"
+_KERNELS = {
+    name: Kernel(module, name, _JOB)
+    for module, names in {
+        "jpeg_stream": ("read_headers", "count_bytes", "place_tiles", "unstuff"),
+        "jpeg_codes": ("guess_states", "confirm_states", "number_blocks", "find_blocks", "sum_levels"),
+        "jpeg_pixels": ("transform", "colour"),
+    }.items()
+    for name in names
+}
+_PIXELS_PER_THREAD = 8
 
 
-class Region(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
-
-
-class JpegJob(NamedTuple):
+class Jpeg(NamedTuple):
     file: int
     """Its address, which is also its offset among the uploads."""
     length: int
-    region_top: int
-    region_left: int
-    region_height: int
-    region_width: int
-    region_target: int
-    output: int
-    # The rest is for the CPU, should it have to step in.
-    program: int
-    mode: int
+    image_height: int
+    image_width: int
+    luma_sampling: int
+    components: int
+    has_restarts: int
     top: int
     left: int
     height: int
     width: int
+    mode: int
     target: int
+    program: int
+
+    @classmethod
+    def of(cls, decode: DecodeImage, file: Array, target: int, program: int) -> "Jpeg":
+        header, frame = decode.header, decode.header.jpeg
+        assert frame is not None
+        image = header.height, header.width, frame.sampling[0], frame.components, frame.restarts
+        return cls(file.address, *file.shape, *image, *decode[4:], MODES.index(decode.mode), target, program)
 
 
-def decoder_of(decode: DecodeImage, length: int, shares: Shares) -> Literal["cpu", "kernels", "engines"]:
-    """The decoders may round differently, so the choice depends on only the file and the window."""
+def is_for_the_gpu(decode: DecodeImage, length: int, cpu_fraction: float) -> bool:
     header, mode, dtype, eighths, top, left, _, _ = decode
     frame = header.jpeg
     if frame is None or mode not in MODES or dtype.itemsize != 1 or eighths != 8 or length > _LONGEST_FILE:
-        return "cpu"
+        return False
+    if cpu_fraction and (mix(top << 48 | left << 32 | length) >> 11) / 2**53 < cpu_fraction:
+        return False
     is_plain = frame.marker == _BASELINE and frame.sampling in _SAMPLINGS
     fits = header.height in _SIDES and header.width in _SIDES
-    lot = (mix(top << 48 | left << 32 | length) >> 11) / 2**53
-    if not (is_plain and fits and frame.single_scan and frame.ends_properly) or lot < shares.cpu:
-        return "cpu"
-    if lot < shares.cpu + shares.kernels and frame.components == 3 and mode != "GRAY" and not frame.restarts:
-        return "kernels"
-    return "engines" if shares.has_engines else "cpu"
+    may_be_whole = frame.ends_properly and header.height * header.width <= _MOST_PIXELS_PER_BYTE * length
+    return is_plain and fits and frame.single_scan and may_be_whole
 
 
-def plan_decoding(
-    decode: DecodeImage, decoder: str, file: Array, out: Array, program: int, scheduler: DecodingScheduler
-) -> JpegJob:
-    header, mode, _, _, top, left, height, width = decode
-    assert header.jpeg is not None
-    region = window = Region(top, left, height, width)
-    target, output, sampling = out.address, MODES.index(mode), header.jpeg.sampling[0]
-    kept: tuple[int, ...] = (0,) * 5
-    if decoder == "kernels":
-        region, output = (
-            _planes_needed(decode, 8 * (sampling & 15), 8 * (sampling >> 4)),
-            NOT_FOR_THE_ENGINES,
-        )
-        target = _coloured(scheduler, decode, region, sampling, out)
-        kept = _transformed(scheduler, region, sampling, target)
-    elif _engines_must_give_planes(decode):
-        region, output = _planes_needed(decode), PLANES
-        target = _coloured(scheduler, decode, region, sampling, out)
-    source, rows = (file.address, file.shape[0]), (header.jpeg.height_offset, _rows_needed(decode, region))
-    scheduler.launch_first(0, _VET, BLOCK_THREADS, *source, *rows, scheduler.next_verdict(), *kept)
-    on_cpu = program, MODES.index(mode), *window, out.address
-    return JpegJob(*source, *region, target, output, *on_cpu)
+def decoding_work(jpegs: NDArray[np.int64]) -> tuple[NDArray[np.int64], int, list[tuple[Kernel, int]]]:
+    """For rows of `Jpeg`: the jobs, the size of their scratch memory, and each kernel with its threads."""
+    each: Any = Jpeg(*jpegs.T)
+    wide, tall = np.divmod(each.luma_sampling, 16)
+    top, rows, units_down = _units(each.top, each.height, each.image_height, tall)
+    left, columns, units_across = _units(each.left, each.width, each.image_width, wide)
+    unit_blocks, units = wide * tall + each.components - 1, units_down * units_across
+    intervals, wanted_units = np.where(each.has_restarts, units, 1), (top + rows) * units_across
+    tiles, pieces = each.length // _TILE_BYTES + 1, each.length // _PIECE_BYTES + 1
+    scratch = [
+        np.full(len(jpegs), _DECODING_BYTES),
+        8 * tiles,
+        _PIECE_BYTES * pieces + 8,
+        4 * intervals,
+        8 * pieces,
+        8 * wanted_units * unit_blocks,
+        8 * wanted_units,
+        64 * rows * columns * wide * tall * each.components,
+    ]
+    bounds = bounds_of((np.column_stack(scratch).ravel() + 15) & -16)
+    jobs = np.column_stack(
+        [
+            *(each.file, each.length, units * unit_blocks, intervals),
+            *(each.top, each.left, each.height, each.width, top, left, rows, columns),
+            *(each.mode, each.target, (VERDICTS << OFFSET_BITS) + np.arange(len(jpegs))),
+            (JPEG_SCRATCH << OFFSET_BITS) + bounds[:-1].reshape(len(jpegs), -1),
+        ]
+    )
+    threads = {
+        **dict.fromkeys(("count_bytes", "unstuff"), tiles.max() * BLOCK_THREADS),
+        "guess_states": -(-pieces.max() // _SECTION_PIECES) * BLOCK_THREADS,
+        "find_blocks": pieces.max(),
+        "transform": (rows * columns * unit_blocks).max(),
+        "colour": (each.height * each.width).max() // _PIXELS_PER_THREAD + 1,
+    }
+    return jobs, int(bounds[-1]), [(kernel, int(threads.get(name, 1))) for name, kernel in _KERNELS.items()]
 
 
-def _transformed(scheduler: DecodingScheduler, region: Region, sampling: int, planes: int) -> tuple[int, ...]:
-    """Make `planes` from coefficients. Gives where those go, and which of the file's units they are."""
-    wide, tall = divmod(sampling, 16)
-    rows, columns = -(-region.height // (8 * tall)), -(-region.width // (8 * wide))
-    blocks = rows * columns * (wide * tall + 2)
-    coefficients = scheduler.scratch(blocks * _BLOCK_BYTES)
-    job = coefficients, planes, blocks, columns, region.height, region.width, sampling
-    scheduler.launch_first(1, _TRANSFORM, blocks, *job)
-    return coefficients, region.top // (8 * tall), region.left // (8 * wide), rows, columns
-
-
-def _coloured(
-    scheduler: DecodingScheduler, decode: DecodeImage, region: Region, sampling: int, out: Array
-) -> int:
-    """Make `out` from the planes of `region`. Gives where those go."""
-    planes = scheduler.scratch(3 * region.height * region.width)
-    window = decode.top - region.top, decode.left - region.left, decode.height, decode.width
-    job = planes, out.address, region.height, region.width, *window, sampling, decode.mode == "BGR"
-    scheduler.launch_first(2, _COLOUR, decode.height * decode.width, *job)
-    return planes
-
-
-def _engines_must_give_planes(decode: DecodeImage) -> bool:
-    """nvJPEG's own interpolation of chroma reads past the edges, where an earlier image has left its own."""
-    assert decode.header.jpeg is not None
-    return decode.header.jpeg.sampling not in _FULL_CHROMA and decode.mode != "GRAY"
-
-
-def _planes_needed(decode: DecodeImage, down: int = 2, across: int = 2) -> Region:
-    """The region that the window is coloured from. Its corner lies on a grid with these steps."""
-    header, _, _, _, top, left, height, width = decode
-    y, x = max(0, top - 1) // down * down, max(0, left - 1) // across * across
-    bottom, right = ((end + 2) // 2 * 2 for end in (top + height, left + width))
-    return Region(y, x, min(bottom, header.height) - y, min(right, header.width) - x)
-
-
-def _rows_needed(decode: DecodeImage, region: Region) -> int:
-    return min(max(region.top + region.height, _SIDES.start), decode.header.height)
+def _units(start: Any, length: Any, whole: Any, blocks: Any) -> tuple[Any, Any, Any]:
+    """Along one axis: the first unit that a window needs, how many it needs, and how many there are."""
+    # Chroma that is interpolated reaches two pixels further.
+    reach, side = 2 * (blocks - 1), 8 * blocks
+    first = np.maximum(start - reach, 0) // side
+    return first, -(-np.minimum(start + length + reach, whole) // side) - first, -(-whole // side)

@@ -15,8 +15,10 @@ enum Marker {
 
 struct Header {
     const u8* tables[4];  // DC 0, DC 1, AC 0 and AC 1: the counts of the 16 code lengths, then the symbols.
-    u8 dc_table[6], ac_table[6];         // For each block of a unit, which JPEG calls an MCU.
     const u8 *quantizers[4], *steps[3];  // By number, and by component.
+    // Four bits for each block of a unit, which JPEG calls an MCU: its DC table, and above that its AC table.
+    u32 block_tables;
+    int height, width, wide, tall;  // A unit has `wide` by `tall` blocks of luma.
     int unit_blocks, units, units_across, restart_units, scan;
 };
 
@@ -48,7 +50,6 @@ __device__ bool read_scan_header(const u8* frame, const u8* scan, int size, Head
     if (components == 3 &&
         (frame[6] == 'R' || frame[6] == frame[9] || frame[9] == frame[12] || frame[6] == frame[12]))
         return false;
-    header.unit_blocks = 0;
     for (int c = 0; c < components; c++) {
         const int sampling = frame[7 + 3 * c], quantizer = frame[8 + 3 * c], tables = scan[2 + 2 * c];
         const bool may_differ = c == 0 && components == 3;
@@ -58,14 +59,13 @@ __device__ bool read_scan_header(const u8* frame, const u8* scan, int size, Head
             return false;
         if (tables & 0xEE || !header.tables[tables >> 4] || !header.tables[2 + (tables & 1)]) return false;
         header.steps[c] = header.quantizers[quantizer];
-        for (int block = 0; block < (sampling >> 4) * (sampling & 15); block++) {
-            header.dc_table[header.unit_blocks] = tables >> 4;
-            header.ac_table[header.unit_blocks++] = 2 + (tables & 1);
-        }
+        for (int block = 0; block < (sampling >> 4) * (sampling & 15); block++)
+            header.block_tables |= (tables >> 4 | (2 + (tables & 1)) << 2) << 4 * header.unit_blocks++;
     }
-    const int unit_height = 8 * (frame[7] & 15), unit_width = 8 * (frame[7] >> 4);
-    header.units_across = (big_endian(frame + 3) + unit_width - 1) / unit_width;
-    header.units = (big_endian(frame + 1) + unit_height - 1) / unit_height * header.units_across;
+    header.height = big_endian(frame + 1), header.width = big_endian(frame + 3);
+    header.wide = frame[7] >> 4, header.tall = frame[7] & 15;
+    header.units_across = rounded_up(header.width, 8 * header.wide);
+    header.units = rounded_up(header.height, 8 * header.tall) * header.units_across;
     return true;
 }
 

@@ -1,15 +1,18 @@
 """All that is asked of CuPy: memory, streams, kernels, and arrays for the user."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import cupy
 from cupy_backends.cuda.api import driver, runtime
 
 from tfdata.core.errors import StorageError, UsageError
+from tfdata.core.threads import ordered_map
+from tfdata.kernels.cuda.compiler import machine_code
 from tfdata.kernels.cuda.schedule import BLOCK_THREADS, Launch
-from tfdata.kernels.cuda.sources import COMPILER_OPTIONS, source_of
 from tfdata.kernels.program import DType, Shape
 
 _DEFAULT_STREAM = 1
@@ -35,6 +38,9 @@ class Runtime:
 
     def __init__(self, index: int) -> None:
         self._index = index
+        self.capability: str = cupy.cuda.Device(index).compute_capability
+        self._modules: dict[str, Any] = {}
+        self._loading = threading.Lock()
         self._functions: dict[tuple[str, str], Any] = {}
 
     @contextmanager
@@ -67,10 +73,21 @@ class Runtime:
     def new_stream(self) -> "CudaStream":
         return CudaStream(self)
 
+    def load(self, modules: set[str]) -> None:
+        """Those that have to be compiled are so side by side."""
+        if modules <= self._modules.keys():
+            return
+        with self._loading:
+            missing = sorted(modules - self._modules.keys())
+            made = partial(machine_code, capability=self.capability)
+            for name, code in zip(missing, list(ordered_map(made, iter(missing), len(missing), len(missing)))):
+                module = cupy.cuda.Module()
+                module.load(code)
+                self._modules[name] = module
+
     def function(self, module: str, name: str) -> Any:
         if (module, name) not in self._functions:
-            compiled = cupy.RawModule(code=source_of(module), options=COMPILER_OPTIONS)
-            self._functions[module, name] = compiled.get_function(name).kernel
+            self._functions[module, name] = self._modules[module].get_function(name)
         return self._functions[module, name]
 
     def lend(self, address: int, size: int, take_back: Callable[[list[Any]], None]) -> "Loan":

@@ -18,7 +18,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 INSTALL_ADVICE = "install tfdata's 'gpu' extra"
 BLOCK_THREADS = 256
 OFFSET_BITS = 44
-UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, VERDICTS = range(5)
+UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, JPEG_SCRATCH, VERDICTS = range(6)
 """The regions that every schedule has. One follows for each output, and for each input that is on the GPU."""
 
 _ALIGNMENT = 16
@@ -81,9 +81,9 @@ class Schedule(NamedTuple):
     residents: list[tuple[Any, int]]
     """Inputs that are on the GPU, with their regions."""
     jpegs: NDArray[np.int64]
-    """The files that the GPU decodes, as rows of the fields of `JpegJob`."""
+    """The files that the GPU decodes, as rows of the fields of `Jpeg`."""
     decoding: list[Launch]
-    """With any such files: what vets them, and then what makes pixels of coefficients and planes."""
+    """What decodes them. It comes before `launches`."""
     launches: list[Launch]
     outputs: list[Output]
     errors: dict[int, Exception]
@@ -92,8 +92,8 @@ class Schedule(NamedTuple):
 
 def located(addresses: NDArray[np.int64], bases: Sequence[int]) -> NDArray[np.int64]:
     """A schedule's addresses as real ones, given where each region starts."""
-    regions, offsets = np.divmod(addresses, 1 << OFFSET_BITS)
-    real: NDArray[np.int64] = np.array(bases)[regions] + offsets
+    shifts = np.array([base - (region << OFFSET_BITS) for region, base in enumerate(bases)])
+    real: NDArray[np.int64] = addresses + shifts[addresses >> OFFSET_BITS]
     return real
 
 

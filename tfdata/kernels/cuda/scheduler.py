@@ -16,10 +16,11 @@ from tfdata.core.columns import is_on_gpu
 from tfdata.kernels.arrays import Reshape, View
 from tfdata.kernels.audio import Spectrum
 from tfdata.kernels.cpu.backend import evaluate
-from tfdata.kernels.cuda.jpeg import JpegJob, Shares, decoder_of, plan_decoding
+from tfdata.kernels.cuda.jpeg import Jpeg, decoding_work, is_for_the_gpu
 from tfdata.kernels.cuda.schedule import (
     BLOCK_THREADS,
     EVEN_SCRATCH,
+    JPEG_SCRATCH,
     OFFSET_BITS,
     TABLES,
     UPLOADS,
@@ -37,14 +38,13 @@ from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.program import UINT8, DType, Program, Shape
 from tfdata.kernels.registry import kernel_for
 
-_DECODING_WAVE = -1
 _MOST_BLOCKS = 1 << 15
 _NOTHING = np.empty(0, np.uint8)
 
 
 def make_schedule(
     programs: Sequence[Program],
-    shares: Shares,
+    cpu_fraction: float,
     reserve: Callable[[int], Bytes],
     staged: Bytes = _NOTHING,
 ) -> Schedule:
@@ -52,7 +52,7 @@ def make_schedule(
 
     That memory starts with `staged`, so a file which lies in there is not copied.
     """
-    scheduler = Scheduler(shares, staged)
+    scheduler = Scheduler(cpu_fraction, staged)
     outputs, addresses = _place_results(programs, scheduler)
     for number, (program, address) in enumerate(zip(programs, addresses)):
         scheduler.add(number, program, address)
@@ -91,17 +91,17 @@ class _Upload(NamedTuple):
 class Scheduler:
     """Collects what the primitives of one chunk ask for."""
 
-    def __init__(self, shares: Shares, staged: Bytes) -> None:
+    def __init__(self, cpu_fraction: float, staged: Bytes) -> None:
         self._staged = range(staged.ctypes.data, staged.ctypes.data + staged.size)
-        self._shares = shares
-        self._decoder = "cpu"
+        self._cpu_fraction = cpu_fraction
         self._tables = bytearray()
+        self._address_words = [np.empty(0, np.int64)]
         self._constants: dict[bytes, int] = {}
         self._sizes = [0] * (VERDICTS + 1)
         self._sizes[UPLOADS] = aligned(staged.size)
         self._uploads: list[_Upload] = []
         self._residents: list[tuple[Any, int]] = []
-        self._jpegs: list[JpegJob] = []
+        self._jpegs: list[Jpeg] = []
         self._jobs: dict[tuple[int, int, Kernel], list[bytes]] = defaultdict(list)
         self._threads: dict[tuple[int, int, Kernel], int] = defaultdict(int)
         self._scratch: dict[int, int] = defaultdict(int)
@@ -110,19 +110,11 @@ class Scheduler:
     def launch(self, kernel: Kernel, threads: int, *fields: float) -> None:
         """Add a job that can keep `threads` busy. It runs after those that this primitive added before."""
         self._phase += 1
-        self._add_job((self._wave, self._phase, kernel), threads, fields)
-
-    def launch_first(self, stage: int, kernel: Kernel, threads: int, *fields: float) -> None:
-        """Add a job to one of the stages of decoding, which come before all waves."""
-        self._add_job((_DECODING_WAVE, stage, kernel), threads, fields)
-
-    def next_verdict(self) -> int:
-        return VERDICTS << OFFSET_BITS | len(self._jpegs)
-
-    def _add_job(self, group: tuple[int, int, Kernel], threads: int, fields: Sequence[float]) -> None:
         if threads:
-            self._jobs[group].append(group[2].job.pack(*fields))
-            self._threads[group] = max(self._threads[group], threads)
+            group = self._wave, self._phase, kernel
+            self._jobs[group].append(kernel.job.pack(*fields))
+            if threads > self._threads[group]:
+                self._threads[group] = threads
 
     def constant(self, data: bytes) -> int:
         if data not in self._constants:
@@ -174,7 +166,7 @@ class Scheduler:
             address = result_address if position == last else self.scratch(math.prod(shape) * dtype.itemsize)
             source, value, self._phase = value, Array(address, shape, dtype, kind_of(dtype)), 0
             if type(primitive) is DecodeImage:
-                self._jpegs.append(plan_decoding(primitive, self._decoder, source, value, number, self))
+                self._jpegs.append(Jpeg.of(primitive, source, address, number))
             else:
                 kernel_for("cuda", primitive.__class__)(primitive, source, value, self)
             self._wave += 1
@@ -183,8 +175,7 @@ class Scheduler:
         """The first array on the GPU, and the primitives that are left for it."""
         if not primitives or type(decode := primitives[0]) is not DecodeImage:
             return self.input(source), primitives
-        self._decoder = decoder_of(decode, len(source), self._shares)
-        if self._decoder != "cpu":
+        if is_for_the_gpu(decode, len(source), self._cpu_fraction):
             return self._file(np.frombuffer(source, UINT8)), primitives
         return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
 
@@ -194,22 +185,30 @@ class Scheduler:
         return Array(UPLOADS << OFFSET_BITS | address - self._staged.start, file.shape, UINT8, kind_of(UINT8))
 
     def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Schedule:
-        launches, words = [], [np.empty(0, np.int64)]
+        sizes, jpegs, decoding, launches = self._sizes, np.array(self._jpegs, np.int64), [], []
+        if len(jpegs):
+            table, sizes[JPEG_SCRATCH], kernels = decoding_work(jpegs)
+            decoding = self._launches(table.tobytes(), kernels)
         for group in sorted(self._jobs, key=lambda group: group[:2]):
-            kernel, jobs, start = group[2], self._jobs[group], len(self._tables)
-            blocks = min(-(-self._threads[group] // BLOCK_THREADS), -(-_MOST_BLOCKS // len(jobs)))
-            launches.append(Launch(kernel.module, kernel.name, start, kernel.job.size, len(jobs), blocks))
-            self._tables += b"".join(jobs)
-            firsts = np.arange(start, len(self._tables), kernel.job.size) // 8
-            words.append((firsts[:, None] + kernel.address_columns).ravel())
-        sizes, decoding = self._sizes, sum(wave < 0 for wave, _, _ in self._jobs)
-        sizes[TABLES], sizes[VERDICTS] = len(self._tables), len(self._jpegs)
+            launches += self._launches(b"".join(self._jobs[group]), [(group[2], self._threads[group])])
+        sizes[TABLES], sizes[VERDICTS] = len(self._tables), len(jpegs)
         for wave, size in self._scratch.items():
             sizes[EVEN_SCRATCH + wave % 2] = max(sizes[EVEN_SCRATCH + wave % 2], size)
         errors = self._write(reserve(sizes[UPLOADS] + sizes[TABLES]))
-        jpegs = np.array(self._jpegs, np.int64)
-        work = jpegs, launches[:decoding], launches[decoding:]
-        return Schedule(sizes, np.concatenate(words), self._residents, *work, outputs, errors)
+        words = np.concatenate(self._address_words)
+        return Schedule(sizes, words, self._residents, jpegs, decoding, launches, outputs, errors)
+
+    def _launches(self, table: bytes, kernels: Sequence[tuple[Kernel, int]]) -> list[Launch]:
+        """Of kernels that take the same jobs, each with the most threads that one of those keeps busy."""
+        start, first = len(self._tables), kernels[0][0]
+        self._tables += table
+        jobs = np.arange(start, len(self._tables), first.job.size) // 8
+        self._address_words.append((jobs[:, None] + first.address_columns).ravel())
+        most = -(-_MOST_BLOCKS // len(jobs))
+        return [
+            Launch(each.module, each.name, start, each.job.size, len(jobs), min(-(-threads // BLOCK_THREADS), most))
+            for each, threads in kernels
+        ]
 
     def _write(self, staging: Bytes) -> dict[int, Exception]:
         errors: dict[int, Exception] = {}

@@ -130,7 +130,7 @@ class Helped(Step):
             recipe = None if helper.run == self._run else pickled((os.getcwd(), self.inner))
             items = helper.memory.dump(table.rows())
             places = table.files, table.records, table.offset
-            shares = self._step.backend.shares
+            shares = self._step.backend.cpu_fraction
             return helper.ask(Request(self._run, recipe, items, *places, context.seed, context.epoch, shares))
         except _FAILURES:
             self._works = False

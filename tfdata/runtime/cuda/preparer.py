@@ -17,7 +17,6 @@ from tfdata.core.table import Outcome, Table
 from tfdata.formats.loading import LoadStep
 from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.formats.tfrecord.spans import Spans
-from tfdata.kernels.cuda.jpeg import Shares
 from tfdata.kernels.cuda.schedule import Bytes, Schedule
 from tfdata.kernels.cuda.scheduler import make_schedule
 from tfdata.operators.base import Decoder
@@ -38,7 +37,7 @@ class Request(NamedTuple):
     offset: int
     seed: int
     epoch: int
-    shares: Shares
+    cpu_fraction: float
 
 
 class Answer(NamedTuple):
@@ -83,7 +82,7 @@ class Preparer:
                 return None
             outcomes = run_steps(self._earlier[loads:], loaded, context).rows()
             outcomes, programs, owners = self._step.lower(outcomes, context)
-            schedule = make_schedule(programs, request.shares, self._reserve, staged)
+            schedule = make_schedule(programs, request.cpu_fraction, self._reserve, staged)
         for program, owner in zip(programs, owners):
             outcomes[owner][program.entry] = None
         schedule.errors.update({program: as_error(error) for program, error in schedule.errors.items()})

@@ -1,0 +1,64 @@
+"""The text of the kernels, and their machine code, which is cached. Compiling needs NVRTC, but no GPU."""
+
+import os
+import re
+from contextlib import suppress
+from hashlib import blake2b
+from importlib.resources import files
+
+from tfdata.core.errors import StorageError, UsageError
+from tfdata.core.kernel_cache import announcement, folders, writable_folder
+from tfdata.kernels.cuda.schedule import INSTALL_ADVICE
+
+# A fused multiply-add would move a position that lies just on the border between two pixels.
+_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=true")
+_DIGEST_BYTES = 16
+
+
+def modules() -> list[str]:
+    return sorted(each.name[:-3] for each in files(__package__).iterdir() if each.name.endswith(".cu"))
+
+
+def source_of(module: str) -> str:
+    """With its includes in place."""
+    return re.sub(r'#include "(.+)"', lambda include: _text(include[1]), _text(f"{module}.cu"))
+
+
+def _text(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def machine_code(module: str, capability: str) -> bytes:
+    """For the GPUs of one compute capability, such as "90"."""
+    source, name = source_of(module), f"{module}.sm_{capability}.cubin"
+    for folder in folders():
+        with suppress(OSError):
+            stored = (folder / name).read_bytes()
+            if stored[:_DIGEST_BYTES] == _digest(source, stored[_DIGEST_BYTES:]):
+                return stored[_DIGEST_BYTES:]
+    announcement.make()
+    code = _compiled(module, source, capability)
+    if (writable := writable_folder()) is not None:
+        # A reader that meets half a file finds the wrong digest, so this need not be atomic.
+        with suppress(OSError):
+            (writable / name).write_bytes(_digest(source, code) + code)
+    return code
+
+
+def _digest(source: str, code: bytes) -> bytes:
+    return blake2b(os.fsencode(f"{_OPTIONS}{source}") + code, digest_size=_DIGEST_BYTES).digest()
+
+
+def _compiled(module: str, source: str, capability: str) -> bytes:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+        from cupy.cuda.compiler import CompileException, compile_using_nvrtc
+
+        load_nvidia_dynamic_lib("nvrtc")
+    except (ImportError, RuntimeError) as error:
+        raise UsageError(f"a GPU's kernels need CuPy and NVRTC to compile; {INSTALL_ADVICE}") from error
+    try:
+        return bytes(compile_using_nvrtc(source, _OPTIONS, capability, cache_in_memory=True)[0])
+    except CompileException as error:
+        cause = error.get_message().strip().partition("\n")[0]
+        raise StorageError(f"cannot compile the kernels of {module} for sm_{capability}: {cause}") from error
