@@ -52,7 +52,7 @@ def records(folder: Path, shuffle=SHUFFLE_BUFFER):
     )
 
 
-def augmented(samples, area, aspect, flip, extra=()):
+def augmented(samples, area, aspect, flip, extra=(), dtype="float16"):
     from tfdata import image
 
     return samples.transform(
@@ -60,7 +60,7 @@ def augmented(samples, area, aspect, flip, extra=()):
         image.RandomResizedCrop(SIZE, area, aspect),
         image.Flip(horizontal=flip),
         *extra,
-        image.Normalize(MEAN, STD, layout="CHW", dtype="float16"),
+        image.Normalize(MEAN, STD, layout="CHW", dtype=dtype),
     )
 
 

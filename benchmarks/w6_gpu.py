@@ -78,7 +78,9 @@ def dali(folder: Path, cores: int):
 
 
 def _amount(side: str) -> int:
-    return SHARDS * sum(number % 1000 % 10 > 0 for number in range(SHARD_IMAGES)) if side == FILTERED else IMAGES
+    return (
+        SHARDS * sum(number % 1000 % 10 > 0 for number in range(SHARD_IMAGES)) if side == FILTERED else IMAGES
+    )
 
 
 def _check(results):

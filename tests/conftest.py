@@ -13,6 +13,8 @@ os.environ |= {
     "RAY_USAGE_STATS_ENABLED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+# Or it would depend on the cache whether a test meets a kernel or what stands in for it.
+os.environ["TFDATA_WAIT_FOR_KERNELS"] = "1"
 
 settings.register_profile(
     "seeded",

@@ -123,7 +123,16 @@ class Runtime:
         with self.compiling:
             if module not in self.libraries:
                 path = self.folder / f"{module}.so"
-                options = ["-O1", "-std=c++17", "-fwrapv", "-ffp-contract=off", "-shared", "-fPIC", "-include", HEADER]
+                options = [
+                    "-O1",
+                    "-std=c++17",
+                    "-fwrapv",
+                    "-ffp-contract=off",
+                    "-shared",
+                    "-fPIC",
+                    "-include",
+                    HEADER,
+                ]
                 command = [self.compiler, *options, "-x", "c++", "-", "-o", path]
                 subprocess.run(command, input=source_of(module), text=True, check=True)
                 self.libraries[module] = ctypes.CDLL(path)

@@ -221,6 +221,15 @@ class Origins(CompactColumn):
         records = np.concatenate([column.records for column in columns])
         return Origins(parts, records, self.files, self.offset)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A source may have far more parts than a table has records.
+        (names, numbers), parts = self.files, self.parts.tolist()
+        used = {part: position for position, part in enumerate(dict.fromkeys(parts))}
+        files = FileList(
+            [names[part] for part in used], np.array(list(used)) if numbers is None else numbers[list(used)]
+        )
+        return Origins, (np.array([used[part] for part in parts], np.int64), self.records, files, self.offset)
+
 
 class Row:
     """Row `index` of `rows`, standing in a sample for that array until `batch` collates it."""

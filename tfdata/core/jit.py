@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
 from tfdata.core.errors import StorageError
+from tfdata.core.kernel_cache import announcement, folders, writable_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,9 +33,7 @@ def compiled(stands_alone: bool = False, **options: Any) -> Callable[[F], F]:
         if dispatcher is function:  # NUMBA_DISABLE_JIT is set.
             return function
         dispatcher._compile_for_args = partial(_compile, function.__name__, dispatcher._compile_for_args)
-        # Numba raises this if it finds no writable folder, as in a read-only container.
-        with suppress(RuntimeError):
-            dispatcher._cache = _Cache(function, stands_alone)
+        dispatcher._cache = _Cache(function, stands_alone)
         return cast(F, dispatcher)
 
     return decorate
@@ -43,6 +42,13 @@ def compiled(stands_alone: bool = False, **options: Any) -> Callable[[F], F]:
 def subroutine(function: F) -> F:
     """For compiled code that allocates nothing. It is spared an atomic reference count for each array."""
     return compiled(_nrt=False, forceinline=True, error_model="numpy")(function)
+
+
+def is_cached(kernel: Any) -> bool:
+    """Whether it is likely to run without being compiled first."""
+    if not hasattr(kernel, "overloads") or kernel.overloads:
+        return True
+    return bool(kernel._cache.has_any(kernel.targetctx.codegen().magic_tuple()))
 
 
 def _compile(name: str, compile_for: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -63,26 +69,64 @@ def _digest_of_sources() -> str:
     return digest.hexdigest()
 
 
+class _Locator:
+    """Numba's own find no cache in a folder that cannot be written."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        self._py_file, self._lineno = file, function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+    def get_cache_path(self) -> str:
+        return str(folders()[0])
+
+    def get_source_stamp(self) -> str:
+        return _digest_of_sources()
+
+    def get_disambiguator(self) -> str:
+        return str(self._lineno)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Whatever goes wrong with the cache, the kernel is compiled without it."""
+
+    _impl_class = type("_Impl", (CompileResultCacheImpl,), {"_locator_classes": [_Locator]})
 
     def __init__(self, function: Callable[..., Any], stands_alone: bool) -> None:
         super().__init__(function)
         self._stands_alone = stands_alone
-        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, _digest_of_sources())
+
+    def _files_in(self, folder: Path) -> "_CacheFiles":
+        return _CacheFiles(str(folder), self._impl.filename_base, _digest_of_sources())
+
+    def has_any(self, processor: Any) -> bool:
+        return any(
+            key[1] == processor for folder in folders() for key in self._files_in(folder)._load_index()
+        )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            if not self._stands_alone:
-                return super().load_overload(signature, context)
-            rtsys.initialize(context)
-            return self._load_overload(signature, context)
-        except Exception:
-            return None
+        # Numba holds its compiler's lock around this and `save_overload`.
+        for folder in folders():
+            self._cache_file = self._files_in(folder)
+            with suppress(Exception):
+                if not self._stands_alone:
+                    context.refresh()
+                rtsys.initialize(context)
+                if (code := self._load_overload(signature, context)) is not None:
+                    return code
+        announcement.make()
+        return None
 
     def save_overload(self, signature: Any, code: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(signature, code)
+        if (folder := writable_folder()) is not None:
+            self._cache_file = self._files_in(folder)
+            with suppress(Exception):
+                super().save_overload(signature, code)
 
 
 class _CacheFiles(IndexDataCacheFile):  # type: ignore[misc]

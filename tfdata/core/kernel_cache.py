@@ -14,7 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 @cache
 def folders() -> tuple[Path, ...]:
-    """All of them are read, so a cache that was filled when an image was built serves though it is read-only."""
+    """All are read, so a cache that was filled when an image was built serves though it is read-only."""
     # Two installations must not take turns to replace each other's kernels.
     own = f"tfdata-{blake2b(os.fsencode(_PACKAGE), digest_size=8).hexdigest()}"
     users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), own)
@@ -40,8 +40,16 @@ class _Announcement:
         was_due, self.is_due = self.is_due, False
         with suppress(AttributeError, OSError, ValueError):  # There may be no stderr, or a closed one.
             if was_due and sys.stderr.isatty():
-                advice = "`tfdata compile` does this ahead" if writable_folder() else f"set {FOLDER_VARIABLE} to keep them"
-                print(f"tfdata: compiling kernels, which takes some seconds; {advice}", file=sys.stderr, flush=True)
+                advice = (
+                    "`tfdata compile` does this ahead"
+                    if writable_folder()
+                    else f"set {FOLDER_VARIABLE} to keep them"
+                )
+                print(
+                    f"tfdata: compiling kernels, which takes some seconds; {advice}",
+                    file=sys.stderr,
+                    flush=True,
+                )
 
 
 announcement = _Announcement()

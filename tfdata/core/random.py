@@ -18,7 +18,7 @@ from tfdata.core.origin import Origin
 T = TypeVar("T")
 
 GOLDEN = 0x9E3779B97F4A7C15
-MULTIPLIERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+MULTIPLIERS = _FIRST_MULTIPLIER, _SECOND_MULTIPLIER = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _CHILD_STEP = 0xD1B54A32D192ED03
 _MASK = (1 << 64) - 1
 _TO_UNIT = 2.0**-53
@@ -26,8 +26,8 @@ _TO_UNIT = 2.0**-53
 
 def mix(value: int) -> int:
     value &= _MASK
-    value = (value ^ (value >> 30)) * MULTIPLIERS[0] & _MASK
-    value = (value ^ (value >> 27)) * MULTIPLIERS[1] & _MASK
+    value = (value ^ (value >> 30)) * _FIRST_MULTIPLIER & _MASK
+    value = (value ^ (value >> 27)) * _SECOND_MULTIPLIER & _MASK
     return value ^ (value >> 31)
 
 
@@ -44,6 +44,11 @@ def stage_key(seed: int, epoch: int, name: str, nth: int = 0) -> int:
     return int.from_bytes(digest, "little")
 
 
+@lru_cache(maxsize=8192)
+def _file_key(stage: int, file: int, child: int) -> int:
+    return mix(stage + file * GOLDEN + child * _CHILD_STEP)
+
+
 class Random:
     """The draws of one stage for one record."""
 
@@ -56,7 +61,7 @@ class Random:
     @classmethod
     def for_record(cls, stage: int, origin: Origin) -> "Random":
         """The stream of a record, in the stage whose `stage_key` is `stage`."""
-        return cls(mix(mix(stage + origin[0] * GOLDEN + origin[2] * _CHILD_STEP) + origin[1] * GOLDEN))
+        return cls(mix(_file_key(stage, origin[0], origin[2]) + origin[1] * GOLDEN))
 
     def bits(self) -> int:
         """64 random bits."""

@@ -130,16 +130,15 @@ class Table:
         assert items is not None
         return [item for slot, item in enumerate(items) if slot not in gaps] if gaps else items
 
-    def runs(self) -> Iterator[tuple[int, int] | TFDataError | None]:
-        """In order: the start and stop of each run of records, and what stands in each gap between them."""
-        start, gaps = 0, self.gaps()
-        for slot in sorted(gaps):
-            if start < slot:
-                yield start, slot
-            yield gaps[slot]
-            start = slot + 1
-        if start < len(self):
-            yield start, len(self)
+    def kept(self) -> tuple["Table", Ordinals]:
+        """The table of its records alone, and their slots in this one."""
+        slots = np.arange(len(self))
+        if not (gaps := self.gaps()):
+            return self, slots
+        slots = np.delete(slots, list(gaps))
+        if type(self.items) is WithGaps:
+            return Table(self.items.records, self.files[slots], self.records[slots], self.offset), slots
+        return self.take(slots), slots
 
     def __reduce__(self) -> tuple[Any, ...]:
         items = self.items

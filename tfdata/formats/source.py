@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tfdata.core.columns import FileList, Ordinals, Origins, joined, taken
+from tfdata.core.columns import Column, FileList, Ordinals, Origins, joined, taken
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.fields import Field
 from tfdata.core.origin import Origin
@@ -89,6 +89,13 @@ class Part:
         """The items with these ordinals."""
         raise NotImplementedError
 
+    def fetch_among(self, parts: Sequence["Part"], table: Table, by_place: Ordinals) -> Column | None:
+        """All the items of `table`, if this part, which has some, knows a quicker way than `fetch`.
+
+        `by_place` sorts the slots by part and ordinal.
+        """
+        return None
+
     def selecting(self, keeps: Callable[[str], bool]) -> "Part":
         """This part for a plan that wants only some entries. The others may come with any value."""
         return self
@@ -97,8 +104,8 @@ class Part:
         """This part with these entries, or all, as they are and not as features would hold them."""
         return self
 
-    def use_compiled_code(self) -> None:
-        """The plan loads compiled code anyway, so reading may too."""
+    def use_compiled_code(self, waits: bool = True) -> None:
+        """The plan loads compiled code anyway, so reading may too. Unless it `waits`, once that is ready."""
 
     def offset_of(self, ordinal: int) -> int | None:
         """Where an item that has just been read starts, for messages."""
@@ -193,6 +200,8 @@ class Source:
         if table.items is not None:
             return table
         by_place = np.lexsort((table.records, table.files))
+        if (items := self.parts[table.files[0]].fetch_among(self.parts, table, by_place)) is not None:
+            return table.with_items(items)
         fetched = [
             self.parts[table.files[slots[0]]].fetch(table.records[slots])
             for slots in _by_file(table, by_place)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
+from itertools import repeat
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -199,7 +201,12 @@ def _wrong(name: str, wanted: str, found: Any) -> UsageError:
 
 
 def _are_all(kind: type, values: Any) -> bool:
-    return isinstance(values, tuple | list | np.ndarray) and all(isinstance(each, kind) for each in values)
+    return isinstance(values, _SEQUENCES) and all(map(_is_a, map(type, values), repeat(kind)))
+
+
+_SEQUENCES = tuple, list, np.ndarray
+_is_a = cache(issubclass)
+"""Asking an abstract class takes longer than all the rest of a check."""
 
 
 def _numbers(name: str, values: Any, *counts: int) -> None:

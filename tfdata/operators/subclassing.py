@@ -53,11 +53,11 @@ def _vet(trace: Trace, primitive: Primitive) -> None:
 
 
 def _moves_pixels(primitive: Primitive, trace: Trace) -> bool:
+    if not isinstance(primitive, (Take, View)):
+        return isinstance(primitive, (Resample, Warp))
     layout = trace.held or "HWC"
     spatial = [axis for axis in range(len(trace.shape)) if layout[axis : axis + 1] in ("H", "W")]
     if isinstance(primitive, Take):
         return primitive.axis in spatial
-    if isinstance(primitive, View):
-        walks = zip(primitive.axes, primitive.starts, primitive.steps, primitive.shape)
-        return [walk for walk in walks if walk[0] in spatial] != [(a, 0, 1, trace.shape[a]) for a in spatial]
-    return isinstance(primitive, Resample | Warp)
+    walks = zip(primitive.axes, primitive.starts, primitive.steps, primitive.shape)
+    return [walk for walk in walks if walk[0] in spatial] != [(a, 0, 1, trace.shape[a]) for a in spatial]

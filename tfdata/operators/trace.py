@@ -166,10 +166,10 @@ def as_array(value: Any, key: str) -> Any:
 
 def encoded_bytes(value: Any, key: str) -> bytes | bytearray | memoryview:
     """An entry as the bytes that a decoder reads. A list of one, as an untyped Example gives, will do."""
-    if isinstance(value, bytes | bytearray):
-        return value
     if isinstance(value, memoryview):
-        return value.cast("B")
+        return value if value.format == "B" and value.strides == (1,) else value.cast("B")
+    if isinstance(value, _BYTES):
+        return value
     if isinstance(value, list) and len(value) == 1:
         return encoded_bytes(value[0], key)
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == UINT8:

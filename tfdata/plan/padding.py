@@ -72,7 +72,7 @@ class Filler:
 
 
 def _rows(table: Table) -> list[Table]:
-    return [table[slot : slot + 1] for run in table.runs() if isinstance(run, tuple) for slot in range(*run)]
+    return [table[slot : slot + 1] for slot in table.kept()[1].tolist()]
 
 
 def place_of_the_last(table: Table) -> list[int]:

@@ -64,14 +64,14 @@ def _with_loading(steps: list[Step], source: Source, needs: Needs) -> tuple[list
         for first, own, its_steps in steps[0].branches:
             own = replace(own, parts=source.parts[first : first + len(own.parts)])
             parts += _as_wanted(own, [*its_steps, *steps[1:]], needs).parts
-        return [_placed(steps[0], steps[1:], needs), *steps[1:]], replace(source, parts=parts)
+        return [_placed(steps[0], steps[1:], needs, source.mapped), *steps[1:]], replace(source, parts=parts)
     source = _as_wanted(source, steps, needs)
     load, parsing = source.load, None
     if isinstance(load, RecordLoader) and load.record_type != "raw":
         parsing = _parsing(steps, source, load.checksums, needs)
     if isinstance(load, RecordLoader) and (parsing is not None or source.mapped):
         for part in source.parts:
-            part.use_compiled_code()
+            part.use_compiled_code(_waits_for_kernels(steps, source))
     return parsing or [LoadStep.of(source), *steps], source
 
 
@@ -83,11 +83,11 @@ def _as_wanted(source: Source, steps: Sequence[Step], needs: Needs) -> Source:
     return source if wanted is None else source.selecting(wanted)
 
 
-def _placed(step: Branches, later: Sequence[Step], needs: Needs) -> Branches:
+def _placed(step: Branches, later: Sequence[Step], needs: Needs, mapped: bool) -> Branches:
     keeps_columns = needs.columns and all(each.takes_columns for each in later)
     own = Needs(needs.options, "anywhere", None, keeps_columns)
     # What the later steps leave out may be unreadable.
-    sources = [replace(each.source, unreadable={}) for each in step.branches]
+    sources = [replace(each.source, unreadable={}, mapped=mapped) for each in step.branches]
     built = [build_steps(each.steps, source, None, own)[0] for each, source in zip(step.branches, sources)]
     placed = Branches([each._replace(steps=steps) for each, steps in zip(step.branches, built)])
     placed.is_placed = True
@@ -117,8 +117,14 @@ def _parsing(steps: list[Step], source: Source, checksums: bool, needs: Needs) -
     if not ((keeps_columns and needs.columns) or source.mapped or _is_large(source, size)):
         return None
     parsing = ParseStep(source.loader(), checksums, edits, to_samples)
-    parsing.packs_strings = is_written
+    parsing.packs_strings, parsing.borrows = is_written, source.mapped and not is_written
+    parsing.waits_for_kernels = _waits_for_kernels(steps, source)
     return [parsing, *later]
+
+
+def _waits_for_kernels(steps: Sequence[Step], source: Source) -> bool:
+    """Operators take rows anyway, and far longer than protobuf needs to make them."""
+    return not source.mapped and not any(map(is_operator, steps))
 
 
 def blame_for_rows(steps: Sequence[Step]) -> Step | None:

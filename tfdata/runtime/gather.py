@@ -33,23 +33,26 @@ def gather(stream: Stream, size: int, tally: Tally) -> Groups:
     held = 0
     with closing(stream):
         for chunk in stream:
-            slot = 0
-            for run in chunk.table.runs():
-                if not isinstance(run, tuple):
-                    if run is None:
-                        tally.filtered += 1
-                    else:
-                        yield chunk.table[slot : slot + 1].with_items([run])
-                    slot += 1
-                    continue
-                while slot < run[1]:
-                    first, slot = slot, min(run[1], slot + size - held)
-                    tables.append(chunk.table[first:slot])
-                    held += slot - first
+            records, slots = chunk.table.kept()
+            errors = sorted((slot, gap) for slot, gap in chunk.table.gaps().items() if gap is not None)
+            taken = passed = 0
+            for stop, error in [*errors, (len(chunk), None)]:
+                before = int(slots.searchsorted(stop))
+                while taken < before:
+                    first, taken = taken, min(before, taken + size - held)
+                    tables.append(records[first:taken])
+                    held += taken - first
+                    reached = int(slots[taken - 1]) + 1
+                    tally.filtered += reached - passed - (taken - first)
+                    passed = reached
                     if held == size:
-                        full, tables, held = [Group(tables, size, resuming_at(chunk.mark(slot)))], [], 0
+                        full, tables, held = [Group(tables, size, resuming_at(chunk.mark(reached)))], [], 0
                         yield full.pop()
-            del chunk
+                tally.filtered += stop - passed
+                passed = stop + 1
+                if error is not None:
+                    yield chunk.table[stop:passed].with_items([error])
+            del chunk, records
     if held:
         yield Group(tables, held, ENDED.copy)
 

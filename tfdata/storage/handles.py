@@ -72,8 +72,8 @@ class DescriptorHandle(Handle):
         self._name = name
         self._start = start
         self._close = weakref.finalize(self, os.close, descriptor)
-        self._status = os.fstat(descriptor)
-        self.length = self._status.st_size - start if length is None else length
+        self.status = os.fstat(descriptor)
+        self.length = self.status.st_size - start if length is None else length
 
     def read_at(self, offset: int, size: int) -> bytes:
         size = min(size, self.length - offset)
@@ -113,7 +113,7 @@ class WatchedHandle(DescriptorHandle):
     @property
     def stamp(self) -> str:
         """As it was opened."""
-        return stamp_of(self._status)
+        return stamp_of(self.status)
 
     def confirm(self) -> None:
         if not self._close.alive:
@@ -122,7 +122,7 @@ class WatchedHandle(DescriptorHandle):
             now = os.fstat(self._descriptor)
         except OSError as error:
             raise StorageError(f"cannot read: {error.strerror}", file=self._name) from error
-        if (now.st_size, now.st_mtime_ns) != (self._status.st_size, self._status.st_mtime_ns):
+        if (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns):
             raise StorageError(_CHANGED, file=self._name)
 
 

@@ -7,7 +7,7 @@ import weakref
 from functools import cache
 from typing import Any
 
-import numpy as np
+from tfdata.core.borrowed import view_of
 
 _FAILED = ctypes.c_void_p(-1).value
 
@@ -24,7 +24,6 @@ def _libc() -> Any:
 
 class _Mapping:
     def __init__(self, address: int, size: int) -> None:
-        self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1", "version": 3}
         weakref.finalize(self, _libc().munmap, address, size).atexit = False
 
 
@@ -34,4 +33,4 @@ def mapped(descriptor: int, offset: int, size: int) -> memoryview | None:
         return None
     lead, flags = offset % mmap.PAGESIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE
     address = _libc().mmap(None, lead + size, mmap.PROT_READ, flags, descriptor, offset - lead)
-    return None if address == _FAILED else np.asarray(_Mapping(address, lead + size)).data[lead:]
+    return None if address == _FAILED else view_of(address + lead, size, _Mapping(address, lead + size))

@@ -230,22 +230,29 @@ def _fill(data: Bytes, at: int, end: int, kind: int, out: int, words: Ordinals, 
 
 @compiled(stands_alone=True)
 def parse_block(
-    data: Bytes, bounds: Ordinals, check: bool, keys: Bytes, table: Ordinals, buckets: Ordinals, features: int
+    data: Bytes,
+    starts: Ordinals,
+    stops: Ordinals,
+    check: bool,
+    keys: Bytes,
+    table: Ordinals,
+    buckets: Ordinals,
+    features: int,
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Ordinals, Ordinals, NDArray[Any]]:
-    """Parse the framed records between `bounds`. The first `features` rows of `table` want values.
+    """Parse the framed records from `starts` to `stops`. The first `features` rows of `table` want values.
 
     Returns which records were rejected; which of the rows each record has; the bounds of
     each record's values, in a column for each feature; and the two arrays that those bounds point into:
     `words` for ints and for the (start, end) in `data` of byte strings, and the bytes of floats. A rejected
     record gets zeros.
     """
-    records = len(bounds) - 1
+    records = len(starts)
     rejected = np.zeros(records, np.bool_)
     present = np.zeros((records, len(table)), np.bool_)
     found = np.empty((records, len(table), 3), np.int64)
     any_rejected = False
     for record in range(records):
-        start, end = bounds[record], bounds[record + 1]
+        start, end = starts[record], stops[record]
         good = start >= 0 and start + OVERHEAD <= end <= len(data)
         start, end = start + HEADER_BYTES, end - FOOTER_BYTES
         if good and (not check or matches_checksum(data, start, end)):
@@ -286,6 +293,9 @@ def parse_block(
             out = value_bounds[record, feature]
             _fill(data, start, end, table[feature, KIND], out, words, float_bytes)
     return rejected, present, value_bounds, words, float_bytes
+
+
+PARSING_KERNELS = hash_table, parse_block
 
 
 @subroutine

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core import values
+from tfdata.core.borrowed import Borrowed
 from tfdata.core.columns import Column, Nullable, Ordinals, Ragged, bounds_of
 from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
 from tfdata.core.packed import Lists, Strings
-from tfdata.formats.tfrecord.spans import Buffer, Spans
+from tfdata.formats.tfrecord.spans import Buffer, Scattered, together
 
 KINDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 
@@ -85,22 +86,29 @@ class ColumnParser:
             row[kernel.DEFAULT_START :] = places.get(name, (0, 0))
 
     def __call__(
-        self, records: Spans, checksums: bool, lent: str | None = None, packs: bool = False
+        self, records: Column, checksums: bool, borrows: bool = False, packs: bool = False
     ) -> Parsed:
-        """Raises if a value does not convert. In a memoryview, the entry `lent` is not copied.
+        """For a TFRecord's items. Raises if a value does not convert.
 
-        With `packs`, bytes and text come as `Strings`.
+        With `borrows`, single byte strings come as `Borrowed`. With `packs`, bytes and text come as
+        `Strings`.
         """
         from tfdata.formats.tfrecord.column_kernel import DEFAULT_START, parse_block
 
-        buffer, bounds, table = records.buffer, records.bounds, self._table
-        if self._defaults:
-            buffer = b"".join([memoryview(buffer)[bounds[0] : bounds[-1]], self._defaults])
-            bounds, table = bounds - bounds[0], table.copy()
-            table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
+        table = self._table
+        if borrows and type(records) is Scattered and not self._defaults:
+            buffer, starts, stops = records.in_place()
+        else:
+            spans = together(records)
+            buffer, bounds = spans.buffer, spans.bounds
+            if self._defaults:
+                buffer = b"".join([memoryview(buffer)[bounds[0] : bounds[-1]], self._defaults])
+                bounds, table = bounds - bounds[0], table.copy()
+                table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
+            starts, stops = bounds[:-1], bounds[1:]
         data = np.frombuffer(buffer, np.uint8)
         rejected, present, value_bounds, words, float_bytes = parse_block(
-            data, bounds, checksums, self._keys, table, self._buckets, len(self._fields)
+            data, starts, stops, checksums, self._keys, table, self._buckets, len(self._fields)
         )
         stores = {"int64_list": words, "bytes_list": words, "float_list": float_bytes.view("<f4")}
         columns: dict[str, Column] = {}
@@ -115,8 +123,10 @@ class ColumnParser:
                 column = _numbers(held, edges, field)
             elif packs:
                 column = _packed_strings(data, held, edges, field)
+            elif borrows and not field.type.is_text and not field.type.is_list:
+                column = Borrowed(held[::2] + data.ctypes.data, held[1::2] - held[::2], buffer)
             else:
-                column = _strings(buffer, held, edges, field, name == lent)
+                column = _strings(buffer, held, edges, field)
             columns[name] = Nullable.of(column, has) if field.default is None else column
         return Parsed(columns, rejected, present[:, len(self._fields) :])
 
@@ -125,8 +135,8 @@ def _packed_strings(data: NDArray[np.uint8], spans: Ordinals, edges: Ordinals, f
     from tfdata.formats.tfrecord.framing_kernel import copy_together
 
     bounds = bounds_of(spans[1::2] - spans[::2])
-    together = np.frombuffer(copy_together(spans[::2] + data.ctypes.data, bounds), np.uint8)
-    strings = Strings(together, bounds, field.type.is_text)
+    packed = np.frombuffer(copy_together(spans[::2] + data.ctypes.data, bounds), np.uint8)
+    strings = Strings(packed, bounds, field.type.is_text)
     if strings.is_text and not strings.are_utf8():
         raise TFDataError("this is not UTF-8")
     return Lists(strings, (edges - edges[0]) // 2) if field.type.is_list else strings
@@ -140,12 +150,12 @@ def _numbers(held: NDArray[Any], edges: Ordinals, field: Field) -> Column:
     return Ragged(held.reshape(-1, *(field.shape or ())[1:]), (edges - edges[0]) // field.fixed_size)
 
 
-def _strings(buffer: Buffer, spans: Ordinals, edges: Ordinals, field: Field, lends: bool) -> list[Any]:
+def _strings(buffer: Buffer, spans: Ordinals, edges: Ordinals, field: Field) -> list[Any]:
     starts, stops = spans[::2], spans[1::2]
-    strings: list[Any] | None = None if lends else _of_one_length(buffer, starts, stops)
+    strings: list[Any] | None = _of_one_length(buffer, starts, stops)
     if strings is None:
         strings = [buffer[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]
-        if type(buffer) is memoryview and (field.type.is_text or not lends):
+        if type(buffer) is memoryview:
             strings = list(map(memoryview.tobytes, strings))
     if field.type.is_text:
         strings = list(map(bytes.decode, strings))

@@ -53,7 +53,7 @@ def byte_at(data: Bytes, at: int) -> int:
 
 
 @subroutine
-def _little_endian(data: Bytes, at: int, size: int) -> int:
+def little_endian(data: Bytes, at: int, size: int) -> int:
     word = 0
     for step in range(size):
         word |= byte_at(data, at + step) << 8 * step
@@ -65,7 +65,7 @@ def checksum_of(data: Bytes, start: int, end: int) -> int:
     """The masked CRC32C of these bytes."""
     crc = 0xFFFFFFFF
     while start + 8 <= end:
-        word = _little_endian(data, start, 8)
+        word = little_endian(data, start, 8)
         if _HAS_CRC_INSTRUCTION:
             crc = _crc_instruction(crc, word)
         else:
@@ -82,7 +82,7 @@ def checksum_of(data: Bytes, start: int, end: int) -> int:
 @subroutine
 def matches_checksum(data: Bytes, start: int, end: int) -> bool:
     """Whether the four bytes at `end` are the checksum of the bytes from `start` up to them."""
-    return checksum_of(data, start, end) == _little_endian(data, end, 4)
+    return checksum_of(data, start, end) == little_endian(data, end, 4)
 
 
 @compiled(stands_alone=True)
@@ -90,7 +90,7 @@ def _find_records(data: Bytes) -> Ordinals:
     bounds = np.empty(len(data) // OVERHEAD + 1, np.int64)
     bounds[0] = count = at = 0
     while at + HEADER_BYTES <= len(data) and matches_checksum(data, at, at + 8):
-        length = _little_endian(data, at, 8)
+        length = little_endian(data, at, 8)
         if not 0 <= length <= len(data) - at - OVERHEAD:
             break
         at += length + OVERHEAD
@@ -105,7 +105,6 @@ def find_records(buffer: bytes | memoryview) -> Ordinals:
 
 
 _memmove = types.ExternalFunction("memmove", types.voidptr(types.voidptr, types.voidptr, types.intp))
-_pread = types.ExternalFunction("pread", types.intp(types.intc, types.intp, types.intp, types.int64))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -127,23 +126,16 @@ def _copy_together(addresses: Ordinals, bounds: Ordinals, target: int) -> None:
         copy_bytes(target + bounds[record], addresses[record], bounds[record + 1] - bounds[record])
 
 
+def copy_to(target: int, addresses: Ordinals, bounds: Ordinals) -> None:
+    """The bytes at each address, to between its `bounds` from the address `target`."""
+    _copy_together(addresses, bounds, target)
+
+
 def copy_together(addresses: Ordinals, bounds: Ordinals) -> memoryview:
     """The bytes at each address, between its `bounds` of one buffer. The caller keeps their owners alive."""
     target = np.empty(bounds[-1], np.uint8)
-    _copy_together(addresses, bounds, target.ctypes.data)
+    copy_to(target.ctypes.data, addresses, bounds)
     return target.data.toreadonly()
 
 
-@compiled(stands_alone=True)
-def _read_together(descriptor: int, offsets: Ordinals, bounds: Ordinals, target: int) -> int:
-    for record in range(len(offsets)):
-        size = bounds[record + 1] - bounds[record]
-        if _pread(np.int32(descriptor), target + bounds[record], size, offsets[record]) != size:
-            return int(bounds[record])
-    return int(bounds[-1])
-
-
-def read_together(descriptor: int, offsets: Ordinals, bounds: Ordinals) -> memoryview:
-    """A file's bytes at each offset, between its `bounds` of one buffer. A short read ends it."""
-    target = np.empty(bounds[-1], np.uint8)
-    return target[: _read_together(descriptor, offsets, bounds, target.ctypes.data)].data.toreadonly()
+KERNELS = _find_records, _copy_together

@@ -17,7 +17,6 @@ from tfdata.core.table import Table
 from tfdata.formats.loading import LoadStep
 from tfdata.formats.source import Loader
 from tfdata.formats.tfrecord.column_parser import ColumnParser
-from tfdata.formats.tfrecord.spans import together
 from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.transform.encoding import ExampleEncoder
 from tfdata.transform.steps import ToSamplesStep
@@ -45,8 +44,10 @@ class ParseStep(LoadStep):
     ) -> None:
         super().__init__(loader, is_light=True)
         self.name = " + ".join([*(edit.name for edit in edits), "to_samples (column parser)"])
-        self.lent: str | None = None
-        """An entry whose values may be views of the input, since that outlasts them."""
+        self.borrows = False
+        """Whether byte strings are left in the input, for a GPU."""
+        self.waits_for_kernels = True
+        """If not, protobuf gives rows until they have been compiled."""
         self.packs_strings = False
         self._fields: Mapping[str, Field] = to_samples.fields or {}
         self.most_slots = max(1, min(self.most_slots, _MOST_VALUES // len(self._fields)))
@@ -68,6 +69,10 @@ class ParseStep(LoadStep):
         return ExampleEncoder(self._fields)
 
     def run(self, table: Table, context: StepContext) -> Table:
+        from tfdata.formats.tfrecord.compiled import READING
+
+        if not self.waits_for_kernels and not READING.is_ready():
+            return self._plainly(table, context)
         try:
             return table.with_items(self._samples(table, self._usual, context))
         except (TFDataError, UnicodeDecodeError) as error:
@@ -78,8 +83,8 @@ class ParseStep(LoadStep):
 
     def _samples(self, table: Table, pattern: Pattern, context: StepContext, regroups: bool = True) -> Column:
         assert table.items is not None
-        records, parse = together(table.items), self._parser(pattern)
-        columns, rejected, present = parse(records, self._checksums, self.lent, self.packs_strings)
+        parse = self._parser(pattern)
+        columns, rejected, present = parse(table.items, self._checksums, self.borrows, self.packs_strings)
         samples = Samples(columns, len(table), self.loader.origins(table), self._info)
         differs = (present != pattern).any(axis=1) if regroups and pattern else np.zeros_like(rejected)
         mended: list[tuple[Ordinals, Column]] = []
@@ -110,8 +115,8 @@ class ParseStep(LoadStep):
         # Written again, a valid record is in an encoding that the kernel accepts.
         rejects, encode = rejects.take(good), TFRecordFormat().encode
         written = [encode(self._encode(sample))[0] for sample in rejects.rows()]
-        records = together([each if isinstance(each, bytes) else b"".join(each) for each in written])
-        columns, rejected, _ = self._parser(None)(records, False, packs=self.packs_strings)
+        records = [each if isinstance(each, bytes) else b"".join(each) for each in written]
+        columns, rejected, _ = self._parser(None)(records, False, self.borrows, self.packs_strings)
         assert not rejected.any(), "the column parser rejects a record that it wrote itself"
         return slots[good], Samples(columns, len(good), self.loader.origins(rejects), self._info)
 

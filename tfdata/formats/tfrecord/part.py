@@ -1,18 +1,21 @@
 """One TFRecord file as a part of a source. Its items are framed records."""
 
+import os
 import threading
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tfdata.core.borrowed import address_of
 from tfdata.core.columns import Ordinals, bounds_of
 from tfdata.core.errors import LossWarning, StorageError, TFDataError, UsageError
 from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
+from tfdata.core.table import Table
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.source import READ_BYTES, Part
 from tfdata.formats.tfrecord import framing
@@ -20,8 +23,8 @@ from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
 from tfdata.formats.tfrecord.spans import Spans
 from tfdata.storage import compression
-from tfdata.storage.handles import Handle
-from tfdata.storage.inputs import InputFile, peek
+from tfdata.storage.handles import Handle, WatchedHandle
+from tfdata.storage.inputs import InputFile, LocalFile, peek
 from tfdata.storage.sidecars import Sidecars
 from tfdata.storage.spool import Spool
 
@@ -46,19 +49,28 @@ class TFRecordPart(Part):
         self._spool = Spool()
         # These say where a bad record lay without another scan, which a pipe would not allow.
         self._recent_runs: deque[tuple[int, int, Ordinals]] = deque(maxlen=64)
-        self._is_compiled = False
+        self._is_compiled = self._waits_for_kernels = False
+        self._direct: _Direct | None = None
         if index is not None and (codec := self.compression()):
             raise UsageError(f"an index cannot address a {codec} file; drop one or the other", file=self.name)
 
     def __getstate__(self) -> dict[str, Any]:
         # Parts travel to a cluster one by one.
-        return vars(self) | {"_sidecars": self._sidecars.about(self.file), "_recent_runs": deque(maxlen=64)}
+        left_behind: dict[str, Any] = {"_recent_runs": deque(maxlen=64), "_direct": None}
+        return vars(self) | {"_sidecars": self._sidecars.about(self.file)} | left_behind
 
-    def use_compiled_code(self) -> None:
-        self._is_compiled = True
+    def use_compiled_code(self, waits: bool = True) -> None:
+        self._is_compiled, self._waits_for_kernels = True, waits
+
+    def _has_kernels(self) -> bool:
+        if self._waits_for_kernels or not self._is_compiled:
+            return self._is_compiled
+        from tfdata.formats.tfrecord.compiled import READING
+
+        return READING.is_ready()
 
     def _find_records(self, buffer: bytes | memoryview) -> Ordinals:
-        if not self._is_compiled:
+        if not self._has_kernels():
             return framing.find_records(buffer)
         from tfdata.formats.tfrecord.framing_kernel import find_records
 
@@ -175,12 +187,24 @@ class TFRecordPart(Part):
                         bounds = self._scan(handle, plain)
                 self._sidecars.check_size(self.file, self._index)
                 self._check_count(len(bounds) - 1)
+                if plain and isinstance(self.file, LocalFile) and isinstance(handle, WatchedHandle):
+                    self._direct = _Direct.of(self.file.location, handle.status, bounds)
                 self._bounds = bounds
             return self._bounds
 
     def _scan(self, handle: Handle, plain: bool) -> Ordinals:
         bounds = [np.zeros(1, np.int64)]
-        for items in self._runs(handle, 0, 0, plain, hop=plain and self.file.is_local):
+        hops = plain and self.file.is_local
+        if hops and (local := handle.local()) is not None and self._has_kernels():
+            from tfdata.formats.tfrecord.fetching_kernel import step_over
+
+            (descriptor, start), sizes = local, (_HOP_BYTES, _MAX_FRAMED_BYTES)
+            while (
+                len(more := step_over(descriptor, start + bounds[-1][-1], start + _limit(handle), *sizes))
+                > 64
+            ):
+                bounds.append(more[1:] + bounds[-1][-1])
+        for items in self._runs(handle, int(bounds[-1][-1]), sum(map(len, bounds)) - 1, plain, hop=hops):
             if isinstance(items, Spans):
                 bounds.append(items.bounds[1:] + bounds[-1][-1])
             elif isinstance(items, _Oversized):
@@ -270,16 +294,61 @@ class TFRecordPart(Part):
                     )
         return items
 
+    def fetch_among(self, parts: Sequence[Part], table: Table, by_place: Ordinals) -> Spans | None:
+        if not self._has_kernels():
+            return None
+        from tfdata.formats.tfrecord.fetching_kernel import READS_FROM_FILES, read_from_files
+        from tfdata.formats.tfrecord.framing_kernel import copy_together
+
+        numbers, owners = np.unique(table.files, return_inverse=True)
+        directs = [_direct_of(parts[number]) for number in numbers.tolist()]
+        if not READS_FROM_FILES or None in directs:
+            return None
+        files = np.array([direct.numbers for direct in directs if direct], np.int64)
+        if (table.records >= files[owners, -1]).any():
+            return None  # One stands for damage.
+        pairs = copy_together(files[owners, -2] + 8 * table.records, 16 * np.arange(len(table) + 1))
+        starts, stops = np.frombuffer(pairs, np.int64).reshape(-1, 2).T.copy()
+        if (stops - starts).max() > _MAX_FRAMED_BYTES:
+            return None
+        bounds = bounds_of(stops - starts)
+        buffer = read_from_files(files, owners, starts, bounds, by_place)
+        is_sound = buffer is not None and np.array_equal(self._find_records(buffer), bounds)
+        return Spans(buffer, bounds) if buffer is not None and is_sound else None
+
+    def direct(self) -> "_Direct | None":
+        if self._bounds is None:
+            self._scanned()
+        return self._direct
+
     def _read_together(self, handle: Handle, starts: Ordinals, sizes: Ordinals) -> Spans | None:
         """These records in one buffer, by compiled code. `None` if that cannot be done, or one is amiss."""
-        local = handle.local() if self._is_compiled else None
+        local = handle.local() if self._has_kernels() else None
         if local is None or sizes.max() > _MAX_FRAMED_BYTES:
             return None
-        from tfdata.formats.tfrecord.framing_kernel import read_together
+        from tfdata.formats.tfrecord.fetching_kernel import read_together
 
         bounds = bounds_of(sizes)
         buffer = read_together(local[0], starts + local[1], bounds)
         return Spans(buffer, bounds) if np.array_equal(self._find_records(buffer), bounds) else None
+
+
+class _Direct(NamedTuple):
+    """A plain local file, as compiled code reads it."""
+
+    numbers: tuple[int, ...]
+    """Its path's address, its size and time of change, its bounds' address, and its number of records."""
+    owners: tuple[bytes, Ordinals]
+
+    @classmethod
+    def of(cls, location: str, status: os.stat_result, bounds: Ordinals) -> "_Direct":
+        path, bounds = os.fsencode(location) + b"\0", np.ascontiguousarray(bounds, np.int64)
+        stamp = status.st_size, status.st_mtime_ns
+        return cls((address_of(path), *stamp, bounds.ctypes.data, len(bounds) - 1), (path, bounds))
+
+
+def _direct_of(part: Part) -> _Direct | None:
+    return part.direct() if isinstance(part, TFRecordPart) else None
 
 
 class _Oversized(list[TFDataError]):

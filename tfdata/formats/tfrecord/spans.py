@@ -2,14 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfdata.core.borrowed import address_of, view_of
 from tfdata.core.columns import Column, CompactColumn, Ordinals, bounds_of
 from tfdata.core.errors import TFDataError
 
 Buffer: TypeAlias = bytes | memoryview
+
+
+class Buffers(list[Buffer]):
+    """All the pieces of a shuffle's window share one such list, which never changes."""
+
+    @cached_property
+    def addresses(self) -> Ordinals:
+        return np.fromiter(map(address_of, self), np.int64, len(self))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +44,9 @@ class Spans(CompactColumn):
         return Spans(self.buffer, self.bounds[start : stop + 1])
 
     def scattered(self) -> "Scattered":
-        return Scattered([self.buffer], np.zeros(len(self), np.int64), self.bounds[:-1], self.bounds[1:])
+        return Scattered(
+            Buffers([self.buffer]), np.zeros(len(self), np.int64), self.bounds[:-1], self.bounds[1:]
+        )
 
     def take(self, slots: Ordinals) -> "Scattered":
         return self.scattered().take(slots)
@@ -46,7 +59,7 @@ class Spans(CompactColumn):
 class Scattered(CompactColumn):
     """Record i is `buffers[owners[i]][starts[i]:stops[i]]`."""
 
-    buffers: list[Buffer]
+    buffers: Buffers
     owners: Ordinals
     starts: Ordinals
     stops: Ordinals
@@ -77,25 +90,25 @@ class Scattered(CompactColumn):
     def together(self) -> Spans:
         from tfdata.formats.tfrecord.framing_kernel import copy_together
 
-        bases = np.zeros(len(self.buffers), np.int64)
-        for owner in np.flatnonzero(np.bincount(self.owners)).tolist():
-            bases[owner] = np.frombuffer(self.buffers[owner], np.uint8).ctypes.data
         bounds = bounds_of(self.sizes())
-        return Spans(copy_together(bases[self.owners] + self.starts, bounds), bounds)
+        return Spans(copy_together(self.buffers.addresses[self.owners] + self.starts, bounds), bounds)
+
+    def in_place(self) -> tuple[Buffer, Ordinals, Ordinals]:
+        """A view across all its buffers, and its starts and stops in that. Nothing else in it may be read."""
+        bases = self.buffers.addresses[self.owners]
+        lowest = int(bases.min())
+        starts, stops = bases - lowest + self.starts, bases - lowest + self.stops
+        return view_of(lowest, int(stops.max()), self.buffers), starts, stops
 
 
 def _joined(columns: Sequence[Any]) -> Scattered | None:
     if not set(map(type, columns)) <= {Spans, Scattered}:
         return None
     pieces = [column.scattered() if type(column) is Spans else column for column in columns]
-    buffers: list[Buffer] = []
-    firsts: dict[int, int] = {}
-    for piece in pieces:
-        if id(piece.buffers) not in firsts:  # The pieces of one window share their list.
-            firsts[id(piece.buffers)] = len(buffers)
-            buffers += piece.buffers
+    lists = {id(piece.buffers): piece.buffers for piece in pieces}
+    firsts = dict(zip(lists, accumulate(map(len, lists.values()), initial=0)))
     return Scattered(
-        buffers,
+        pieces[0].buffers if len(lists) == 1 else Buffers(chain.from_iterable(lists.values())),
         np.concatenate([piece.owners + firsts[id(piece.buffers)] for piece in pieces]),
         np.concatenate([piece.starts for piece in pieces]),
         np.concatenate([piece.stops for piece in pieces]),

@@ -1,5 +1,6 @@
 """Decoding: JPEG by libjpeg-turbo, 16-bit colour by OpenCV, and the rest by Pillow."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,14 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
         raise TFDataError("a colour JPEG has no palette indices")
     if frame.precision != 8:
         raise TFDataError(f"only JPEGs of 8 bits can be decoded, and this has {frame.precision}")
-    if len(data) >= _WORTH_ITS_TABLES:
-        from tfdata.kernels.cpu.jpeg import decode_window
+    if len(data) >= _WORTH_ITS_TABLES and frame.single_scan and primitive.eighths == 8:
+        from tfdata.kernels.cpu.jpeg import DECODER, decode_window
 
+        if not DECODER.is_ready():
+            # libjpeg reads further, so only where it finds no fault are the two sure to agree.
+            with suppress(ValueError):
+                return _decode_strictly(primitive, frame, data, stop_early=False, forgives=False)
+            DECODER.wait()
         if (window := decode_window(primitive, data)) is not None:
             return window
     try:
@@ -71,7 +77,9 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
         raise TFDataError(f"the JPEG is damaged or cut short: {error}") from error
 
 
-def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, stop_early: bool) -> Array:
+def _decode_strictly(
+    primitive: DecodeImage, frame: JpegFrame, data: Encoded, stop_early: bool, forgives: bool = True
+) -> Array:
     header, mode, _, eighths, top, _, height, _ = primitive
     colours = "CMYK" if frame.components == 4 else "GRAY" if mode == "INDEX" else mode
     rows, columns = -(-header.height * eighths // 8), -(-header.width * eighths // 8)
@@ -85,7 +93,7 @@ def _decode_strictly(primitive: DecodeImage, frame: JpegFrame, data: Encoded, st
     try:
         simplejpeg.decode_jpeg(data, colours, buffer=pixels, **size)
     except ValueError as error:
-        if _BEYOND_THE_LAST_ROW not in str(error):
+        if not forgives or _BEYOND_THE_LAST_ROW not in str(error):
             raise
         # In a single scan, this complaint comes after the last row is written.
         if not frame.single_scan:

@@ -2,8 +2,10 @@
 
 import math
 import struct
+from array import array
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -66,9 +68,8 @@ def store_fields(primitive: Store, scheduler: Scheduler) -> tuple[int, ...]:
     return scheduler.constant(_pairs(scale, offset)), len(scale), kind_of(dtype), to_unit, planar
 
 
-@lru_cache(maxsize=256)
 def _pairs(scale: tuple[float, ...], offset: tuple[float, ...]) -> bytes:
-    return np.array([scale, offset], np.float32).T.tobytes()
+    return array("f", chain.from_iterable(zip(scale, offset))).tobytes()
 
 
 def combine(primitive: Combine, source: Array, out: Array, scheduler: Scheduler) -> None:
@@ -97,8 +98,8 @@ def standardize(primitive: Standardize, source: Array, out: Array, scheduler: Sc
 
 
 def floats(values: Any, scheduler: Scheduler) -> Array:
-    array = np.asarray(values, np.float32)
-    return Array(scheduler.constant(array.tobytes()), array.shape, FLOAT32, kind_of(FLOAT32))
+    numbers = np.asarray(values, np.float32)
+    return Array(scheduler.constant(numbers.tobytes()), numbers.shape, FLOAT32, kind_of(FLOAT32))
 
 
 def reduced(

@@ -6,12 +6,12 @@ from contextlib import suppress
 from hashlib import blake2b
 from importlib.resources import files
 
-from tfdata.core.errors import StorageError, UsageError
+from tfdata.core.errors import StorageError, UsageError, listed
 from tfdata.core.kernel_cache import announcement, folders, writable_folder
 from tfdata.kernels.cuda.schedule import INSTALL_ADVICE
 
 # A fused multiply-add would move a position that lies just on the border between two pixels.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=true")
+_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=true", "--device-as-default-execution-space")
 _DIGEST_BYTES = 16
 
 
@@ -52,13 +52,25 @@ def _digest(source: str, code: bytes) -> bytes:
 def _compiled(module: str, source: str, capability: str) -> bytes:
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
-        from cupy.cuda.compiler import CompileException, compile_using_nvrtc
+        from cupy_backends.cuda.libs import nvrtc
 
         load_nvidia_dynamic_lib("nvrtc")
     except (ImportError, RuntimeError) as error:
         raise UsageError(f"a GPU's kernels need CuPy and NVRTC to compile; {INSTALL_ADVICE}") from error
+    known = nvrtc.getSupportedArchs()
+    # For a GPU that is newer than NVRTC, the driver finishes the work.
+    is_newer = int(capability) > max(known)
+    if not is_newer and int(capability) not in known:
+        raise UsageError(
+            f"NVRTC cannot compile for the compute capability {capability}, only {listed(map(str, known))}"
+        )
+    target = f"--gpu-architecture=compute_{max(known)}" if is_newer else f"--gpu-architecture=sm_{capability}"
+    program = nvrtc.createProgram(source, f"{module}.cu", (), ())
     try:
-        return bytes(compile_using_nvrtc(source, _OPTIONS, capability, cache_in_memory=True)[0])
-    except CompileException as error:
-        cause = error.get_message().strip().partition("\n")[0]
-        raise StorageError(f"cannot compile the kernels of {module} for sm_{capability}: {cause}") from error
+        nvrtc.compileProgram(program, (*_OPTIONS, target))
+        return bytes(nvrtc.getPTX(program) if is_newer else nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError as error:
+        cause = nvrtc.getProgramLog(program).strip().partition("\n")[0]
+        raise StorageError(f"cannot compile the kernels of {module}: {cause or error}") from error
+    finally:
+        nvrtc.destroyProgram(program)

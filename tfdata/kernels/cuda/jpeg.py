@@ -52,12 +52,13 @@ class Jpeg(NamedTuple):
     target: int
     program: int
 
-    @classmethod
-    def of(cls, decode: DecodeImage, file: Array, target: int, program: int) -> "Jpeg":
-        header, frame = decode.header, decode.header.jpeg
-        assert frame is not None
-        image = header.height, header.width, frame.sampling[0], frame.components, frame.restarts
-        return cls(file.address, *file.shape, *image, *decode[4:], MODES.index(decode.mode), target, program)
+
+def jpeg_row(decode: DecodeImage, file: Array, target: int, program: int) -> tuple[int, ...]:
+    """The fields of a `Jpeg`."""
+    (_, height, width, _, frame), mode, _, _, *window = decode
+    assert frame is not None
+    image = height, width, frame.sampling[0], frame.components, frame.restarts
+    return file.address, file.shape[0], *image, *window, MODES.index(mode), target, program
 
 
 def is_for_the_gpu(decode: DecodeImage, length: int, cpu_fraction: float) -> bool:

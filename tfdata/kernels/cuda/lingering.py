@@ -1,4 +1,4 @@
-"""Keeping what is costly to make for a while after its last user has left, since the next epoch may follow."""
+"""Keeping what is costly to make for a while after its last user has left, as another epoch may follow."""
 
 import threading
 from collections.abc import Callable

@@ -67,6 +67,7 @@ struct Taps {
         int low = (int)ceil(centre - reach), high = low + (int)ceil(2 * reach) - 1;
         first = clamp_index(low, length);
         last = clamp_index(high, length);
+#pragma unroll 1
         for (int j = low; j <= high; j++) {
             float weight = plain(j, filter);
             if (j >= 0 && j < length) total += weight;
@@ -105,10 +106,14 @@ __device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int chan
         const int top = tile % tiles / tiles_across * TILE_SIDE, left = tile % tiles_across * TILE_SIDE;
         __syncthreads();
         EACH_IN_BLOCK(i, 2 * TILE_SIDE) {
-            if (i < TILE_SIDE) rows[i].find(job, job.rows, top + i, job.height, filter);
-            else columns[i - TILE_SIDE].find(job, job.columns, left + i - TILE_SIDE, job.width, filter);
+            const bool is_row = i < TILE_SIDE;
+            Taps found;
+            found.find(job, is_row ? job.rows : job.columns, (is_row ? top : left) + i % TILE_SIDE,
+                       is_row ? job.height : job.width, filter);
+            (is_row ? rows : columns)[i % TILE_SIDE] = found;
         }
         __syncthreads();
+#pragma unroll 1
         EACH_IN_BLOCK(i, TILE_SIDE * TILE_SIDE) {
             const int row = top + i / TILE_SIDE, column = left + i % TILE_SIDE;
             if (row >= height || column >= width) continue;

@@ -80,7 +80,9 @@ class Runtime:
         with self._loading:
             missing = sorted(modules - self._modules.keys())
             made = partial(machine_code, capability=self.capability)
-            for name, code in zip(missing, list(ordered_map(made, iter(missing), len(missing), len(missing)))):
+            for name, code in zip(
+                missing, list(ordered_map(made, iter(missing), len(missing), len(missing)))
+            ):
                 module = cupy.cuda.Module()
                 module.load(code)
                 self._modules[name] = module

@@ -102,6 +102,6 @@ def aligned(size: int) -> int:
 
 
 def kind_of(dtype: DType) -> int:
-    if dtype not in _KINDS:
+    if (kind := _KINDS.get(dtype)) is None:
         raise UsageError(f"a GPU cannot work on {dtype}; cast it first")
-    return _KINDS[dtype]
+    return kind

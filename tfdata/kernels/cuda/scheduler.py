@@ -7,7 +7,7 @@ one launch. A wave reads what the one before it wrote, so two scratch regions se
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tfdata.core.columns import is_on_gpu
 from tfdata.kernels.arrays import Reshape, View
 from tfdata.kernels.audio import Spectrum
 from tfdata.kernels.cpu.backend import evaluate
-from tfdata.kernels.cuda.jpeg import Jpeg, decoding_work, is_for_the_gpu
+from tfdata.kernels.cuda.jpeg import decoding_work, is_for_the_gpu, jpeg_row
 from tfdata.kernels.cuda.schedule import (
     BLOCK_THREADS,
     EVEN_SCRATCH,
@@ -39,19 +39,27 @@ from tfdata.kernels.program import UINT8, DType, Program, Shape
 from tfdata.kernels.registry import kernel_for
 
 _MOST_BLOCKS = 1 << 15
-_NOTHING = np.empty(0, np.uint8)
+_BYTES = kind_of(UINT8)
+
+
+class Staged(NamedTuple):
+    """What lies at the start of the memory for uploads already."""
+
+    size: int
+    offsets: Mapping[int, int]
+    """Of the files in there, by the `id` of their views, which the caller keeps alive."""
+
+
+_NOTHING = Staged(0, {})
 
 
 def make_schedule(
     programs: Sequence[Program],
     cpu_fraction: float,
     reserve: Callable[[int], Bytes],
-    staged: Bytes = _NOTHING,
+    staged: Staged = _NOTHING,
 ) -> Schedule:
-    """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU.
-
-    That memory starts with `staged`, so a file which lies in there is not copied.
-    """
+    """All the host's part of the work. `reserve(size)` gives the memory for what must go to the GPU."""
     scheduler = Scheduler(cpu_fraction, staged)
     outputs, addresses = _place_results(programs, scheduler)
     for number, (program, address) in enumerate(zip(programs, addresses)):
@@ -91,8 +99,8 @@ class _Upload(NamedTuple):
 class Scheduler:
     """Collects what the primitives of one chunk ask for."""
 
-    def __init__(self, cpu_fraction: float, staged: Bytes) -> None:
-        self._staged = range(staged.ctypes.data, staged.ctypes.data + staged.size)
+    def __init__(self, cpu_fraction: float, staged: Staged) -> None:
+        self._staged = staged.offsets
         self._cpu_fraction = cpu_fraction
         self._tables = bytearray()
         self._address_words = [np.empty(0, np.int64)]
@@ -101,7 +109,7 @@ class Scheduler:
         self._sizes[UPLOADS] = aligned(staged.size)
         self._uploads: list[_Upload] = []
         self._residents: list[tuple[Any, int]] = []
-        self._jpegs: list[Jpeg] = []
+        self._jpegs: list[tuple[int, ...]] = []
         self._jobs: dict[tuple[int, int, Kernel], list[bytes]] = defaultdict(list)
         self._threads: dict[tuple[int, int, Kernel], int] = defaultdict(int)
         self._scratch: dict[int, int] = defaultdict(int)
@@ -129,7 +137,7 @@ class Scheduler:
     def scratch(self, size: int) -> int:
         """Memory that lasts until the end of the next wave."""
         offset = self._scratch[self._wave]
-        self._scratch[self._wave] += aligned(size)
+        self._scratch[self._wave] = offset + aligned(size)
         return EVEN_SCRATCH + self._wave % 2 << OFFSET_BITS | offset
 
     def input(self, array: Any) -> Array:
@@ -154,35 +162,33 @@ class Scheduler:
     def add(self, number: int, program: Program, result_address: int) -> None:
         self._program, self._wave = number, 0
         value, primitives = self._start(program.source, _unmerged(program.primitives))
-        if all(type(primitive) is Reshape for primitive in primitives):
+        while primitives and type(primitives[-1]) is Reshape:
+            del primitives[-1]
+        if not primitives:
             flat = (math.prod(program.shape),)
             primitives = [Reshape(flat), View.window((0,), flat)]
-        last = max(position for position, each in enumerate(primitives) if type(each) is not Reshape)
-        for position, primitive in enumerate(primitives[: last + 1]):
-            if type(primitive) is Reshape:
+        for left, primitive in enumerate(primitives, 1 - len(primitives)):
+            if (kind := type(primitive)) is Reshape:
                 value = value._replace(shape=primitive.shape)
                 continue
             shape, dtype = primitive.output(value.shape, value.dtype)
-            address = result_address if position == last else self.scratch(math.prod(shape) * dtype.itemsize)
+            address = self.scratch(math.prod(shape) * dtype.itemsize) if left else result_address
             source, value, self._phase = value, Array(address, shape, dtype, kind_of(dtype)), 0
-            if type(primitive) is DecodeImage:
-                self._jpegs.append(Jpeg.of(primitive, source, address, number))
+            if kind is DecodeImage:
+                self._jpegs.append(jpeg_row(primitive, source, address, number))
             else:
-                kernel_for("cuda", primitive.__class__)(primitive, source, value, self)
+                kernel_for("cuda", kind)(primitive, source, value, self)
             self._wave += 1
 
     def _start(self, source: Any, primitives: list[Any]) -> tuple[Array, list[Any]]:
         """The first array on the GPU, and the primitives that are left for it."""
         if not primitives or type(decode := primitives[0]) is not DecodeImage:
             return self.input(source), primitives
-        if is_for_the_gpu(decode, len(source), self._cpu_fraction):
-            return self._file(np.frombuffer(source, UINT8)), primitives
-        return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
-
-    def _file(self, file: Bytes) -> Array:
-        if (address := file.ctypes.data) not in self._staged:
-            return self.input(file)
-        return Array(UPLOADS << OFFSET_BITS | address - self._staged.start, file.shape, UINT8, kind_of(UINT8))
+        if not is_for_the_gpu(decode, len(source), self._cpu_fraction):
+            return self._upload(source, [decode], *decode.output((), UINT8)), primitives[1:]
+        if (offset := self._staged.get(id(source))) is None:
+            return self.input(np.frombuffer(source, UINT8)), primitives
+        return Array(UPLOADS << OFFSET_BITS | offset, (len(source),), UINT8, _BYTES), primitives
 
     def finish(self, outputs: list[Output], reserve: Callable[[int], Bytes]) -> Schedule:
         sizes, jpegs, decoding, launches = self._sizes, np.array(self._jpegs, np.int64), [], []
@@ -206,7 +212,14 @@ class Scheduler:
         self._address_words.append((jobs[:, None] + first.address_columns).ravel())
         most = -(-_MOST_BLOCKS // len(jobs))
         return [
-            Launch(each.module, each.name, start, each.job.size, len(jobs), min(-(-threads // BLOCK_THREADS), most))
+            Launch(
+                each.module,
+                each.name,
+                start,
+                each.job.size,
+                len(jobs),
+                min(-(-threads // BLOCK_THREADS), most),
+            )
             for each, threads in kernels
         ]
 

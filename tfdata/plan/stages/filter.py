@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tfdata.core.deferred import can_defer, deferred_rows, regathered
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.sample import KEY
 from tfdata.core.samples import Samples
-from tfdata.core.step import RecordStep, StepContext
+from tfdata.core.step import RecordStep, StepContext, apply_to_each
 from tfdata.core.table import Outcome, Table
 from tfdata.plan.growing import with_step
 from tfdata.plan.node import Node, Planning, Stage
@@ -34,6 +35,13 @@ class Filter(Stage):
 
 class _FilterStep(RecordStep):
     filters = True
+
+    def run(self, table: Table, context: StepContext) -> Table:
+        if type(samples := table.items) is not Samples or not can_defer(samples):
+            return super().run(table, context)
+        return table.with_items(
+            regathered(samples, apply_to_each(self.function, deferred_rows(samples), self.name))
+        )
 
 
 class _FilterEmptyStep(_FilterStep):

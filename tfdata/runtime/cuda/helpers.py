@@ -1,46 +1,37 @@
-"""Helper processes that do the host's part of a GPU step.
+"""The step that has helper processes do the host's part of a GPU step.
 
-Loading, drawing parameters and scheduling take some 100 µs of Python for each image. Under one GIL that feeds
-a fraction of what a GPU can decode, and starves the training loop too. So a worker thread hands its
-records to a helper, which leaves a schedule and its uploads in pinned memory that the two share. The result
-is the same as the worker's own, and the worker does the job itself whenever no helper can.
+Drawing parameters and scheduling take some 50 µs of Python for each image. Under one GIL that feeds a
+fraction of what a GPU can decode, and starves the training loop too. So a worker thread hands its records to
+a helper, which leaves a schedule and its uploads in pinned memory that the two share. The result is the same
+as the worker's own, and the worker does the job itself whenever no helper can.
 """
 
 import os
 import pickle
 import sys
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
-from typing import ClassVar
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from tfdata.core.columns import Column
 from tfdata.core.errors import TFDataError
 from tfdata.core.notes import note, note_all
 from tfdata.core.samples import Samples
 from tfdata.core.step import Line, Step, StepContext, run_steps
-from tfdata.core.table import Table
-from tfdata.core.waiting import Latch, start_thread
+from tfdata.core.table import Table, WithGaps
 from tfdata.formats.loading import LoadStep
+from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
-from tfdata.kernels.cuda.card import Card
-from tfdata.kernels.cuda.schedule import TABLES, UPLOADS, Bytes
+from tfdata.kernels.cuda.schedule import TABLES, UPLOADS
 from tfdata.operators.base import Decoder
-from tfdata.runtime.cuda.preparer import Answer, Preparer, Request
-from tfdata.runtime.cuda.shared_memory import SharedMemory
+from tfdata.runtime.cuda.crew import Crew, Helper
+from tfdata.runtime.cuda.preparer import Answer, Request, known_origins
 from tfdata.runtime.cuda.steps import GpuStep
-from tfdata.runtime.processes import ProcessPool, pickled
+from tfdata.runtime.processes import pickled
 
 LEAST_WORKERS = 3
 LEAST_RECORDS = 2048
 """A run starts helpers, one for each worker, once it has seen this many records."""
-IDLE_SECONDS = 60.0
-"""They wait this long for the next epoch."""
 
 _FAILURES = (TFDataError, OSError, pickle.PicklingError, TypeError, AttributeError)
 
@@ -52,10 +43,15 @@ def with_helpers(steps: list[Step], workers: int) -> list[Step]:
             isinstance(each.transformation, Decoder) for each in step.stages
         ):
             first = position
-            while first and steps[first - 1].is_portable and steps[first - 1].place == "cpu":
+            while first and _is_for_helpers(steps[first - 1]):
                 first -= 1
             return [*steps[:first], Helped(steps[first:position], step, workers), *steps[position + 1 :]]
     return steps
+
+
+def _is_for_helpers(step: Step) -> bool:
+    # The column parser needs no GIL, and its compiled code would double a helper's start and memory.
+    return step.is_portable and step.place == "cpu" and not step.expands and not isinstance(step, ParseStep)
 
 
 class Helped(Step):
@@ -71,8 +67,12 @@ class Helped(Step):
         self._works = workers >= LEAST_WORKERS
 
     @cached_property
-    def _crew(self) -> "Crew":
+    def _crew(self) -> Crew:
         return Crew.of(self._step.backend.card, self)
+
+    @cached_property
+    def _pickled_steps(self) -> bytes:
+        return pickled((os.getcwd(), self.inner))
 
     def lines(self) -> Iterator[Line]:
         yield from (line for step in self.inner for line in step.lines())
@@ -81,13 +81,19 @@ class Helped(Step):
 
     def run(self, table: Table, context: StepContext) -> Table:
         self._records += len(table)
-        helper = self._crew.take() if self._works else None
-        if helper is None and self._works and self._records >= LEAST_RECORDS:
-            self._crew.grow(self._workers, lambda new: self._ask(new, table[:16], context))
-        outcomes = None if helper is None else self._helped(helper, table, context)
-        return run_steps(self.inner, table, context) if outcomes is None else table.with_items(outcomes)
+        records = table if self._loading or not self._works else _as_columns(table.kept()[0])
+        helper = self._crew.take() if self._works and len(records) else None
+        if helper is None and self._works and len(records) and self._records >= LEAST_RECORDS:
+            self._crew.grow(self._workers, lambda new: self._ask(new, records[:1], context))
+        outcomes = None if helper is None else self._helped(helper, records, context)
+        if outcomes is None:
+            return run_steps(self.inner, table, context)
+        if len(records) == len(table):
+            return table.with_items(outcomes)
+        with_gaps = WithGaps(outcomes, table.gaps())
+        return table.with_items(with_gaps if type(outcomes) is Samples else list(with_gaps))
 
-    def _helped(self, helper: "Helper", table: Table, context: StepContext) -> Column | None:
+    def _helped(self, helper: Helper, table: Table, context: StepContext) -> Column | None:
         try:
             started, answer = time.perf_counter(), self._ask(helper, table, context)
             if answer is None:
@@ -97,17 +103,10 @@ class Helped(Step):
             results = self._step.backend.execute(answer.schedule, staging)
         finally:
             self._crew.put(helper)
-        outcomes, earlier_gaps = (
-            self._completed(answer, results, table),
-            {} if self._loading else table.gaps(),
-        )
-        if isinstance(outcomes, list):
-            outcomes = [earlier_gaps.get(slot, outcome) for slot, outcome in enumerate(outcomes)]
+        outcomes = self._completed(answer, results, table)
         note_all(answer.notes)
         context.stats.merge(answer.stats)
-        reached = (
-            list(answer.stats.values())[-1].records_out if answer.stats else len(table) - len(earlier_gaps)
-        )
+        reached = list(answer.stats.values())[-1].records_out if answer.stats else len(table)
         alive = len(table) - len(table.with_items(outcomes).gaps())
         context.stats.add(self._step.name, started + answer.stats.seconds, reached, alive)
         return outcomes
@@ -115,8 +114,8 @@ class Helped(Step):
     def _completed(self, answer: Answer, results: Results, table: Table) -> Column:
         outcomes, step = answer.outcomes, self._step
         if isinstance(outcomes, Samples):
-            if outcomes.origins is None and self._loading is not None:
-                outcomes.origins = self._loading.loader.origins(table)
+            if outcomes.origins is None:
+                outcomes.origins = known_origins(table, self._loading)
             is_regular = all(len(output.programs) == len(outcomes) for output, _ in results.outputs)
             if is_regular and step.makes_rows and not results.errors:
                 for output, loan in results.outputs:
@@ -125,13 +124,13 @@ class Helped(Step):
                 return outcomes
         return step.filled(list(outcomes), answer.owners, answer.entries, results.values(step.makes_rows))
 
-    def _ask(self, helper: "Helper", table: Table, context: StepContext) -> Answer | None:
+    def _ask(self, helper: Helper, table: Table, context: StepContext) -> Answer | None:
+        assert table.items is not None
         try:
-            recipe = None if helper.run == self._run else pickled((os.getcwd(), self.inner))
-            items = helper.memory.dump(table.rows())
-            places = table.files, table.records, table.offset
-            shares = self._step.backend.cpu_fraction
-            return helper.ask(Request(self._run, recipe, items, *places, context.seed, context.epoch, shares))
+            steps = None if helper.run == self._run else self._pickled_steps
+            items, places = helper.memory.dump(table.items), (table.files, table.records, table.offset)
+            settings = context.seed, context.epoch, self._step.backend.cpu_fraction
+            return helper.ask(Request(self._run, steps, items, *places, *settings))
         except _FAILURES:
             self._works = False
             return None
@@ -139,108 +138,11 @@ class Helped(Step):
     def close(self) -> None:
         self._works = False
         if "_crew" in vars(self):
-            self._crew.leave(self)
+            self._crew.users.leave(self)
         super().close()
 
 
-class Helper:
-    """A process, as its parent sees it."""
-
-    def __init__(self, card: Card) -> None:
-        self.memory = SharedMemory()
-        self.run: object = None
-        self.is_sound = True
-        self._runtime = card.runtime
-        self._pinned: Bytes | None = None
-        self._process = ProcessPool(partial(Preparer, self.memory.path), 1)
-
-    def ask(self, request: Request) -> Answer | None:
-        self.is_sound = False
-        answer: Answer | None = self._process(request)
-        self.run, self.is_sound = request.run, True
-        return answer
-
-    def staging(self, size: int) -> Bytes:
-        if self._pinned is None or self._pinned.size < size:
-            self._unpin()
-            memory = np.frombuffer(self.memory.view(size), np.uint8)
-            with self._runtime.current():
-                self._runtime.pin(memory.ctypes.data, memory.size)
-            self._pinned = memory
-        return self._pinned
-
-    def _unpin(self) -> None:
-        if self._pinned is not None:
-            with self._runtime.current():
-                self._runtime.unpin(self._pinned.ctypes.data)
-            self._pinned = None
-
-    def close(self) -> None:
-        self._process.close()
-        self._unpin()
-
-
-class Crew:
-    """The helpers of one card, which all its runs share."""
-
-    all: ClassVar[dict[Card, "Crew"]] = {}
-
-    def __init__(self, card: Card) -> None:
-        self._card = card
-        self._idle: deque[Helper] = deque()
-        self._count = 0
-        self._users: set[int] = set()
-        self._left_again = Latch()
-        self._lock = threading.RLock()
-
-    @classmethod
-    def of(cls, card: Card, user: object) -> "Crew":
-        crew = cls.all.setdefault(card, cls(card))
-        crew._users.add(id(user))
-        return crew
-
-    def take(self) -> Helper | None:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return None
-
-    def put(self, helper: Helper) -> None:
-        if helper.is_sound:
-            self._idle.append(helper)
-        else:
-            self._dismiss(helper)
-
-    def grow(self, count: int, warm_up: Callable[[Helper], object]) -> None:
-        """Start helpers until there are `count`. Each is idle once it has imported what `warm_up` needs."""
-        with self._lock:
-            missing, self._count = count - self._count, max(count, self._count)
-        for _ in range(missing):
-            start_thread("tfdata-helper", partial(self._start, warm_up))
-
-    def _start(self, warm_up: Callable[[Helper], object]) -> None:
-        # One that cannot start still counts, so that it is not tried again for each chunk.
-        with suppress(OSError):
-            warm_up(helper := Helper(self._card))
-            self.put(helper)
-
-    def leave(self, user: object) -> None:
-        with self._lock:
-            self._users.discard(id(user))
-            self._left_again.set()
-            self._left_again = Latch()
-            if self._count:
-                start_thread("tfdata-idle", partial(self._dismiss_later, self._left_again))
-
-    def _dismiss_later(self, left_again: Latch) -> None:
-        if not left_again.wait(IDLE_SECONDS):
-            self.dismiss_if_unused()
-
-    def dismiss_if_unused(self) -> None:
-        while not self._users and (helper := self.take()) is not None:
-            self._dismiss(helper)
-
-    def _dismiss(self, helper: Helper) -> None:
-        with self._lock:
-            self._count -= 1
-        helper.close()
+def _as_columns(table: Table) -> Table:
+    """So that the files among its entries go to shared memory as they are, and not through a pickle."""
+    samples = Samples.of(table.items) if type(table.items) is list else None
+    return table if samples is None else table.with_items(samples)

@@ -7,15 +7,18 @@ those below it are not read. Whatever is unusual or looks damaged is declined, a
 from typing import Any, TypeAlias
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 
+from tfdata.core.aside import CompiledAside
 from tfdata.kernels.cpu.jpeg import huffman
 from tfdata.kernels.cpu.jpeg.huffman import build_codes, build_shortcuts, read_block, skip_block, unstuff
 from tfdata.kernels.cpu.jpeg.samples import LANES, inverse_dct, write_pixels
 from tfdata.kernels.cpu.lines import fast
 from tfdata.kernels.cpu.machine import address_of, keep_alive
 from tfdata.kernels.decode import DecodeImage
-from tfdata.kernels.headers import Encoded, jpeg_segments
+from tfdata.kernels.headers import Encoded, jpeg_segments, read_header
+from tfdata.kernels.program import UINT8
 
 Array = NDArray[Any]
 _Component: TypeAlias = tuple[int, int, int]
@@ -177,3 +180,11 @@ def _read_units(
             return False
     keep_alive(block)
     return True
+
+
+def compile_decoder() -> None:
+    file = simplejpeg.encode_jpeg(np.zeros((LANES, LANES, 3), np.uint8))
+    decode_window(DecodeImage(read_header(file), "RGB", UINT8, 8, 0, 0, LANES, LANES), file)
+
+
+DECODER = CompiledAside(compile_decoder, _decode)

@@ -1,0 +1,90 @@
+"""Compiling kernels in another process, while slower code with the same results stands in for them.
+
+A thread would not do: the compiler is Python, and would hold the GIL against the training loop.
+"""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from tfdata.core.jit import is_cached
+from tfdata.core.kernel_cache import announcement, writable_folder
+
+WAIT_VARIABLE = "TFDATA_WAIT_FOR_KERNELS"
+
+_CHILD = """
+import sys
+sys.path[:] = sys.argv[3:]
+from tfdata.core.aside import serve
+serve(*sys.argv[1:3])
+"""
+_NICENESS = 10
+
+
+class CompiledAside:
+    """`kernels`, which the module-level function `example` compiles by using them."""
+
+    def __init__(self, example: Callable[[], object], *kernels: Any) -> None:
+        self._example = example
+        self._kernels = kernels
+        self._is_ready = False
+        self._child: subprocess.Popen[bytes] | None = None
+        self._starting = threading.Lock()
+
+    def is_ready(self) -> bool:
+        """Whether to use them now. If the other process has failed, that compiles them in this one."""
+        if not self._is_ready and self._child is None:
+            with self._starting:
+                if not self._is_ready and self._child is None:
+                    self._child = self._start()
+                    self._is_ready = self._child is None
+        if not self._is_ready and self._child is not None and self._child.poll() is not None:
+            self._is_ready = True
+        return self._is_ready
+
+    def wait(self) -> None:
+        if not self.is_ready() and self._child is not None:
+            self._child.wait()
+
+    def _start(self) -> "subprocess.Popen[bytes] | None":
+        if all(map(is_cached, self._kernels)):
+            return None
+        if os.environ.get(WAIT_VARIABLE, "") not in ("", "0"):
+            self._example()
+            return None
+        if writable_folder() is None or not sys.executable or os.name != "posix":
+            return None
+        announcement.make()
+        command = [sys.executable, "-c", _CHILD, self._example.__module__, self._example.__name__, *sys.path]
+        streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        with suppress(OSError):
+            # In a session of its own it is spared Ctrl-C, which a notebook's user presses without leaving.
+            child = subprocess.Popen(
+                command, env=os.environ | {WAIT_VARIABLE: "1"}, start_new_session=True, **streams
+            )
+            atexit.register(_end, child, os.getpid())
+            return child
+        return None
+
+
+def _end(child: "subprocess.Popen[bytes]", parent: int) -> None:
+    if os.getpid() == parent:
+        child.kill()
+        child.wait()
+
+
+def serve(module: str, name: str) -> None:
+    import fcntl
+
+    os.nice(_NICENESS)
+    # The ranks of one machine start together. One compiles, and the others then find its work in the cache.
+    with open(f"{writable_folder()}/{module}.lock", "w") as lock:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        getattr(import_module(module), name)()

@@ -1,0 +1,29 @@
+"""The kernels that read and parse TFRecords. Importing this loads Numba."""
+
+import tempfile
+
+import numpy as np
+
+from tfdata.core.aside import CompiledAside
+from tfdata.core.fields import FeatureType, Field
+from tfdata.formats.tfrecord import column_kernel, fetching_kernel, framing_kernel
+from tfdata.formats.tfrecord.column_parser import ColumnParser
+from tfdata.formats.tfrecord.framing import OVERHEAD
+from tfdata.formats.tfrecord.spans import Spans
+
+
+def compile_reading() -> None:
+    nothing, none = Spans(bytes(OVERHEAD), np.zeros(1, np.int64)), np.zeros(0, np.int64)
+    framing_kernel.find_records(nothing.buffer)
+    ColumnParser({"n": Field(FeatureType.INT64)}, {"n": "n"}, {})(nothing, True)
+    framing_kernel.copy_together(none, nothing.bounds)
+    with tempfile.TemporaryFile() as file:
+        fetching_kernel.step_over(file.fileno(), 0, 0, 0, 0)
+        fetching_kernel.read_together(file.fileno(), none, nothing.bounds)
+    if fetching_kernel.READS_FROM_FILES:
+        fetching_kernel.read_from_files(np.zeros((0, 3), np.int64), none, none, nothing.bounds, none)
+
+
+READING = CompiledAside(
+    compile_reading, *framing_kernel.KERNELS, *fetching_kernel.KERNELS, *column_kernel.PARSING_KERNELS
+)
