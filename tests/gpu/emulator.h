@@ -15,6 +15,8 @@ struct Index {
 static const Index threadIdx = {0, 0}, blockDim = {1, 1};
 static thread_local Index blockIdx, gridDim;
 
+inline int min(int a, int b) { return a < b ? a : b; }
+inline int max(int a, int b) { return a > b ? a : b; }
 inline void __syncthreads() {}
 inline bool __syncthreads_or(bool mine) { return mine; }
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }

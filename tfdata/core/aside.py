@@ -13,7 +13,6 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from tfdata.core.jit import is_cached
 from tfdata.core.kernel_cache import announcement, writable_folder
 
 WAIT_VARIABLE = "TFDATA_WAIT_FOR_KERNELS"
@@ -24,7 +23,7 @@ sys.path[:] = sys.argv[3:]
 from tfdata.core.aside import serve
 serve(*sys.argv[1:3])
 """
-_NICENESS = 10
+_NICENESS = 19
 
 
 class CompiledAside:
@@ -53,6 +52,8 @@ class CompiledAside:
             self._child.wait()
 
     def _start(self) -> "subprocess.Popen[bytes] | None":
+        from tfdata.core.jit import is_cached  # The child loads Numba only once it has its turn.
+
         if all(map(is_cached, self._kernels)):
             return None
         if os.environ.get(WAIT_VARIABLE, "") not in ("", "0"):
@@ -64,9 +65,9 @@ class CompiledAside:
         command = [sys.executable, "-c", _CHILD, self._example.__module__, self._example.__name__, *sys.path]
         streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         with suppress(OSError):
-            # In a session of its own it is spared Ctrl-C, which a notebook's user presses without leaving.
+            # In a group of its own it is spared Ctrl-C, which a notebook's user presses without leaving.
             child = subprocess.Popen(
-                command, env=os.environ | {WAIT_VARIABLE: "1"}, start_new_session=True, **streams
+                command, env=os.environ | {WAIT_VARIABLE: "1"}, process_group=0, **streams
             )
             atexit.register(_end, child, os.getpid())
             return child
@@ -83,8 +84,8 @@ def serve(module: str, name: str) -> None:
     import fcntl
 
     os.nice(_NICENESS)
-    # The ranks of one machine start together. One compiles, and the others then find its work in the cache.
-    with open(f"{writable_folder()}/{module}.lock", "w") as lock:
+    # One at a time leaves the cores to the run. Other ranks on this machine then find the work done.
+    with open(f"{writable_folder()}/compiling.lock", "w") as lock:
         with suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
         getattr(import_module(module), name)()

@@ -96,6 +96,10 @@ class Step:
     def run(self, table: Table, context: StepContext) -> Table:
         raise NotImplementedError
 
+    def is_cold(self) -> bool:
+        """Whether its next table will hold the GIL for much longer than later ones."""
+        return False
+
     def key_at(self, table: Table, slot: int) -> str | None:
         """The key of one of the records that this step is given."""
         if self.inner:

@@ -41,10 +41,12 @@ def ordered_map(
     ahead: int,
     bytes_of: Callable[[T], int] = _unweighed,
     stop: Latch | None = None,
+    first_alone: bool = False,
 ) -> Generator[R, None, None]:
     """`map` on `workers` threads, with at most `ahead` items under way. With no workers, on this thread.
 
-    Once `stop` is set, it ends without waiting for a result.
+    Once `stop` is set, it ends without waiting for a result. With `first_alone`, the others do not start
+    until the first result has been given.
     """
     pool = Pool(_THREAD_NAME, function, workers) if workers else None
     pending: deque[tuple[Promise[R], int]] = deque()
@@ -76,7 +78,8 @@ def ordered_map(
                 yield first_result()
             pending.append((pool.submit(item), excess))
             del item
-            if len(pending) >= ahead or pending[0][0].done.is_set():
+            if first_alone or len(pending) >= ahead or pending[0][0].done.is_set():
+                first_alone = False
                 yield first_result()
         while pending:
             yield first_result()

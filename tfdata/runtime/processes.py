@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -50,14 +50,19 @@ class WorkerDiedError(StorageError):
 class ProcessPool:
     """Calls `build()(argument)` in whichever child is idle."""
 
-    def __init__(self, build: Callable[[], Callable[[Any], Any]], count: int) -> None:
+    def __init__(
+        self,
+        build: Callable[[], Callable[[Any], Any]],
+        count: int,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         check_platform()
         recipe = pickled(build)
         self._parent = os.getpid()
         self._children: list[_Child] = []
         self._idle: queue.SimpleQueue[tuple[_Child, bytes]] = queue.SimpleQueue()
         for _ in range(count):
-            self._children.append(_Child.start())
+            self._children.append(_Child.start(variables or {}))
             self._idle.put((self._children[-1], recipe))
 
     def __call__(self, argument: Any) -> Any:
@@ -94,14 +99,18 @@ class _Child(NamedTuple):
     """Nothing is sent over it. The system closes it however this process ends, and that ends the child."""
 
     @classmethod
-    def start(cls) -> "_Child":
+    def start(cls, variables: Mapping[str, str]) -> "_Child":
         (ours, theirs), (lifeline, its_end) = socket.socketpair(), socket.socketpair()
         with theirs, its_end:
             given = theirs.fileno(), its_end.fileno()
             command = [sys.executable, "-c", _CHILD, *map(str, given), *sys.path]
             # In a session of its own, Ctrl-C reaches only the parent, which then ends the children.
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=given, start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                pass_fds=given,
+                env={**os.environ, **variables},
+                start_new_session=True,
             )
         return cls(process, Connection(ours.detach()), lifeline)
 

@@ -111,7 +111,11 @@ class Workers:
                 self._pool = ProcessPool(partial(_itself, self._worker), self._count)
             ahead = threads + 1 + threads // _SPARE_BATCHES_PER if self._whole else 2 * threads + 1
             jobs = self._jobs(chunks, consumed, context.stop)
-            done = ordered_map(self._do, jobs, threads, ahead, lambda job: job.chunk.bytes, context.stop)
+            # While a first batch has to load and start things, others would only take the GIL from it.
+            is_cold = any(step.is_cold() for step in self._worker.steps)
+            done = ordered_map(
+                self._do, jobs, threads, ahead, lambda job: job.chunk.bytes, context.stop, is_cold
+            )
             with closing(done):
                 for chunk, slots, stats in done:
                     chunker.observe(slots, stats.seconds)

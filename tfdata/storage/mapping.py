@@ -27,10 +27,13 @@ class _Mapping:
         weakref.finalize(self, _libc().munmap, address, size).atexit = False
 
 
-def mapped(descriptor: int, offset: int, size: int) -> memoryview | None:
-    """Bytes of a file, mapped while any slice of them lives; or `None` where the system cannot map them."""
+def mapped(descriptor: int, offset: int, size: int, at_once: bool = True) -> memoryview | None:
+    """Bytes of a file, mapped while any slice of them lives; or `None` where the system cannot map them.
+
+    Unless `at_once`, each page is left to the thread that first reads it.
+    """
     if not hasattr(mmap, "MAP_POPULATE") or offset + size > os.fstat(descriptor).st_size:
         return None
-    lead, flags = offset % mmap.PAGESIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE
+    lead, flags = offset % mmap.PAGESIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE * at_once
     address = _libc().mmap(None, lead + size, mmap.PROT_READ, flags, descriptor, offset - lead)
     return None if address == _FAILED else view_of(address + lead, size, _Mapping(address, lead + size))

@@ -94,6 +94,7 @@ class ColumnParser:
         `Strings`.
         """
         from tfdata.formats.tfrecord.column_kernel import DEFAULT_START, parse_block
+        from tfdata.formats.tfrecord.fetching_kernel import HAS_LINUX_CALLS, map_pages
 
         table = self._table
         if borrows and type(records) is Scattered and not self._defaults:
@@ -107,6 +108,8 @@ class ColumnParser:
                 table[table[:, -1] > 0, DEFAULT_START:] += bounds[-1]
             starts, stops = bounds[:-1], bounds[1:]
         data = np.frombuffer(buffer, np.uint8)
+        if borrows and HAS_LINUX_CALLS:
+            map_pages(data.ctypes.data, starts, stops)
         rejected, present, value_bounds, words, float_bytes = parse_block(
             data, starts, stops, checksums, self._keys, table, self._buckets, len(self._fields)
         )

@@ -20,7 +20,9 @@ def compile_reading() -> None:
     with tempfile.TemporaryFile() as file:
         fetching_kernel.step_over(file.fileno(), 0, 0, 0, 0)
         fetching_kernel.read_together(file.fileno(), none, nothing.bounds)
-    if fetching_kernel.READS_FROM_FILES:
+    if fetching_kernel.HAS_LINUX_CALLS:
+        fetching_kernel.ask_for(0, 0, 0)
+        fetching_kernel.map_pages(0, none, none)
         fetching_kernel.read_from_files(np.zeros((0, 3), np.int64), none, none, nothing.bounds, none)
 
 

@@ -1,6 +1,7 @@
 """Reading scattered records of local files, in compiled code that needs no GIL between its system calls."""
 
 import ctypes
+import mmap
 import sys
 
 import numpy as np
@@ -57,7 +58,7 @@ def step_over(descriptor: int, start: int, stop: int, least: int, most: int) -> 
     ]
 
 
-READS_FROM_FILES = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "statx")
+HAS_LINUX_CALLS = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "statx")
 _PATH, _SIZE, _MODIFIED = range(3)
 """The columns of a table of files: the address of its path as a C string, and its stamp."""
 
@@ -117,4 +118,31 @@ def read_from_files(
     return target.data.toreadonly() if is_sound else None
 
 
-KERNELS = _read_together, _step_over, *[_read_from_files] * READS_FROM_FILES
+_advise = types.ExternalFunction(
+    "posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc)
+)
+_WILL_NEED, _ADVISED_BYTES = 3, 128 << 10
+"""Linux reads no more for one call than the device's own read-ahead, which is this by default."""
+
+
+@compiled(stands_alone=True)
+def ask_for(descriptor: int, start: int, stop: int) -> None:
+    """Have the system start to read these bytes of a file, unless it has them."""
+    for at in range(start, stop, _ADVISED_BYTES):
+        _advise(np.int32(descriptor), at, min(_ADVISED_BYTES, stop - at), np.int32(_WILL_NEED))
+
+
+_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+_POPULATE_READ, _WORTH_A_CALL, _PAGE = 22, 32 << 10, mmap.PAGESIZE
+
+
+@compiled(stands_alone=True)
+def map_pages(address: int, starts: Ordinals, stops: Ordinals) -> None:
+    """Of the large ones among these spans, which takes half the time of the faults that it spares."""
+    for span in range(len(starts)):
+        if stops[span] - starts[span] >= _WORTH_A_CALL:
+            first = address + starts[span] & -_PAGE
+            _madvise(first, address + stops[span] - first, np.int32(_POPULATE_READ))
+
+
+KERNELS = _read_together, _step_over, *[_read_from_files, ask_for, map_pages] * HAS_LINUX_CALLS

@@ -16,6 +16,8 @@ from tfdata.formats.tfrecord.framing import HEADER_BYTES, MASK_DELTA, OVERHEAD
 Bytes: TypeAlias = NDArray[np.uint8]
 
 _POLYNOMIAL = 0x82F63B78
+_LANE_BYTES = 4096
+"""The checksum instruction takes three cycles, so three lanes of this length are summed side by side."""
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _HAS_CRC_INSTRUCTION = "+sse4.2" in _FEATURES
 
@@ -30,7 +32,20 @@ def _slicing_tables() -> NDArray[np.int64]:
     return np.array(tables)
 
 
+def _lane_tables() -> NDArray[np.int64]:
+    """For each byte of a checksum, what a lane of zeros makes of it."""
+    states = np.arange(256) << np.arange(0, 32, 8)[:, None]
+    tables = _TABLES[7:3:-1]  # Those of eight zeros. Each round doubles that.
+    for _ in range((_LANE_BYTES // 8).bit_length() - 1):
+        twice = states
+        for _ in range(2):
+            twice = np.bitwise_xor.reduce([tables[byte][twice >> 8 * byte & 0xFF] for byte in range(4)])
+        tables = twice
+    return tables
+
+
 _TABLES = _slicing_tables()
+_LANE_TABLES = _lane_tables()
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -61,9 +76,25 @@ def little_endian(data: Bytes, at: int, size: int) -> int:
 
 
 @subroutine
+def _after_a_lane(crc: int) -> int:
+    moved = 0
+    for byte in range(4):
+        moved ^= _LANE_TABLES[byte, crc >> 8 * byte & 0xFF]
+    return moved
+
+
+@subroutine
 def checksum_of(data: Bytes, start: int, end: int) -> int:
     """The masked CRC32C of these bytes."""
     crc = 0xFFFFFFFF
+    while _HAS_CRC_INSTRUCTION and start + 3 * _LANE_BYTES <= end:
+        second = third = 0
+        for at in range(start, start + _LANE_BYTES, 8):
+            crc = _crc_instruction(crc, little_endian(data, at, 8))
+            second = _crc_instruction(second, little_endian(data, at + _LANE_BYTES, 8))
+            third = _crc_instruction(third, little_endian(data, at + 2 * _LANE_BYTES, 8))
+        crc = _after_a_lane(_after_a_lane(crc) ^ second) ^ third
+        start += 3 * _LANE_BYTES
     while start + 8 <= end:
         word = little_endian(data, start, 8)
         if _HAS_CRC_INSTRUCTION:

@@ -22,7 +22,7 @@ from tfdata.formats.tfrecord import framing
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
 from tfdata.formats.tfrecord.spans import Spans
-from tfdata.storage import compression
+from tfdata.storage import compression, mapping
 from tfdata.storage.handles import Handle, WatchedHandle
 from tfdata.storage.inputs import InputFile, LocalFile, peek
 from tfdata.storage.sidecars import Sidecars
@@ -132,6 +132,10 @@ class TFRecordPart(Part):
         """
         read, usual = (handle.view_at, _MAPPED_BYTES) if mapped else (handle.read_at, READ_BYTES)
         size = usual
+        while mapped and (large := self._large_records(handle, offset)) is not None:
+            self._recent_runs.append((ordinal, offset, large.bounds))
+            yield large
+            offset, ordinal = offset + int(large.bounds[-1]), ordinal + len(large)
         while buffer := read(offset, size):
             bounds = self._find_records(buffer)
             first = framed_size(bytes(buffer[:HEADER_BYTES]))
@@ -156,6 +160,26 @@ class TFRecordPart(Part):
         if buffer or handle.damage:
             reason = self._why_it_ends(handle, bytes(buffer), offset, plain)
             yield [TFDataError(reason, file=self.name, record=ordinal, offset=offset)]
+
+    def _large_records(self, handle: Handle, offset: int) -> Spans | None:
+        """The next run, if its records are large. Only their headers are read.
+
+        The workers then map the pages that they read. Doing so here would hold up the start of each epoch.
+        """
+        if (local := handle.local()) is None or not self._has_kernels():
+            return None
+        from tfdata.formats.tfrecord.fetching_kernel import HAS_LINUX_CALLS, ask_for, step_over
+
+        descriptor, start = local[0], local[1] + offset
+        stop = min(start + _MAPPED_BYTES, local[1] + _limit(handle))
+        if not HAS_LINUX_CALLS or stop - start < READ_BYTES:
+            return None
+        ask_for(descriptor, start, stop)
+        bounds = step_over(descriptor, start, stop, _HOP_BYTES, _MAX_FRAMED_BYTES)
+        size = int(bounds[-1])
+        view = mapping.mapped(descriptor, start, size, at_once=False) if 2 * size > stop - start else None
+        handle.confirm()
+        return None if view is None else Spans(view, bounds)
 
     def _why_it_ends(self, handle: Handle, rest: bytes, offset: int, plain: bool) -> str:
         size = framed_size(rest[:HEADER_BYTES])
@@ -297,12 +321,12 @@ class TFRecordPart(Part):
     def fetch_among(self, parts: Sequence[Part], table: Table, by_place: Ordinals) -> Spans | None:
         if not self._has_kernels():
             return None
-        from tfdata.formats.tfrecord.fetching_kernel import READS_FROM_FILES, read_from_files
+        from tfdata.formats.tfrecord.fetching_kernel import HAS_LINUX_CALLS, read_from_files
         from tfdata.formats.tfrecord.framing_kernel import copy_together
 
         numbers, owners = np.unique(table.files, return_inverse=True)
         directs = [_direct_of(parts[number]) for number in numbers.tolist()]
-        if not READS_FROM_FILES or None in directs:
+        if not HAS_LINUX_CALLS or None in directs:
             return None
         files = np.array([direct.numbers for direct in directs if direct], np.int64)
         if (table.records >= files[owners, -1]).any():

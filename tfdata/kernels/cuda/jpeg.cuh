@@ -14,7 +14,7 @@
 const int TILE_BYTES = 16 * BLOCK_THREADS;
 const int PIECE_WORDS = 31;  // It is odd, so that the threads of a warp start in different banks.
 const int RUN_IN_PIECES = 16;
-const int DECODING_BYTES = 12544;
+const int DECODING_BYTES = 11776;
 
 const int PIECE_BITS = 32 * PIECE_WORDS;
 const int SECTION_PIECES = BLOCK_THREADS - RUN_IN_PIECES;
@@ -43,6 +43,7 @@ struct Code {
 __device__ inline Code find_code(int bits, const Header& header, int table) {
     const u8* counts = header.tables[table];
     int first = 0, symbols = 16;
+#pragma unroll 1
     for (int length = 1; length <= 16; length++) {
         const int count = counts[length - 1], index = (bits >> (16 - length)) - first;
         if (index < count) {
@@ -56,20 +57,38 @@ __device__ inline Code find_code(int bits, const Header& header, int table) {
     return Code::of(1, Code::INVALID_SIZE, 1);
 }
 
-// Codes by their first 10 bits, or 0 for a longer one. Long codes mostly start with seven ones, and those
-// are there by all 16 bits.
-const int SHORT_CODE_BITS = 10, FIRST_LONG_CODE = 0xFE00;
-const int SHORT_CODES = FIRST_LONG_CODE >> (16 - SHORT_CODE_BITS);
-const int LOOKUP_CODES = SHORT_CODES + 0x10000 - FIRST_LONG_CODE;
+// A table has the codes by their first 9 bits. Longer codes start with ones, so those that start with four are
+// there by 13 bits, and those with seven by all 16. It has 0 for the rare code that is longer than its place.
+const int MIDDLE_START = 0xF000, LONG_START = 0xFE00, SHORT_SHIFT = 7, MIDDLE_SHIFT = 3;
+const int FIRST_MIDDLE = MIDDLE_START >> SHORT_SHIFT;
+const int FIRST_LONG = FIRST_MIDDLE + ((LONG_START - MIDDLE_START) >> MIDDLE_SHIFT);
+const int LOOKUP_CODES = FIRST_LONG + 0x10000 - LONG_START;
 
 struct alignas(16) Lookup {
     u16 codes[LOOKUP_CODES];
+
+    __device__ Code at(u32 coming) const {
+        const int as_short = coming >> (16 + SHORT_SHIFT);
+        const int as_middle = (int)(coming >> (16 + MIDDLE_SHIFT)) + FIRST_MIDDLE - (MIDDLE_START >> MIDDLE_SHIFT);
+        const int as_long = (int)(coming >> 16) + FIRST_LONG - LONG_START;
+        return {codes[max(max(as_short, as_middle), as_long)]};
+    }
+
+    __device__ void fill(int index, const Header& header, int table) {
+        const int shift = index >= FIRST_LONG ? 0 : index >= FIRST_MIDDLE ? MIDDLE_SHIFT : SHORT_SHIFT;
+        const int bits = index >= FIRST_LONG     ? LONG_START + index - FIRST_LONG
+                         : index >= FIRST_MIDDLE ? MIDDLE_START + ((index - FIRST_MIDDLE) << shift)
+                                                 : index << shift;
+        const u32 first = find_code(bits, header, table).packed;
+        const u32 last = find_code(bits + (1 << shift) - 1, header, table).packed;
+        const bool is_invalid = Code{first}.size() == Code::INVALID_SIZE;
+        const bool fits = is_invalid ? first == last : Code{first}.bits() - Code{first}.size() <= 16 - shift;
+        codes[index] = fits ? first : 0;
+    }
 };
 
 __device__ inline Code code_at(u32 coming, const Lookup& lookup, const Header& header, int table) {
-    const int as_short = coming >> (32 - SHORT_CODE_BITS);
-    const int as_long = (int)(coming >> 16) - FIRST_LONG_CODE + SHORT_CODES;
-    const Code code = {lookup.codes[as_long > as_short ? as_long : as_short]};
+    const Code code = lookup.at(coming);
     return code.packed ? code : find_code(coming >> 16, header, table);
 }
 
@@ -96,6 +115,14 @@ struct Bits {
         if ((place ^ at) >> 5) word = next_word, next_word = words[(place >> 5) + 1];
         at = place;
     }
+
+    // The same with no branch, given a `third_word` that was asked for before `place` was known.
+    __device__ u32 third_word() const { return ((const volatile u32*)words)[(at >> 5) + 2]; }
+
+    __device__ void move_to(int place, u32 third_word) {
+        const bool crosses = (place ^ at) >> 5;
+        word = crosses ? next_word : word, next_word = crosses ? third_word : next_word, at = place;
+    }
 };
 
 // What is known of one file.
@@ -108,14 +135,15 @@ struct Decoding {
 static_assert(sizeof(Decoding) <= DECODING_BYTES, "");
 
 // `PIECE_BITS` of the stream, with the codes that start in them.
-struct Piece {
+struct alignas(8) Piece {
     u16 entry, exit;  // The states of a reader.
     int blocks;       // At first how many end in it, and then how many end before it.
 };
 
-struct Block {
-    int start;       // The bit at which its AC codes do.
-    int difference;  // From the DC value of the component's last block.
+struct alignas(8) Block {
+    int start;    // The bit at which its AC codes do.
+    short level;  // The sum of the DC differences of its plane so far in its piece.
+    u16 dc_bits;  // The piece is that in which these start.
 };
 
 struct Rectangle {
@@ -136,7 +164,7 @@ struct JpegJob {
     int* ends;  // The bit at which each interval does.
     Piece* pieces;
     Block* blocks;  // Down to the region's last row.
-    u64* levels;    // For each unit, the sums of the DC differences before it, packed.
+    u64* levels;    // For each piece, the packed sums of the DC differences in it, and then of those before it.
     u8* planes;
 };
 
@@ -185,4 +213,15 @@ __device__ inline u64 running_sums(int count, Value value, Visit visit) {
     }
     __syncthreads();
     return total;
+}
+
+// Replaces each value by the sum of those before it, and gives the sum of all.
+__device__ inline u64 sum_in_place(u64* values, int count) {
+    return running_sums(
+        count, [=](int i) { return values[i]; },
+        [=](int i, u64 before) {
+            const u64 own = values[i];
+            values[i] = before;
+            return own;
+        });
 }

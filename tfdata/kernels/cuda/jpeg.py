@@ -21,7 +21,7 @@ _BASELINE = 0xC0
 _SAMPLINGS = (b"\x11\x11\x11", b"\x22\x11\x11", b"\x11", b"\x21\x11\x11", b"\x12\x11\x11")
 
 # As in `jpeg.cuh`.
-_TILE_BYTES, _PIECE_BYTES, _SECTION_PIECES, _DECODING_BYTES = 4096, 124, 240, 12_544
+_TILE_BYTES, _PIECE_BYTES, _SECTION_PIECES, _DECODING_BYTES = 4096, 124, 240, 11_776
 _JOB = "Pqqq qqqq qqqq qPP PPPPPPPP"
 _KERNELS = {
     name: Kernel(module, name, _JOB)
@@ -90,7 +90,7 @@ def decoding_work(jpegs: NDArray[np.int64]) -> tuple[NDArray[np.int64], int, lis
         4 * intervals,
         8 * pieces,
         8 * wanted_units * unit_blocks,
-        8 * wanted_units,
+        8 * pieces,
         64 * rows * columns * wide * tall * each.components,
     ]
     bounds = bounds_of((np.column_stack(scratch).ravel() + 15) & -16)

@@ -14,7 +14,7 @@ __device__ inline int pieces_of(const JpegJob& job) {
     return job.ends[job.decoding->intervals - 1] / PIECE_BITS + 1;
 }
 
-// What a reader does with the codes and the ends of intervals that it meets.
+// What a reader does with the codes and the ends of intervals that it meets. A code of 0 is none.
 struct Ignoring {
     __device__ void code(Code code, u32 coming, int blocks, int coefficient, int next) {}
     __device__ void end(int interval, bool is_padded, int blocks, int coefficient) {}
@@ -27,7 +27,7 @@ struct Section {
     int first, count;
 
     __device__ void load(const JpegJob& job, int first_piece, int stop) {
-        const int pieces = (stop < pieces_of(job) ? stop : pieces_of(job)) - first_piece;
+        const int pieces = min(stop, pieces_of(job)) - first_piece;
         __syncthreads();
         if (threadIdx.x == 0) first = first_piece, count = pieces;
         copy_lookups(lookups, job.decoding->lookups, 4);
@@ -56,28 +56,40 @@ struct Section {
             else beyond = middle;
         }
         int end = job.ends[interval] - origin;
+        auto table = [&] { return tables >> (block_bit + (coefficient ? 2 : 0)) & 3; };
+        auto pass = [&](Code code, u32 coming) {
+            use.code(code, coming, blocks, coefficient, origin + bits.at + code.bits());
+            coefficient += code.advance();
+            const bool is_over = coefficient >= 64;
+            const int next_block_bit = block_bit + 4 == unit_bits ? 0 : block_bit + 4;
+            coefficient = is_over ? 0 : coefficient, block_bit = is_over ? next_block_bit : block_bit;
+            blocks += is_over;
+        };
         while (bits.at < stop) {
+            // The slowest file has one thread going round this loop for many pieces, so it has only one branch.
+            const int safe = min(stop, end - 32);
+            for (bool is_known = true; is_known & (bits.at < safe);) {
+                const u32 coming = bits.coming(), third_word = bits.third_word();
+                const Code code = lookups[table()].at(coming);
+                is_known = code.packed;
+                pass(code, coming);
+                bits.move_to(bits.at + code.bits(), third_word);
+            }
+            if (bits.at >= stop) break;
             const u32 coming = bits.coming();
-            const int table = tables >> (block_bit + (coefficient ? 2 : 0)) & 3;
-            const Code code = code_at(coming, lookups[table], header, table);
-            const int next = bits.at + code.bits();
-            // An interval is padded with ones, which make no code by themselves.
-            if (next > end) {
-                const int padding = end - bits.at;
-                use.end(interval, padding < 8 && (u64)~coming << padding >> 32 == 0, blocks, coefficient);
-                if (++interval == intervals) return {(u16)entry, 0, blocks};
-                bits.move_to(end);
-                end = job.ends[interval] - origin;
-                block_bit = coefficient = 0;
+            const Code code = code_at(coming, lookups[table()], header, table());
+            if (bits.at + code.bits() <= end) {
+                pass(code, coming);
+                bits.move_to(bits.at + code.bits());
                 continue;
             }
-            use.code(code, coming, blocks, coefficient, origin + next);
-            bits.move_to(next);
-            coefficient += code.advance();
-            if (coefficient >= 64) {
-                coefficient = 0, blocks++;
-                block_bit = block_bit + 4 == unit_bits ? 0 : block_bit + 4;
-            }
+            // An interval is padded with ones, which make no code by themselves.
+            const int padding = end - bits.at;
+            use.end(interval, padding < 8 && (u64)~coming << padding >> 32 == 0, blocks, coefficient);
+            if (++interval == intervals) return {(u16)entry, 0, blocks};
+            bits.move_to(end);
+            end = job.ends[interval] - origin;
+            block_bit = coefficient = 0;
         }
         return {(u16)entry, (u16)((bits.at - stop) | block_bit << 3 | coefficient << 8), blocks};
     }
@@ -166,38 +178,49 @@ KERNEL(number_blocks, JpegJob) {
 // Notes where the wanted blocks start, and checks that every code and interval is as it must be.
 struct Noting {
     Block* blocks;
-    int first, wanted, interval_blocks, file_blocks;
+    int first, wanted, interval_blocks, file_blocks, unit_blocks, lumas;
+    int place;   // In its unit, of the next block to start.
+    u64 levels;  // So far.
     bool is_faulty;
+
+    __device__ Noting(const JpegJob& job, const Header& header, Piece piece)
+        : blocks(job.blocks),
+          first(piece.blocks),
+          wanted((job.region.top + job.region.rows) * header.units_across * header.unit_blocks),
+          interval_blocks((header.restart_units ? header.restart_units : header.units) * header.unit_blocks),
+          file_blocks(job.file_blocks),
+          unit_blocks(header.unit_blocks),
+          lumas(header.wide * header.tall),
+          place((first + (piece.entry >> 8 != 0)) % unit_blocks),
+          levels(0),
+          is_faulty(false) {}
 
     __device__ void code(Code code, u32 coming, int done, int coefficient, int next) {
         const bool overruns = code.advance() != Code::END_OF_BLOCK && coefficient + code.advance() > 64;
-        is_faulty |= overruns || code.size() == Code::INVALID_SIZE;
-        if (!coefficient && first + done < wanted) blocks[first + done] = {next, code.value(coming)};
+        is_faulty |= overruns | (code.size() == Code::INVALID_SIZE);
+        if (coefficient || !code.packed || first + done >= wanted) return;
+        const int plane = max(place - lumas + 1, 0);
+        levels += packed_level(code.value(coming), plane);
+        blocks[first + done] = {next, (short)unpacked_level(levels, plane), (u16)code.bits()};
+        place = place + 1 == unit_blocks ? 0 : place + 1;
     }
 
     __device__ void end(int interval, bool is_padded, int done, int coefficient) {
-        const int due = (interval + 1) * interval_blocks;
-        is_faulty |= !is_padded || coefficient || first + done != (due < file_blocks ? due : file_blocks);
+        is_faulty |= !is_padded || coefficient || first + done != min((interval + 1) * interval_blocks, file_blocks);
     }
 };
-
-__device__ inline int wanted_units(const JpegJob& job) {
-    return (job.region.top + job.region.rows) * job.decoding->header.units_across;
-}
 
 KERNEL(find_blocks, JpegJob) {
     __shared__ Section section;
     const JpegJob& job = jobs[blockIdx.y];
     if (__syncthreads_or(job.decoding->is_faulty)) return;
-    const Header& header = job.decoding->header;
-    const int interval_blocks = (header.restart_units ? header.restart_units : header.units) * header.unit_blocks;
     EACH_BY_BLOCK(number, rounded_up(pieces_of(job), BLOCK_THREADS)) {
         section.load(job, number * BLOCK_THREADS, (number + 1) * BLOCK_THREADS);
         EACH_IN_BLOCK(i, section.count) {
             const Piece piece = job.pieces[section.first + i];
-            Noting noting = {job.blocks, piece.blocks, wanted_units(job) * header.unit_blocks, interval_blocks,
-                             (int)job.file_blocks};
+            Noting noting(job, job.decoding->header, piece);
             section.read(job, i, piece.entry, noting);
+            job.levels[section.first + i] = noting.levels;
             if (noting.is_faulty) job.decoding->is_faulty = true;
         }
     }
@@ -207,23 +230,5 @@ KERNEL(find_blocks, JpegJob) {
 KERNEL(sum_levels, JpegJob) {
     const JpegJob& job = jobs[blockIdx.y];
     if (threadIdx.x == 0) *job.passed = !job.decoding->is_faulty;
-    if (job.decoding->is_faulty) return;
-    const int unit_blocks = job.decoding->header.unit_blocks;
-    const int lumas = job.decoding->header.wide * job.decoding->header.tall;
-    const Block* __restrict__ blocks = job.blocks;
-    u64* __restrict__ levels = job.levels;
-    auto differences = [=](int unit) {
-        u64 sums = 0;
-#pragma unroll
-        for (int place = 0; place < 6; place++) {
-            if (place >= unit_blocks) break;
-            const int plane = place < lumas ? 0 : place - lumas + 1;
-            sums += packed_level(blocks[unit * unit_blocks + place].difference, plane);
-        }
-        return sums;
-    };
-    running_sums(wanted_units(job), differences, [=](int unit, u64 before) {
-        levels[unit] = before;
-        return differences(unit);
-    });
+    if (!job.decoding->is_faulty) sum_in_place(job.levels, pieces_of(job));
 }

@@ -6,7 +6,7 @@
 
 enum Mode { RGB, BGR, GRAY };
 
-__device__ inline int clamped(int index, int length) { return index < 0 ? 0 : index < length ? index : length - 1; }
+__device__ inline int clamped(int index, int length) { return min(max(index, 0), length - 1); }
 
 // One dimension of the inverse DCT by Loeffler, Ligtenberg and Moschytz, with factors of 13 fractional bits.
 template <int STRIDE, int SHIFT>
@@ -40,13 +40,16 @@ struct Planes {
     __device__ u8* row(int plane, int y) const { return bytes + ((i64)plane * height + y) * width; }
 };
 
-// The DC value of the block at `place` in a unit. The file holds differences, which start anew at a restart.
-__device__ inline int level_of(const JpegJob& job, const Header& header, int unit, int place, int plane) {
+__device__ inline u64 levels_before(const JpegJob& job, Block block) {
+    return job.levels[(block.start - block.dc_bits) / PIECE_BITS];
+}
+
+// The low 16 bits of a block's DC value. The file holds differences, which start anew at each restart.
+__device__ inline int level_of(const JpegJob& job, const Header& header, Block block, int unit, int plane) {
     const int restart = header.restart_units ? unit - unit % header.restart_units : 0;
-    int level = unpacked_level(job.levels[unit] - job.levels[restart], plane);
-    for (int earlier = plane ? place : 0; earlier <= place; earlier++)
-        level += job.blocks[unit * header.unit_blocks + earlier].difference;
-    return level;
+    if (!restart) return unpacked_level(levels_before(job, block), plane) + block.level;
+    const Block last = job.blocks[(restart - 1) * header.unit_blocks + header.wide * header.tall - 1 + plane];
+    return unpacked_level(levels_before(job, block) - levels_before(job, last), plane) + block.level - last.level;
 }
 
 // A thread decodes one block. Neighbours in a warp have blocks of one plane, which take about equally long.
@@ -75,8 +78,9 @@ KERNEL(transform, JpegJob) {
         const u8* steps = header.steps[plane];
 #pragma unroll
         for (int k = 1; k < 64; k++) coefficients[k][threadIdx.x] = 0;
-        coefficients[0][threadIdx.x] = level_of(job, header, unit, place, plane) * steps[0];
-        Bits bits(job.stream, job.blocks[unit * header.unit_blocks + place].start);
+        const Block found = job.blocks[unit * header.unit_blocks + place];
+        coefficients[0][threadIdx.x] = level_of(job, header, found, unit, plane) * steps[0];
+        Bits bits(job.stream, found.start);
         for (int k = 1; k < 64;) {
             const u32 coming = bits.coming();
             const Code code = code_at(coming, lookups[table - 2], header, table);

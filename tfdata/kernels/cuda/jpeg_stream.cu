@@ -21,13 +21,8 @@ KERNEL(read_headers, JpegJob) {
     }
     if (!__syncthreads_or(is_plain)) return;
     EACH_IN_BLOCK(i, 4 * LOOKUP_CODES) {
-        const int table = i / LOOKUP_CODES, index = i % LOOKUP_CODES;
-        if (!header.tables[table]) continue;
-        const bool is_long = index >= SHORT_CODES;
-        const int bits = is_long ? index - SHORT_CODES + FIRST_LONG_CODE : index << (16 - SHORT_CODE_BITS);
-        const Code code = find_code(bits, header, table);
-        const bool is_short = code.size() != Code::INVALID_SIZE && code.bits() - code.size() <= SHORT_CODE_BITS;
-        decoding.lookups[table].codes[index] = is_long || is_short ? code.packed : 0;
+        const int table = i / LOOKUP_CODES;
+        if (header.tables[table]) decoding.lookups[table].fill(i % LOOKUP_CODES, header, table);
     }
 }
 
@@ -79,12 +74,7 @@ KERNEL(place_tiles, JpegJob) {
     const JpegJob& job = jobs[blockIdx.y];
     Decoding& decoding = *job.decoding;
     if (decoding.is_faulty) return;
-    auto counted = [&](int tile) { return job.tiles[tile]; };
-    const u64 total = running_sums(rounded_up(Scan(job).length, TILE_BYTES), counted, [&](int tile, u64 before) {
-        const u64 own = counted(tile);
-        job.tiles[tile] = before;
-        return own;
-    });
+    const u64 total = sum_in_place(job.tiles, rounded_up(Scan(job).length, TILE_BYTES));
     if (threadIdx.x != 0) return;
     decoding.is_faulty = (total >> 32) + 1 != decoding.intervals;
     job.ends[decoding.intervals - 1] = 8 * (u32)total;

@@ -18,6 +18,8 @@ from tfdata.kernels.program import DType, Shape
 _DEFAULT_STREAM = 1
 """The legacy default stream, in CUDA and in DLPack. It waits for every stream that is not non-blocking."""
 _PER_THREAD_STREAM = 2
+_PRIORITY = -1
+"""Above the default. Our kernels are then over sooner, which costs a trainer less than sharing with them."""
 _MOST_GRID_ROWS = 65_535
 _FAULTS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 
@@ -107,7 +109,7 @@ class Runtime:
 class CudaStream:
     def __init__(self, owner: Runtime) -> None:
         self._runtime = owner
-        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._stream = cupy.cuda.Stream(non_blocking=True, priority=_PRIORITY)
         # A thread that waits for this event sleeps, where one that waits for the stream would spin.
         self._end = cupy.cuda.Event(block=True, disable_timing=True)
         self.handle: int = self._stream.ptr

@@ -7,17 +7,19 @@ from itertools import count
 from tfdata.core.errors import UsageError, check_count
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.threads import prefetch
+from tfdata.core.waiting import Latch
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
 from tfdata.plan.node import Extremes, Node, Over, Planning, Stage, UnsizedError
 from tfdata.plan.read import Read
 from tfdata.plan.work import Work
 from tfdata.runtime.endless import check_progress, fruitful
+from tfdata.runtime.options import RunOptions
 from tfdata.runtime.stream import Context, State, Stream, nested, no_chunks
 
 _ENDLESS_PASSES = 1 << 32
 _BRIDGING_BATCHES = 8
-"""Above `batch`, each pass starts its workers anew. On a GPU, that takes as long as a few steps of training."""
+"""Above `batch`, each pass starts its workers anew. On a GPU, that takes a few steps of training."""
 
 
 @tagged("Repeat")
@@ -67,9 +69,13 @@ class Repeated(Over):
     def lets_pass(self, stage: Ordering) -> bool:
         return isinstance(stage, Shard | Shuffle | Slice)
 
-    @property
-    def _may_look_ahead(self) -> bool:
-        return self.gives_batches and not self.is_thread_bound
+    def _looks_ahead(self, options: RunOptions) -> bool:
+        return (
+            options.device != "cpu"
+            and options.workers > 0
+            and self.gives_batches
+            and not self.is_thread_bound
+        )
 
     def _pass(self, context: Context, number: int) -> Context:
         return replace(context, epoch=context.epoch * (self.count or _ENDLESS_PASSES) + number)
@@ -91,8 +97,10 @@ class Repeated(Over):
         number, start = state.get("pass", 0), state.get("from", {})
         if self.count == 0:
             return no_chunks()
+        looks_ahead = self._looks_ahead(context.options)
+        context = replace(context, stop=Latch()) if looks_ahead else context
         passes = self._passes(context, number, self.input.stream(self._pass(context, number), start))
-        if context.options.device != "cpu" and context.options.workers and self._may_look_ahead:
+        if looks_ahead:
             passes = prefetch(passes, _BRIDGING_BATCHES, context.stop)
         return fruitful(passes) if self.count is None and self.unloaded is None else passes
 

@@ -19,6 +19,8 @@ from tfdata.runtime.processes import ProcessPool
 
 IDLE_SECONDS = 60.0
 """They wait this long for the next epoch."""
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""Or importing NumPy starts a thread for each core in each helper, and they all spin for a while."""
 
 
 class Helper:
@@ -28,7 +30,7 @@ class Helper:
         self.is_sound = True
         self._runtime = card.runtime
         self._pinned: Bytes | None = None
-        self._process = ProcessPool(partial(Preparer, self.memory.path), 1)
+        self._process = ProcessPool(partial(Preparer, self.memory.path), 1, _ONE_THREAD)
 
     def ask(self, request: Request) -> Answer | None:
         self.is_sound = False
@@ -64,7 +66,7 @@ class Crew:
     def __init__(self, card: Card) -> None:
         self._card = card
         self._idle: deque[Helper] = deque()
-        self._count = 0
+        self._count = self._starting = 0
         self.users = Lingering(IDLE_SECONDS, self._dismiss_all)
         self._lock = threading.RLock()
 
@@ -73,6 +75,14 @@ class Crew:
         crew = cls.all.setdefault(card, cls(card))
         crew.users.join(user)
         return crew
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._count
+
+    @property
+    def is_growing(self) -> bool:
+        return self._starting > 0
 
     def take(self) -> Helper | None:
         try:
@@ -90,14 +100,19 @@ class Crew:
         """Start helpers until there are `count`. Each is idle once it has imported what `warm_up` needs."""
         with self._lock:
             missing, self._count = count - self._count, max(count, self._count)
+            self._starting += max(missing, 0)
         for _ in range(missing):
             start_thread("tfdata-helper", partial(self._start, warm_up))
 
     def _start(self, warm_up: Callable[[Helper], object]) -> None:
         # One that cannot start still counts, so that it is not tried again for each chunk.
-        with suppress(OSError):
-            warm_up(helper := Helper(self._card))
-            self.put(helper)
+        try:
+            with suppress(OSError):
+                warm_up(helper := Helper(self._card))
+                self.put(helper)
+        finally:
+            with self._lock:
+                self._starting -= 1
 
     def _dismiss_all(self) -> None:
         while (helper := self.take()) is not None:

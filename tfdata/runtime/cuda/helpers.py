@@ -23,6 +23,7 @@ from tfdata.formats.loading import LoadStep
 from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.kernels.cuda.backend import Results, arrays_of, stacked
 from tfdata.kernels.cuda.schedule import TABLES, UPLOADS
+from tfdata.kernels.cuda.turns import Turns
 from tfdata.operators.base import Decoder
 from tfdata.runtime.cuda.crew import Crew, Helper
 from tfdata.runtime.cuda.preparer import Answer, Request, known_origins
@@ -64,6 +65,7 @@ class Helped(Step):
         self._workers = workers
         self._run = os.urandom(16)
         self._records = 0
+        self._meanwhile = Turns([None])
         self._works = workers >= LEAST_WORKERS
 
     @cached_property
@@ -79,12 +81,20 @@ class Helped(Step):
         when = f"with {LEAST_WORKERS} workers or more, after {LEAST_RECORDS:,} records"
         yield Line("cpu", f"  helper processes do the host's part of that, {when}")
 
+    def is_cold(self) -> bool:
+        return self._works and self._crew.is_empty
+
     def run(self, table: Table, context: StepContext) -> Table:
         self._records += len(table)
         records = table if self._loading or not self._works else _as_columns(table.kept()[0])
         helper = self._crew.take() if self._works and len(records) else None
         if helper is None and self._works and len(records) and self._records >= LEAST_RECORDS:
             self._crew.grow(self._workers, lambda new: self._ask(new, records[:1], context))
+        if helper is None and self._works and len(records) and self._crew.is_growing:
+            # Side by side they would be no quicker, and would keep the helpers from starting.
+            with self._meanwhile.turn():
+                if (helper := self._crew.take()) is None and self._crew.is_growing:
+                    return run_steps(self.inner, table, context)
         outcomes = None if helper is None else self._helped(helper, records, context)
         if outcomes is None:
             return run_steps(self.inner, table, context)
