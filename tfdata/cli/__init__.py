@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from tfdata.cli.compile import compile_kernels
 from tfdata.cli.convert import convert
 from tfdata.cli.diff import diff
 from tfdata.cli.head import head
@@ -24,6 +25,7 @@ from tfdata.core.version import __version__
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (convert, inspect, head, schema, diff, verify, index, preview):
     app.command()(command)
+app.command("compile")(compile_kernels)
 
 
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})

@@ -13,10 +13,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from tfdata.core.errors import StorageError
-from tfdata.core.kernel_cache import announcement, folders, writable_folder
+from tfdata.core.kernel_cache import announcement, folders, keeping, writable_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,6 +50,11 @@ def is_cached(kernel: Any) -> bool:
     if not hasattr(kernel, "overloads") or kernel.overloads:
         return True
     return bool(kernel._cache.has_any(kernel.targetctx.codegen().magic_tuple()))
+
+
+def processor() -> str:
+    """The kind that kernels are compiled for."""
+    return str(cpu_target.target_context.codegen().magic_tuple()[1])
 
 
 def _compile(name: str, compile_for: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -125,7 +131,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, code: Any) -> None:
         if (folder := writable_folder()) is not None:
             self._cache_file = self._files_in(folder)
-            with suppress(Exception):
+            with keeping():
                 super().save_overload(signature, code)
 
 

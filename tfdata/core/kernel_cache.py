@@ -3,7 +3,9 @@
 import os
 import sys
 import tempfile
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -30,6 +32,18 @@ def writable_folder() -> Path | None:
             tempfile.TemporaryFile(dir=folder).close()
             return folder
     return None
+
+
+failures: deque[str] = deque(maxlen=1)
+"""Why a kernel was last not kept. A run goes on without it, but `tfdata compile` has then failed."""
+
+
+@contextmanager
+def keeping() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        failures.append(getattr(error, "strerror", None) or repr(error))
 
 
 class _Announcement:

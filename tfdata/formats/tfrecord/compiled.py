@@ -7,7 +7,7 @@ import numpy as np
 from tfdata.core.aside import CompiledAside
 from tfdata.core.fields import FeatureType, Field
 from tfdata.formats.tfrecord import column_kernel, fetching_kernel, framing_kernel
-from tfdata.formats.tfrecord.column_parser import ColumnParser
+from tfdata.formats.tfrecord.column_parser import ColumnParser, key_table
 from tfdata.formats.tfrecord.framing import OVERHEAD
 from tfdata.formats.tfrecord.spans import Spans
 
@@ -24,6 +24,15 @@ def compile_reading() -> None:
         fetching_kernel.ask_for(0, 0, 0)
         fetching_kernel.map_pages(0, none, none)
         fetching_kernel.read_from_files(np.zeros((0, 3), np.int64), none, none, nothing.bounds, none)
+
+
+def compile_writing() -> None:
+    """With the scan for types, which conversions make."""
+    from tfdata.formats.tfrecord.serializer_kernel import serialize_block
+
+    serialize_block(np.zeros((0, 0), np.int64), 0)
+    data = np.frombuffer(bytes(OVERHEAD), np.uint8)
+    column_kernel.survey_block(data, np.zeros(1, np.int64), True, *key_table(["n"]))
 
 
 READING = CompiledAside(

@@ -61,6 +61,14 @@ def _crc_instruction(typing_context: Any, crc: Any, word: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _native_word(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(types.int64), generate
+
+
 @subroutine
 def byte_at(data: Bytes, at: int) -> int:
     # An unsigned index spares Numba's test for a negative one.
@@ -89,10 +97,11 @@ def checksum_of(data: Bytes, start: int, end: int) -> int:
     crc = 0xFFFFFFFF
     while _HAS_CRC_INSTRUCTION and start + 3 * _LANE_BYTES <= end:
         second = third = 0
-        for at in range(start, start + _LANE_BYTES, 8):
-            crc = _crc_instruction(crc, little_endian(data, at, 8))
-            second = _crc_instruction(second, little_endian(data, at + _LANE_BYTES, 8))
-            third = _crc_instruction(third, little_endian(data, at + 2 * _LANE_BYTES, 8))
+        first = np.int64(data.ctypes.data) + start
+        for at in range(first, first + _LANE_BYTES, 8):
+            crc = _crc_instruction(crc, _native_word(at))
+            second = _crc_instruction(second, _native_word(at + _LANE_BYTES))
+            third = _crc_instruction(third, _native_word(at + 2 * _LANE_BYTES))
         crc = _after_a_lane(_after_a_lane(crc) ^ second) ^ third
         start += 3 * _LANE_BYTES
     while start + 8 <= end:

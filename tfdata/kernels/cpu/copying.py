@@ -28,7 +28,10 @@ def _copy_image(out: NDArray[Any], view: NDArray[Any]) -> bool:
     if pixel == 3 and strides[1:] == (-3, 1):
         from tfdata.kernels.cpu.mirror import mirror_colours
 
-        mirror_colours(view, out)
+        # One signature serves all, so it is compiled once.
+        source = view.view(np.uint8)
+        source.flags.writeable = False
+        mirror_colours(source, out.view(np.uint8))
         return True
     import cv2
 

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from importlib.resources import files
 
 from tfdata.core.errors import StorageError, UsageError, listed
-from tfdata.core.kernel_cache import announcement, folders, writable_folder
+from tfdata.core.kernel_cache import announcement, folders, keeping, writable_folder
 from tfdata.kernels.cuda.schedule import INSTALL_ADVICE
 
 # A fused multiply-add would move a position that lies just on the border between two pixels.
@@ -40,7 +40,7 @@ def machine_code(module: str, capability: str) -> bytes:
     code = _compiled(module, source, capability)
     if (writable := writable_folder()) is not None:
         # A reader that meets half a file finds the wrong digest, so this need not be atomic.
-        with suppress(OSError):
+        with keeping():
             (writable / name).write_bytes(_digest(source, code) + code)
     return code
 

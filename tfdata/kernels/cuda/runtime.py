@@ -35,6 +35,16 @@ def find_gpu(index: int | None) -> int:
     return int(runtime.getDevice()) if index is None else index
 
 
+def capabilities() -> list[str]:
+    """The distinct compute capabilities of this machine's GPUs, such as "90"."""
+    try:
+        return sorted(
+            {cupy.cuda.Device(index).compute_capability for index in range(runtime.getDeviceCount())}
+        )
+    except RuntimeError:
+        return []
+
+
 class Runtime:
     """One GPU. Its methods are for use inside `current`."""
 

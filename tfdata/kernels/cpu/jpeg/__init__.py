@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tfdata.core.aside import CompiledAside
 from tfdata.kernels.cpu.jpeg import huffman
 from tfdata.kernels.cpu.jpeg.huffman import build_codes, build_shortcuts, read_block, skip_block, unstuff
-from tfdata.kernels.cpu.jpeg.samples import LANES, inverse_dct, write_pixels
+from tfdata.kernels.cpu.jpeg.samples import LANES, OUT_OF_REACH, inverse_dct, write_pixels
 from tfdata.kernels.cpu.lines import fast
 from tfdata.kernels.cpu.machine import address_of, keep_alive
 from tfdata.kernels.decode import DecodeImage
@@ -150,7 +150,7 @@ def _read_units(
     _, _, count, down, across = layout
     units_across, interval, first_row, last_row, first_column, last_column = grid
     first, last = first_row * units_across + first_column, last_row * units_across + last_column
-    block, levels = np.zeros(72, np.int16), np.zeros(3, np.int64)
+    block, levels, reach = np.zeros(64, np.int16), np.zeros(3, np.int64), np.zeros(8, np.uint32)
     base, table, pitch = address_of(stream), address_of(tables), planes.shape[2]
     for part in range(first // interval, last // interval + 1):
         reader, end = huffman.start_reading(base + starts[part]), base + starts[part + 1]
@@ -172,13 +172,18 @@ def _read_units(
                 if n == 0:
                     y, x = y * down + (number >> 1), x * across + (number & 1)
                 target = address_of(planes) + (n * planes.shape[1] + 8 * y) * pitch + 8 * x
-                inverse_dct(address_of(block), address_of(quantisers) + 128 * n, target, pitch)
+                inverse_dct(
+                    address_of(block), address_of(quantisers) + 128 * n, target, pitch, address_of(reach)
+                )
             if huffman.bits_before(reader, end) < 0:
                 return False
             row, column = (row, column + 1) if column + 1 < units_across else (row + 1, 0)
         if (part + 1) * interval <= last + 1 and huffman.bits_before(reader, end) > 7:
             return False
     keep_alive(block)
+    for lane in range(8):  # noqa: SIM110
+        if reach[lane] >= OUT_OF_REACH:
+            return False
     return True
 
 

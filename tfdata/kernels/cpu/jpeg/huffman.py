@@ -24,8 +24,8 @@ ZIGZAG = np.array(
 SLACK = 2048
 """More than the six blocks of a unit can take. A reader is checked after each unit, and reads ahead."""
 
-_OFFSETS = np.pad(2 * ZIGZAG, (0, 192), constant_values=128).astype(np.uint8)
-"""In bytes. What a symbol puts past the end of the block lands in one spare place."""
+_OFFSETS = np.pad(2 * ZIGZAG, (0, 192), mode="edge").astype(np.uint8)
+"""In bytes. What a symbol puts past the end of the block lands on its last place, as in libjpeg."""
 _INDEX_BITS = 11
 _ENTRIES = 1 << _INDEX_BITS
 _LONG_ENTRIES = 256 << (15 - _INDEX_BITS)
@@ -206,7 +206,7 @@ def read_difference(reader: Reader, table: int) -> tuple[Reader, int]:
 
 @inlined
 def read_block(reader: Reader, table: int, block: int) -> Reader:
-    """Put the AC coefficients into the 65 int16s at `block`, which are 0."""
+    """Put the AC coefficients into the 64 int16s at `block`, which are 0."""
     k = 1
     while k < 64:
         entry = table + _PAIRS + 8 * _top(reader, _INDEX_BITS)

@@ -1,5 +1,7 @@
 """From a JPEG's coefficients to pixels. Every rounding is where libjpeg has it, so the results are equal."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ Array = NDArray[Any]
 _FRACTION_BITS, _SPARE_BITS = 13, 2
 _COSINES = np.sqrt(2) * np.cos(np.arange(8) * np.pi / 16)
 _TRANSPOSED = np.arange(64).reshape(8, 8).T.ravel()
+OUT_OF_REACH = 1 << 15
 LANES = 16
 """The pixels that are converted at once, and so the narrowest window."""
 
@@ -46,13 +49,19 @@ def _eighths(vector: Vector) -> list[Vector]:
 
 
 @vectorised
-def inverse_dct(block: Vector, quantisers: Vector, target: Vector, pitch: Vector) -> None:
-    """Write 8 × 8 samples from the 64 int16s at `block`, and set those to 0."""
+def inverse_dct(block: Vector, quantisers: Vector, target: Vector, pitch: Vector, reach: Vector) -> None:
+    """Write 8 × 8 samples from the 64 int16s at `block`, and set those to 0.
+
+    The eight uint32s at `reach` grow to `OUT_OF_REACH` if libjpeg-turbo's sums of 16 bits may overflow, which
+    only damage makes them do.
+    """
     coefficients = block.load(np.int16, 64)
     block.store(coefficients.like(0))
     rows = [row.astype(np.int32) for row in _eighths(coefficients * quantisers.load(np.int16, 64))]
     shift = _FRACTION_BITS - _SPARE_BITS
-    columns = transposed(_eight_points(rows, 1 << shift - 1, shift))
+    rows = _eight_points(rows, 1 << shift - 1, shift)
+    reach.store(reduce(or_, [row + OUT_OF_REACH // 2 for row in rows], reach.load(np.int32, 8)))
+    columns = transposed(rows)
     shift = _FRACTION_BITS + _SPARE_BITS + 3
     samples = joined(_eight_points(columns, 257 << shift - 1, shift)).clip(0, 255).astype(np.uint8)
     for y, row in enumerate(_eighths(samples.pick(_TRANSPOSED))):
