@@ -95,12 +95,13 @@ def test_memory_is_flat_over_2000_batches():
     assert megabytes[-1] - megabytes[0] < 96
 
 
-def test_leaving_early_100_times_leaves_nothing_behind():
+def test_leaving_early_100_times_leaves_nothing_behind(real_gpu):
     def after_leaving(times):
         for _ in range(times):
             with run_of(plan, workers=4) as run:
                 next(run)
         gc.collect()
+        real_gpu.users.release_if_unused()
         return np.array([used_bytes() >> 20, threading.active_count(), psutil.Process(os.getpid()).num_fds()])
 
     plan = plan_of(30)

@@ -3,6 +3,8 @@
 import json
 import sys
 import threading
+import time
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -95,6 +97,11 @@ CHAINS = {
     "decoded after the batch": lambda p: p.batch(8).transform(*CROP),
     "unbatched": lambda p: p.transform(*CROP).batch(8, last_batch="fill").unbatch().batch(5),
     "repeated": lambda p: p.shuffle().transform(*CROP).repeat().batch(8).take(15),
+    "repeated batches": lambda p: p.shuffle().transform(*CROP).batch(8).repeat(3),
+    "cut and joined": lambda p: Pipeline.concat([p.transform(*CROP).batch(8).repeat().take(9)] * 2),
+    "sparse": lambda p: (
+        p.filter(lambda s: s["cls"] % 20 == 3).transform(*CROP, Rename("x", "image")).batch(2)
+    ),
     "joined": lambda p: Pipeline.concat([p.transform(*CROP), p.transform(*CROP[:2])]).shuffle().batch(8),
     "joined first": lambda p: Pipeline.concat([p, p]).shuffle(30).transform(*CROP).batch(8),
     "flat_map": lambda p: p.flat_map(lambda s: [s] * (s["cls"] % 3)).transform(*CROP).batch(8),
@@ -114,7 +121,18 @@ def test_a_users_geometric_operator_runs_on_the_gpu(gpu, samples):
     assert_same_as_on_cpu(samples.transform(CROP[0], Shear()).batch(8, pad="image"), 1)
 
 
-@pytest.mark.parametrize("name", ["unbatched", "repeated", "joined", "flat_map", "operators after the batch"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "unbatched",
+        "repeated",
+        "repeated batches",
+        "filter first",
+        "joined",
+        "flat_map",
+        "operators after the batch",
+    ],
+)
 def test_streams_resume_on_the_gpu(gpu, samples, name):
     assert check_resume(CHAINS[name](samples), limit=3, device="cuda", workers=2) == 4
 
@@ -247,12 +265,45 @@ def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
     samples = records(tmp_path, bad={21}, tags=[1, 2]).to_samples(types)
     taken = helped(CHAINS["training"](samples))
     names = "training", "global shuffle", "even shards", "renamed", "two views", "padded", "filter"
-    for name in *names, "filter first", "own operators", "repeated", "joined first", "flat_map":
+    names += (
+        "filter first",
+        "function first",
+        "sparse",
+        "own operators",
+        "repeated",
+        "joined first",
+        "flat_map",
+    )
+    for name in names:
         taken.clear()
         assert_same_as_on_cpu(CHAINS[name](samples), 1, workers=1, on_error=Skip())
         assert any(taken), name
     with pytest.raises(TFDataError, match=r"record 1, key 'k1'.*does not stack"):
         batches_of(samples.transform(CROP[0]).batch(8), workers=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")
+def test_a_filtered_run_with_helpers_resumes_and_counts_as_without(helped, tmp_path):
+    plan = CHAINS["filter first"](records(tmp_path, bad={22}).shuffle(9).to_samples(TYPES))
+    alone = everything_of(plan)
+    taken = helped(plan)
+    assert everything_of(plan) == alone and all(taken)
+    assert check_resume(plan, device="cuda", workers=1, on_error=Skip()) == len(alone[0]) + 1
+
+
+def test_memory_waits_for_the_next_epoch_and_is_then_freed(emulated_gpu, samples):
+    plan, runtime = samples.transform(*CROP).batch(8), emulated_gpu.runtime
+    with mock.patch.object(emulated_gpu.users, "_seconds", 600):
+        batches_of(plan, workers=0)
+        allocated = runtime.allocated
+        batches_of(plan, workers=0)
+        assert runtime.allocated == allocated
+    with mock.patch.object(emulated_gpu.users, "_seconds", 0):
+        batches_of(plan, workers=0)
+        while not emulated_gpu.users.is_released:
+            time.sleep(0.01)
+    batches_of(plan, workers=0)
+    assert runtime.allocated > allocated
 
 
 def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):

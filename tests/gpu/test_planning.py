@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 
 from tfdata import Pipeline, Skip, image
+from tfdata.core.borrowed import Borrowed, address_of
+from tfdata.core.columns import bounds_of
 from tfdata.core.errors import StorageError, UsageError
+from tfdata.core.samples import Samples
+from tfdata.core.sizes import sizes_of
 from tfdata.formats.tfrecord import part
 from tfdata.formats.tfrecord.reader import tfrecord_source
 from tfdata.kernels.cuda.memory import Pool, size_class
@@ -118,5 +122,12 @@ def test_values_pass_through_shared_memory_but_a_users_classes_do_not():
         ]
         pickled = ours.dump(values)
         assert pickled.load(theirs.view(pickled.bounds[-1])) == values
+    files = [bytes([n % 7]) * (n % 500 * 150) for n in range(2500)]
+    whole = b"".join(files)
+    borrowed = Borrowed(address_of(whole) + bounds_of(lengths := sizes_of(files))[:-1], lengths, whole)
+    shared = ours.dump(Samples({"a": files, "n": np.arange(2500), "b": borrowed}, 2500))
+    loaded = shared.load(theirs.view(shared.bounds[-1]))
+    assert list(loaded) == [{"a": file, "n": n, "b": file} for n, file in enumerate(files)]
+    assert shared.bounds[-1] - shared.bounds[0] < 30_000
     with pytest.raises(pickle.PicklingError):
         ours.dump([{"label": Fraction(1, 3)}])

@@ -177,7 +177,7 @@ class Scheduler:
             if kind is DecodeImage:
                 self._jpegs.append(jpeg_row(primitive, source, address, number))
             else:
-                kernel_for("cuda", kind)(primitive, source, value, self)
+                kernel_for("cuda", primitive.__class__)(primitive, source, value, self)
             self._wave += 1
 
     def _start(self, source: Any, primitives: list[Any]) -> tuple[Array, list[Any]]:
