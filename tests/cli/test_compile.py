@@ -5,10 +5,12 @@ import os
 import pty
 import subprocess
 import sys
-from pathlib import Path
+import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import simplejpeg
 
@@ -134,7 +136,10 @@ def test_the_compiling_process_ends_with_the_program(cache, monkeypatch):
         result = jpeg.DECODER.is_ready(), psutil.Process().children()[0].pid
     """
     is_ready, child = in_new_process(code)
-    assert not is_ready and not Path(f"/proc/{child}").exists()
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(child).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.05)
+    assert not is_ready and not list(cache.rglob("*._decode-*"))
 
 
 def never_ready():

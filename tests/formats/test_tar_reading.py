@@ -176,7 +176,7 @@ def test_a_cut_between_members_warns(opened):
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"hello", b"\xff\xd8\xff" + bytes(range(256)) * 9, gzip.compress(b"x" * 999)]
+    "data", [b"", b"hello", b"\xff\xd8\xff" + bytes(range(256)) * 9, gzip.compress(b"x" * 999, mtime=0)]
 )
 def test_what_is_no_tar_is_called_so(opened, data):
     with pytest.raises(TFDataError, match="not a tar archive"):

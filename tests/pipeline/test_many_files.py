@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import example_bytes, framed
 from tests.pipeline.plans import real_ids
 from tfdata import Pipeline, Skip
-from tfdata.storage.inputs import LocalFile
+from tfdata.formats.source import Source
 
 FILES, EACH = 40, 100
 
@@ -42,8 +42,13 @@ def test_the_order_and_resuming_are_those_of_one_large_file(tmp_path, workers, s
 def test_a_file_is_not_opened_for_every_batch(tmp_path, monkeypatch):
     pipeline = shuffled(tmp_path / "many", FILES)
     list(pipeline.run(workers=0))
-    opened, original = [], LocalFile.open
-    monkeypatch.setattr(LocalFile, "open", lambda file: opened.append(file) or original(file))
+    opened, fetch = [], Source.fetch
+
+    def fetching(source, table):
+        opened.extend(set(table.files.tolist()) if table.items is None else ())
+        return fetch(source, table)
+
+    monkeypatch.setattr(Source, "fetch", fetching)
     assert len(real_ids(pipeline.run(workers=0, epoch=1))) == FILES * EACH
     assert FILES <= len(opened) <= 3 * FILES
 

@@ -3,7 +3,6 @@
 A thread would not do: the compiler is Python, and would hold the GIL against the training loop.
 """
 
-import atexit
 import os
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from tfdata.core.kernel_cache import announcement, writable_folder
+from tfdata.core.waiting import start_thread
 
 WAIT_VARIABLE = "TFDATA_WAIT_FOR_KERNELS"
 
@@ -44,6 +44,8 @@ class CompiledAside:
                     self._child = self._start()
                     self._is_ready = self._child is None
         if not self._is_ready and self._child is not None and self._child.poll() is not None:
+            assert self._child.stdin is not None
+            self._child.stdin.close()
             self._is_ready = True
         return self._is_ready
 
@@ -63,26 +65,27 @@ class CompiledAside:
             return None
         announcement.make()
         command = [sys.executable, "-c", _CHILD, self._example.__module__, self._example.__name__, *sys.path]
-        streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        streams: dict[str, Any] = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        }
         with suppress(OSError):
             # In a group of its own it is spared Ctrl-C, which a notebook's user presses without leaving.
-            child = subprocess.Popen(
-                command, env=os.environ | {WAIT_VARIABLE: "1"}, process_group=0, **streams
-            )
-            atexit.register(_end, child, os.getpid())
-            return child
+            return subprocess.Popen(command, process_group=0, **streams)
         return None
 
 
-def _end(child: "subprocess.Popen[bytes]", parent: int) -> None:
-    if os.getpid() == parent:
-        child.kill()
-        child.wait()
+def _end_with_the_parent() -> None:
+    """The system closes our input however that ends."""
+    os.read(0, 1)
+    os._exit(0)
 
 
 def serve(module: str, name: str) -> None:
     import fcntl
 
+    start_thread("tfdata-lifeline", _end_with_the_parent)
     os.nice(_NICENESS)
     # One at a time leaves the cores to the run. Other ranks on this machine then find the work done.
     with open(f"{writable_folder()}/compiling.lock", "w") as lock:

@@ -223,12 +223,11 @@ class Origins(CompactColumn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A source may have far more parts than a table has records.
-        (names, numbers), parts = self.files, self.parts.tolist()
-        used = {part: position for position, part in enumerate(dict.fromkeys(parts))}
-        files = FileList(
-            [names[part] for part in used], np.array(list(used)) if numbers is None else numbers[list(used)]
-        )
-        return Origins, (np.array([used[part] for part in parts], np.int64), self.records, files, self.offset)
+        (names, numbers), parts = self.files, self.parts
+        if len(names) > len(parts):
+            used, parts = np.unique(parts, return_inverse=True)
+            names, numbers = list(taken(names, used)), used if numbers is None else numbers[used]
+        return Origins, (parts, self.records, FileList(names, numbers), self.offset)
 
 
 class Row:

@@ -1,7 +1,8 @@
-"""Rows for a function that only looks at them, which copy a `Borrowed` value only if it is asked for."""
+"""Rows for a function that only looks at them. They copy a `Borrowed` value only if it is asked for."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,10 @@ from tfdata.core.sample import Sample
 from tfdata.core.samples import Gaps, Samples
 
 
-class _Unread:
-    __slots__ = ("column", "row")
+class _Unread(tuple[Samples, int]):
+    """The samples and the slot of a row. It stands in each of that row's borrowed entries."""
 
-    def __init__(self, column: Borrowed, row: int) -> None:
-        self.column = column
-        self.row = row
+    __slots__ = ()
 
 
 class _Deferred(Sample):
@@ -27,17 +26,25 @@ class _Deferred(Sample):
 
     def __getitem__(self, name: str) -> Any:
         value = dict.__getitem__(self, name)
-        if type(value) is _Unread:
-            dict.__setitem__(self, name, value := value.column[value.row])
-        return value
+        return value[0].entries[name][value[1]] if type(value) is _Unread else value
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in Sample.__slots__:
+            return super().__getattr__(name)
+        samples, slot = next(value for value in dict.values(self) if type(value) is _Unread)
+        if name == "info":
+            return samples.info[slot] if isinstance(samples.info, list) else samples.info
+        assert samples.origins is not None
+        return samples.origins[slot]
+
     def settle(self) -> None:
-        for name in self.keys():
-            self[name]
+        origin, info, entries = self.origin, self.info, {name: self[name] for name in self.keys()}
         object.__setattr__(self, "__class__", Sample)
+        self.origin, self.info = origin, info
+        self.update(entries)
 
 
 def _settling(method: str) -> Callable[..., Any]:
@@ -49,17 +56,9 @@ def _settling(method: str) -> Callable[..., Any]:
 
 
 for _method in (
-    *(
-        "__iter__",
-        "__setitem__",
-        "__delitem__",
-        "__setattr__",
-        "__eq__",
-        "__ne__",
-        "__repr__",
-        "__reduce_ex__",
-    ),
-    *("__or__", "__ror__", "__ior__", "items", "values", "pop", "popitem", "setdefault", "update", "clear"),
+    *("__iter__", "__setitem__", "__delitem__", "__setattr__", "__eq__", "__ne__", "__repr__"),
+    *("__reduce_ex__", "__or__", "__ror__", "__ior__", "items", "values", "pop", "popitem", "setdefault"),
+    *("update", "clear", "copy"),
 ):
     setattr(_Deferred, _method, _settling(_method))
 
@@ -69,21 +68,20 @@ def can_defer(samples: Samples) -> bool:
 
 
 def deferred_rows(samples: Samples) -> list[Any]:
-    entries = {
-        name: [_Unread(column, row) for row in range(len(column))] if type(column) is Borrowed else column
-        for name, column in samples.entries.items()
-    }
-    rows = replace(samples, entries=entries).rows()
-    for row in rows:
-        if type(row) is Sample:
-            row.__class__ = _Deferred
+    unread = list(map(_Unread, zip(repeat(samples), range(len(samples)))))
+    columns = [
+        unread if type(each) is Borrowed else samples.values(name) for name, each in samples.entries.items()
+    ]
+    rows: list[Any] = list(map(_Deferred, map(zip, repeat(samples.entries), zip(*columns))))
+    for slot, gap in samples.gaps.items():
+        rows[slot] = gap
     return rows
 
 
 def regathered(samples: Samples, outcomes: list[Any]) -> Column:
     """`outcomes`, which are the `deferred_rows` of `samples` or gaps, as columns if no row was edited."""
     gaps: Gaps = {slot: each for slot, each in enumerate(outcomes) if type(each) is not _Deferred}
-    if any(isinstance(each, Sample) for each in gaps.values()):
+    if Sample in map(type, gaps.values()):
         for row in outcomes:
             if type(row) is _Deferred:
                 row.settle()

@@ -132,13 +132,16 @@ class Table:
 
     def kept(self) -> tuple["Table", Ordinals]:
         """The table of its records alone, and their slots in this one."""
-        slots = np.arange(len(self))
         if not (gaps := self.gaps()):
-            return self, slots
-        slots = np.delete(slots, list(gaps))
-        if type(self.items) is WithGaps:
-            return Table(self.items.records, self.files[slots], self.records[slots], self.offset), slots
-        return self.take(slots), slots
+            return self, np.arange(len(self))
+        is_kept = np.ones(len(self), np.bool_)
+        is_kept[list(gaps)] = False
+        (slots,), items = is_kept.nonzero(), self.items
+        if type(items) is WithGaps:
+            return Table(items.records, self.files[slots], self.records[slots], self.offset), slots
+        return (self.with_items(replace(items, gaps={})) if type(items) is Samples else self).take(
+            slots
+        ), slots
 
     def __reduce__(self) -> tuple[Any, ...]:
         items = self.items

@@ -157,6 +157,9 @@ class Batched(Over):
     def _groups(self, context: Context, state: State) -> Groups:
         options, open_at = self.options, partial(self.input.stream, context)
         if options.bucket_by is None:
+            if context.options.device != "cpu":
+                # Collating waits for the GPU, and must not keep the workers from their next chunks meanwhile.
+                open_at = partial(self.input.ahead, context)
             return gather(reopened(open_at, state), options.size, context.tally)
         if isinstance(self.input, Work):
             open_at = partial(self.input.stream, context, consumed=consumed_in(state))
