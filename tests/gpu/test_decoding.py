@@ -16,6 +16,7 @@ from tfdata.operators.parameters import Entry
 PIXELS = picture(203, 301)
 JPEG = encoded(PIXELS, quality=92)
 LARGE = (picture(900, 1100) // 2 + np.random.default_rng(0).integers(0, 60, (900, 1100, 3))).astype(np.uint8)
+NOISE = np.random.default_rng(0).integers(96, 160, (500, 700, 3), np.uint8)
 SCAN = JPEG.index(b"\xff\xda") + 14
 
 
@@ -51,6 +52,7 @@ FOR_THE_GPU = {
     "many sections": encoded(LARGE, quality=97, subsampling=2),
     "many sections, with restarts": encoded(LARGE, quality=95, restart_marker_rows=9),
     "grey, with restarts": encoded(PIXELS[..., 0], restart_marker_blocks=5),
+    "slow to fall into step": encoded(NOISE, quality=99, subsampling=2),
     "a flat half": encoded(np.where(np.arange(900)[:, None, None] < 450, 255, LARGE).astype(np.uint8)),
     "one pair of tables": with_one_pair_of_tables(LARGE[..., 1]),
     "smallest": encoded(PIXELS[:16, :17]),
@@ -174,6 +176,16 @@ def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(gpu, name):
     assert len(suspects) > 50
     assert_devices_agree([image.Decode(max_pixels=10**6)], samples_of(suspects), tolerance=0)
     assert gpu.decoded_images == 0
+
+
+@pytest.mark.parametrize("name", ["444", "420", "grey", "restart unevenly", "quality 100", "noise"])
+def test_damage_that_leaves_valid_codes_gives_the_cpus_pixels(gpu, name):
+    whole = FOR_THE_GPU[name]
+    files = list(mutations(whole, 200))
+    for at in np.random.default_rng(0).integers(2, len(whole), 400).tolist():
+        files.append(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
+    assert_devices_agree([image.DecodeRandomCrop(max_pixels=10**6)], samples_of(files), tolerance=0)
+    assert 20 < gpu.decoded_images < len(files)
 
 
 @pytest.mark.parametrize("fraction", ["0", "0.6", "1"])

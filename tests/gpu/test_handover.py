@@ -11,6 +11,7 @@ import pytest
 from tests.gpu.comparing import fetched
 from tests.image.files import encoded
 from tests.operators.case import picture
+from tests.oracles import in_new_process
 from tfdata import Pipeline, image
 
 pytestmark = pytest.mark.usefixtures("real_gpu")
@@ -107,3 +108,12 @@ def test_leaving_early_100_times_leaves_nothing_behind(real_gpu):
     plan = plan_of(30)
     before = after_leaving(10)
     assert (after_leaving(100) - before <= [16, 4, 2]).all()
+
+
+def test_a_program_ends_that_leaves_a_run_open():
+    code = """
+        from tests.gpu.test_handover import plan_of, run_of
+        run = run_of(plan_of(400), workers=4)
+        result = sum(len(next(run)["cls"]) for _ in range(200))
+    """
+    assert in_new_process(code) == 3200

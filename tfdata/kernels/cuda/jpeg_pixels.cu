@@ -97,6 +97,11 @@ KERNEL(transform, JpegJob) {
         for (int k = 0; k < 64; k++) v[ZIGZAG[k]] = coefficients[k][threadIdx.x];
 #pragma unroll
         for (int i = 0; i < 8; i++) inverse_dct<8, 11>(v + i);
+        // Only damage makes values so large that libjpeg-turbo's sums of 16 bits overflow.
+        u32 reach = 0;
+#pragma unroll
+        for (int i = 0; i < 64; i++) reach |= v[i] + (1 << 14);
+        if (reach >> 15) *job.passed = false;
         u8* corner = planes.row(plane, 8 * y) + 8 * x;
 #pragma unroll
         for (int i = 0; i < 8; i++) {

@@ -1,7 +1,9 @@
 """Keeping what is costly to make for a while after its last user has left, as another epoch may follow."""
 
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from tfdata.core.waiting import Latch, start_thread
@@ -29,9 +31,11 @@ class Lingering:
             if id(user) not in self._users:
                 return
             self._users.remove(id(user))
-            if not self._users:
+            # A run that is left open closes as the interpreter ends, when no thread can start.
+            if not self._users and not sys.is_finalizing():
                 self._wanted_again = Latch()
-                start_thread("tfdata-idle", partial(self._release_later, self._wanted_again))
+                with suppress(RuntimeError):
+                    start_thread("tfdata-idle", partial(self._release_later, self._wanted_again))
 
     def _release_later(self, wanted_again: Latch) -> None:
         if not wanted_again.wait(self._seconds):
