@@ -30,7 +30,7 @@ def compiled(stands_alone: bool = False, **options: Any) -> Callable[[F], F]:
     """
 
     def decorate(function: F) -> F:
-        dispatcher = numba.njit(nogil=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
         if dispatcher is function:  # NUMBA_DISABLE_JIT is set.
             return function
         dispatcher._compile_for_args = partial(_compile, function.__name__, dispatcher._compile_for_args)
