@@ -132,7 +132,9 @@ def test_the_compiling_process_ends_with_the_program(cache, monkeypatch):
     monkeypatch.delenv(WAIT_VARIABLE)
     code = """
         import psutil
+        import atexit
         from tfdata.kernels.cpu import jpeg
+        atexit._clear()  # As when it is killed.
         result = jpeg.DECODER.is_ready(), psutil.Process().children()[0].pid
     """
     is_ready, child = in_new_process(code)
@@ -140,6 +142,27 @@ def test_the_compiling_process_ends_with_the_program(cache, monkeypatch):
         while psutil.Process(child).status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.05)
     assert not is_ready and not list(cache.rglob("*._decode-*"))
+
+
+def test_a_fork_goes_on_without_the_kernel_and_a_frozen_program_is_not_started_again(cache, monkeypatch):
+    monkeypatch.delenv(WAIT_VARIABLE)
+    code = """
+        import os
+        from tfdata.formats.tfrecord.compiled import READING
+        from tfdata.kernels.cpu.jpeg import DECODER
+        DECODER.is_ready()
+        if not os.fork():
+            os._exit(DECODER.is_ready())
+        sys.frozen = True
+        result = os.wait()[1], READING.is_ready()
+    """
+    assert in_new_process(code) == (0, True)
+
+
+def test_no_kernel_is_looked_for_in_the_working_folder(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    code = "from tfdata.core.kernel_cache import folders; result = [each.is_absolute() for each in folders()]"
+    assert in_new_process(code) == [True]
 
 
 def never_ready():

@@ -53,6 +53,7 @@ PREDICATES = {
     "joined": lambda s: ({} | s)["jpg"] == (s | {})["jpg"] == FILES[0],
     "copied": lambda s: s.copy()["jpg"] == copy.deepcopy(s)["jpg"] == FILES[0],
     "pickled": lambda s: pickle.loads(pickle.dumps(s))["jpg"] in FILES[:5],
+    "popped twice": lambda s: all(map(s.pop, ["__key__", "cls"])),
     "shown": lambda s: "xff" in repr(s) and "Unread" not in json.dumps(s, default=repr),
     **{each.__name__: each for each in (setting, scaling, scaling_in_place, describing, failing)},
 }

@@ -306,6 +306,20 @@ def test_memory_waits_for_the_next_epoch_and_is_then_freed(emulated_gpu, samples
     assert runtime.allocated > allocated
 
 
+@pytest.mark.parametrize("passes", [None, 2])
+def test_leaving_a_run_stops_its_workers_though_the_next_batch_is_far_off(gpu, tmp_path, passes):
+    def keeps(sample):
+        if sample["cls"] >= 16:
+            time.sleep(0.05)
+        return sample["cls"] < 16
+
+    plan = records(tmp_path, count=900).to_samples(TYPES).filter(keeps).transform(*CROP).batch(8)
+    before = set(threading.enumerate())
+    with (plan.repeat(passes) if passes else plan).run(epoch=0, device="cuda", workers=2) as run:
+        next(run), next(run)
+    assert [each.name for each in set(threading.enumerate()) - before if each.name != "tfdata-idle"] == []
+
+
 def test_a_batch_stays_valid_while_any_view_of_it_is_held(gpu, samples):
     plan = samples.transform(*CROP).batch(2)
     with plan.run(seed=3, epoch=1, device="cuda", workers=1) as run:

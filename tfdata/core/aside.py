@@ -3,6 +3,7 @@
 A thread would not do: the compiler is Python, and would hold the GIL against the training loop.
 """
 
+import atexit
 import os
 import subprocess
 import sys
@@ -33,8 +34,19 @@ class CompiledAside:
         self._example = example
         self._kernels = kernels
         self._is_ready = False
+        self._forget_the_child()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_the_child)
+        atexit.register(self._end_the_child)
+
+    def _forget_the_child(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
         self._starting = threading.Lock()
+
+    def _end_the_child(self) -> None:
+        if self._child is not None:
+            with self._child:
+                self._child.kill()
 
     def is_ready(self) -> bool:
         """Whether to use them now. If the other process has failed, that compiles them in this one."""
@@ -44,8 +56,7 @@ class CompiledAside:
                     self._child = self._start()
                     self._is_ready = self._child is None
         if not self._is_ready and self._child is not None and self._child.poll() is not None:
-            assert self._child.stdin is not None
-            self._child.stdin.close()
+            self._end_the_child()
             self._is_ready = True
         return self._is_ready
 
@@ -61,7 +72,11 @@ class CompiledAside:
         if os.environ.get(WAIT_VARIABLE, "") not in ("", "0"):
             self._example()
             return None
-        if writable_folder() is None or not sys.executable or os.name != "posix":
+        # In a frozen or embedding program, the executable is that program.
+        is_python = os.path.basename(sys.executable or "").lower().startswith("python") and not hasattr(
+            sys, "frozen"
+        )
+        if writable_folder() is None or not is_python or os.name != "posix":
             return None
         announcement.make()
         command = [sys.executable, "-c", _CHILD, self._example.__module__, self._example.__name__, *sys.path]

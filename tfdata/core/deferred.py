@@ -49,7 +49,8 @@ class _Deferred(Sample):
 
 def _settling(method: str) -> Callable[..., Any]:
     def call(sample: _Deferred, /, *arguments: Any, **keywords: Any) -> Any:
-        sample.settle()
+        if type(sample) is _Deferred:  # A bound method may be called again.
+            sample.settle()
         return getattr(sample, method)(*arguments, **keywords)
 
     return call

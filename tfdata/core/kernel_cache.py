@@ -21,7 +21,9 @@ def folders() -> tuple[Path, ...]:
     own = f"tfdata-{blake2b(os.fsencode(_PACKAGE), digest_size=8).hexdigest()}"
     users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), own)
     chosen = os.environ.get(FOLDER_VARIABLE)
-    return Path(chosen, own).absolute() if chosen else _PACKAGE / "__pycache__", users
+    first = Path(chosen, own).absolute() if chosen else _PACKAGE / "__pycache__"
+    # Without a home, "~" stays as it is, and no code may be loaded from the working folder.
+    return (first, users) if users.is_absolute() else (first,)
 
 
 @cache

@@ -6,6 +6,7 @@ a lock only in a plain `with`, and sleep on a `SimpleQueue`, both of which are w
 """
 
 import threading
+import weakref
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
@@ -48,6 +49,17 @@ class Latch:
     def __init__(self) -> None:
         self._monitor = Monitor()
         self._is_set = False
+        self._followers: list[weakref.ref[Latch]] = []
+
+    def follower(self) -> "Latch":
+        """A latch that is set with this one, but may also be set alone."""
+        follower = Latch()
+        with self._monitor.lock:
+            self._followers = [each for each in self._followers if each() is not None] + [
+                weakref.ref(follower)
+            ]
+            follower._is_set = self._is_set
+        return follower
 
     def is_set(self) -> bool:
         return self._is_set
@@ -56,6 +68,9 @@ class Latch:
         with self._monitor.lock:
             self._monitor.wake()
             self._is_set = True
+            for each in self._followers:
+                if (follower := each()) is not None:
+                    follower.set()
 
     def wait(self, seconds: float | None = None) -> bool:
         return self._is_set or self._monitor.wait_for(self.is_set, seconds)

@@ -11,7 +11,6 @@ from tfdata.core.schema import Schema
 from tfdata.core.step import Line, Step
 from tfdata.core.table import Table
 from tfdata.core.threads import prefetch
-from tfdata.core.waiting import Latch
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard
 from tfdata.order.orders import CountedOrder
@@ -159,7 +158,7 @@ class Node:
         """`stream`, on a thread of its own where that is allowed."""
         if not context.options.workers or self.is_thread_bound:
             return self.stream(context, state)
-        stop = Latch()
+        stop = context.stop.follower()
         return prefetch(
             self.stream(replace(context, stop=stop), state), PREFETCHED, stop, attrgetter("bytes")
         )

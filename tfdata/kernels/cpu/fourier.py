@@ -20,7 +20,7 @@ _POINT = 2 * LANES
 """The floats of one complex point: its real parts, then its imaginary parts."""
 _RADICES = (4, 2, 3, 5, 7, 11, 13)
 
-helper = compiled(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+helper = compiled(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True)
 
 
 class Factorization(NamedTuple):

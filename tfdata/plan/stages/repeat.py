@@ -7,7 +7,6 @@ from itertools import count
 from tfdata.core.errors import UsageError, check_count
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.threads import prefetch
-from tfdata.core.waiting import Latch
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
 from tfdata.plan.node import Extremes, Node, Over, Planning, Stage, UnsizedError
@@ -98,7 +97,7 @@ class Repeated(Over):
         if self.count == 0:
             return no_chunks()
         looks_ahead = self._looks_ahead(context.options)
-        context = replace(context, stop=Latch()) if looks_ahead else context
+        context = replace(context, stop=context.stop.follower()) if looks_ahead else context
         passes = self._passes(context, number, self.input.stream(self._pass(context, number), start))
         if looks_ahead:
             passes = prefetch(passes, _BRIDGING_BATCHES, context.stop)
