@@ -19,6 +19,9 @@ MODULES = {
 NEED_A_GPU = {"w6", "w7"}
 # tfx-bsl pins other versions of TensorFlow, protobuf and pyarrow than the other peers have.
 ENVIRONMENTS = {"w8": (".venv-benchmarks-tfx", f"{ROOT}[parquet]", "tfx-bsl")}
+ENVIRONMENTS |= dict.fromkeys(
+    NEED_A_GPU, (".venv-benchmarks-gpu", f"{ROOT}[gpu]", "nvidia-dali-cuda130", "torchvision")
+)
 USUAL_ENVIRONMENT = ".venv-benchmarks", f"{ROOT}[peers]"
 
 

@@ -1,7 +1,7 @@
 """Start: how long a new process takes to its first batch, and a loop's wait between epochs and passes.
 
-On the CPU the pipeline is W4's, shuffled. With a GPU it is also W6's, whose time includes importing torch and
-making a CUDA tensor, as DALI's does. The row "no loader" is those two alone.
+On the CPU the pipeline is W4's, shuffled. With a GPU and the `gpu` extra it is also W6's, whose time includes
+importing torch and making a CUDA tensor, as DALI's does. The row "no loader" is those two alone.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import loaders
@@ -24,6 +25,7 @@ STEP_SECONDS = 0.016
 """ResNet-18's."""
 _CHILD = """
 import sys, time
+from importlib.util import find_spec
 from pathlib import Path
 from benchmarks import start_first_batch
 held = getattr(start_first_batch, sys.argv[1])(Path(sys.argv[2]))
@@ -97,7 +99,7 @@ def _print_pauses(folder: Path) -> None:
 
 def main(bench: Bench) -> None:
     loaders.write_input(bench)
-    has_gpu = shutil.which("nvidia-smi") is not None
+    has_gpu = bool(shutil.which("nvidia-smi") and find_spec("cupy"))
     ours = {"W4": on_cpu} | ({"W6": on_gpu} if has_gpu else {})
     peers = {"W6, DALI": dali, "W6, no loader": no_loader} if has_gpu else {}
     times: dict[str, list[float]] = {}

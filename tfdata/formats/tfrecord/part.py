@@ -1,37 +1,33 @@
 """One TFRecord file as a part of a source. Its items are framed records."""
 
-import os
 import threading
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tfdata.core.borrowed import address_of
 from tfdata.core.columns import Ordinals, bounds_of
 from tfdata.core.errors import LossWarning, StorageError, TFDataError, UsageError
-from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
+from tfdata.core.sizes import too_large
 from tfdata.core.table import Table
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.source import READ_BYTES, Part
-from tfdata.formats.tfrecord import framing
+from tfdata.formats.tfrecord import direct, framing
+from tfdata.formats.tfrecord.direct import HOP_BYTES, MAX_FRAMED_BYTES
 from tfdata.formats.tfrecord.framing import HEADER_BYTES, OVERHEAD, framed_size
 from tfdata.formats.tfrecord.index import read_index, stale_index
 from tfdata.formats.tfrecord.spans import Spans
-from tfdata.storage import compression, mapping
+from tfdata.storage import compression
 from tfdata.storage.handles import Handle, WatchedHandle
 from tfdata.storage.inputs import InputFile, LocalFile, peek
 from tfdata.storage.sidecars import Sidecars
 from tfdata.storage.spool import Spool
 
-_MAX_FRAMED_BYTES = MAX_RECORD_BYTES + OVERHEAD
 _MAPPED_BYTES = 32 << 20
-_HOP_BYTES = 32 << 10
-"""Records this large are quicker to step over than to read."""
 _SCANNING: WeakKeyDictionary[Part, threading.Lock] = WeakKeyDictionary()
 """Or in a global shuffle every worker would scan every file. A part cannot hold a lock: it is pickled."""
 
@@ -50,13 +46,13 @@ class TFRecordPart(Part):
         # These say where a bad record lay without another scan, which a pipe would not allow.
         self._recent_runs: deque[tuple[int, int, Ordinals]] = deque(maxlen=64)
         self._is_compiled = self._waits_for_kernels = False
-        self._direct: _Direct | None = None
+        self._scanned_file: direct.ScannedFile | None = None
         if index is not None and (codec := self.compression()):
             raise UsageError(f"an index cannot address a {codec} file; drop one or the other", file=self.name)
 
     def __getstate__(self) -> dict[str, Any]:
         # Parts travel to a cluster one by one.
-        left_behind: dict[str, Any] = {"_recent_runs": deque(maxlen=64), "_direct": None}
+        left_behind: dict[str, Any] = {"_recent_runs": deque(maxlen=64), "_scanned_file": None}
         return vars(self) | {"_sidecars": self._sidecars.about(self.file)} | left_behind
 
     def use_compiled_code(self, waits: bool = True) -> None:
@@ -141,7 +137,7 @@ class TFRecordPart(Part):
             first = framed_size(bytes(buffer[:HEADER_BYTES]))
             handle.confirm()
             if len(bounds) == 1 and first > len(buffer) == size and offset + first <= _limit(handle):
-                if first > _MAX_FRAMED_BYTES:
+                if first > MAX_FRAMED_BYTES:
                     yield _Oversized(first, self.name, ordinal, offset)
                     offset, ordinal, size = offset + first, ordinal + 1, usual
                     continue
@@ -155,31 +151,19 @@ class TFRecordPart(Part):
             yield Spans(buffer, bounds)
             offset += int(bounds[-1])
             ordinal += len(bounds) - 1
-            size = HEADER_BYTES if hop and bounds[-1] >= _HOP_BYTES * (len(bounds) - 1) else usual
+            size = HEADER_BYTES if hop and bounds[-1] >= HOP_BYTES * (len(bounds) - 1) else usual
         handle.confirm()
         if buffer or handle.damage:
             reason = self._why_it_ends(handle, bytes(buffer), offset, plain)
             yield [TFDataError(reason, file=self.name, record=ordinal, offset=offset)]
 
     def _large_records(self, handle: Handle, offset: int) -> Spans | None:
-        """The next run, if its records are large. Only their headers are read.
-
-        The workers then map the pages that they read. Doing so here would hold up the start of each epoch.
-        """
         if (local := handle.local()) is None or not self._has_kernels():
             return None
-        from tfdata.formats.tfrecord.fetching_kernel import HAS_LINUX_CALLS, ask_for, step_over
-
-        descriptor, start = local[0], local[1] + offset
-        stop = min(start + _MAPPED_BYTES, local[1] + _limit(handle))
-        if not HAS_LINUX_CALLS or stop - start < READ_BYTES:
-            return None
-        ask_for(descriptor, start, stop)
-        bounds = step_over(descriptor, start, stop, _HOP_BYTES, _MAX_FRAMED_BYTES)
-        size = int(bounds[-1])
-        view = mapping.mapped(descriptor, start, size, at_once=False) if 2 * size > stop - start else None
+        (descriptor, start), stop = local, min(offset + _MAPPED_BYTES, _limit(handle))
+        records = direct.map_large_records(descriptor, start + offset, start + stop)
         handle.confirm()
-        return None if view is None else Spans(view, bounds)
+        return records
 
     def _why_it_ends(self, handle: Handle, rest: bytes, offset: int, plain: bool) -> str:
         size = framed_size(rest[:HEADER_BYTES])
@@ -212,7 +196,7 @@ class TFRecordPart(Part):
                 self._sidecars.check_size(self.file, self._index)
                 self._check_count(len(bounds) - 1)
                 if plain and isinstance(self.file, LocalFile) and isinstance(handle, WatchedHandle):
-                    self._direct = _Direct.of(self.file.location, handle.status, bounds)
+                    self._scanned_file = direct.ScannedFile.of(self.file.location, handle.status, bounds)
                 self._bounds = bounds
             return self._bounds
 
@@ -220,14 +204,7 @@ class TFRecordPart(Part):
         bounds = [np.zeros(1, np.int64)]
         hops = plain and self.file.is_local
         if hops and (local := handle.local()) is not None and self._has_kernels():
-            from tfdata.formats.tfrecord.fetching_kernel import step_over
-
-            (descriptor, start), sizes = local, (_HOP_BYTES, _MAX_FRAMED_BYTES)
-            while (
-                len(more := step_over(descriptor, start + bounds[-1][-1], start + _limit(handle), *sizes))
-                > 64
-            ):
-                bounds.append(more[1:] + bounds[-1][-1])
+            bounds = [direct.bounds_of_large_records(*local, local[1] + _limit(handle))]
         for items in self._runs(handle, int(bounds[-1][-1]), sum(map(len, bounds)) - 1, plain, hop=hops):
             if isinstance(items, Spans):
                 bounds.append(items.bounds[1:] + bounds[-1][-1])
@@ -302,7 +279,7 @@ class TFRecordPart(Part):
             if (spans := self._read_together(handle, starts, stops - starts)) is not None:
                 return spans
             for start, stop in zip(starts.tolist(), stops.tolist()):
-                if stop - start > _MAX_FRAMED_BYTES:
+                if stop - start > MAX_FRAMED_BYTES:
                     items += _Oversized(stop - start, self.name, None, start)
                     continue
                 record = handle.read_at(start, stop - start)
@@ -321,58 +298,29 @@ class TFRecordPart(Part):
     def fetch_among(self, parts: Sequence[Part], table: Table, by_place: Ordinals) -> Spans | None:
         if not self._has_kernels():
             return None
-        from tfdata.formats.tfrecord.fetching_kernel import HAS_LINUX_CALLS, read_from_files
-        from tfdata.formats.tfrecord.framing_kernel import copy_together
-
         numbers, owners = np.unique(table.files, return_inverse=True)
-        directs = [_direct_of(parts[number]) for number in numbers.tolist()]
-        if not HAS_LINUX_CALLS or None in directs:
-            return None
-        files = np.array([direct.numbers for direct in directs if direct], np.int64)
-        if (table.records >= files[owners, -1]).any():
-            return None  # One stands for damage.
-        pairs = copy_together(files[owners, -2] + 8 * table.records, 16 * np.arange(len(table) + 1))
-        starts, stops = np.frombuffer(pairs, np.int64).reshape(-1, 2).T.copy()
-        if (stops - starts).max() > _MAX_FRAMED_BYTES:
-            return None
-        bounds = bounds_of(stops - starts)
-        buffer = read_from_files(files, owners, starts, bounds, by_place)
-        is_sound = buffer is not None and np.array_equal(self._find_records(buffer), bounds)
-        return Spans(buffer, bounds) if buffer is not None and is_sound else None
+        files = []
+        for part in map(parts.__getitem__, numbers.tolist()):
+            if not isinstance(part, TFRecordPart) or (file := part._as_scanned_file()) is None:
+                return None
+            files.append(file)
+        return direct.fetch(files, owners, table.records, by_place)
 
-    def direct(self) -> "_Direct | None":
+    def _as_scanned_file(self) -> direct.ScannedFile | None:
         if self._bounds is None:
             self._scanned()
-        return self._direct
+        return self._scanned_file
 
     def _read_together(self, handle: Handle, starts: Ordinals, sizes: Ordinals) -> Spans | None:
         """These records in one buffer, by compiled code. `None` if that cannot be done, or one is amiss."""
         local = handle.local() if self._has_kernels() else None
-        if local is None or sizes.max() > _MAX_FRAMED_BYTES:
+        if local is None or sizes.max() > MAX_FRAMED_BYTES:
             return None
         from tfdata.formats.tfrecord.fetching_kernel import read_together
 
         bounds = bounds_of(sizes)
         buffer = read_together(local[0], starts + local[1], bounds)
         return Spans(buffer, bounds) if np.array_equal(self._find_records(buffer), bounds) else None
-
-
-class _Direct(NamedTuple):
-    """A plain local file, as compiled code reads it."""
-
-    numbers: tuple[int, ...]
-    """Its path's address, its size and time of change, its bounds' address, and its number of records."""
-    owners: tuple[bytes, Ordinals]
-
-    @classmethod
-    def of(cls, location: str, status: os.stat_result, bounds: Ordinals) -> "_Direct":
-        path, bounds = os.fsencode(location) + b"\0", np.ascontiguousarray(bounds, np.int64)
-        stamp = status.st_size, status.st_mtime_ns
-        return cls((address_of(path), *stamp, bounds.ctypes.data, len(bounds) - 1), (path, bounds))
-
-
-def _direct_of(part: Part) -> _Direct | None:
-    return part.direct() if isinstance(part, TFRecordPart) else None
 
 
 class _Oversized(list[TFDataError]):

@@ -62,7 +62,8 @@ KERNEL(store, StoreJob) {
         const i64 pixel = i / job.channels, channel = i - pixel * job.channels;
         const i64 earlier = job.store.planar && pixel >= job.area ? pixel / job.area * job.area : 0;
         void* frame = (u8*)job.out + earlier * job.channels * item_size(job.store.kind);
-        job.store.write(frame, pixel - earlier, job.area, channel, job.channels, load(job.source, job.kind, i));
+        job.store.write(frame, pixel - earlier, job.area, channel, job.channels,
+                        load(job.source, job.kind, i));
     }
 }
 

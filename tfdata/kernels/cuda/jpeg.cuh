@@ -4,8 +4,8 @@
 //   jpeg_codes.cu   finds where each block of the scan starts, and checks every code on the way
 //   jpeg_pixels.cu  decodes the blocks that the window needs
 //
-// The work is cut into parts of a fixed size, so a large file takes more blocks and no more time. That matters
-// beside a trainer, whose kernels wait for the slowest of ours.
+// The work is cut into parts of a fixed size, so a large file takes more blocks and no more time. That
+// matters beside a trainer, whose kernels wait for the slowest of ours.
 //
 // A file passes only if all its codes are valid and make just the blocks that its header promises. Any other
 // goes to the CPU's decoder, which has the last word.
@@ -57,8 +57,9 @@ __device__ inline Code find_code(int bits, const Header& header, int table) {
     return Code::of(1, Code::INVALID_SIZE, 1);
 }
 
-// A table has the codes by their first 9 bits. Longer codes start with ones, so those that start with four are
-// there by 13 bits, and those with seven by all 16. It has 0 for the rare code that is longer than its place.
+// A table has the codes by their first 9 bits. Longer codes start with ones, so those that start with four
+// are there by 13 bits, and those with seven by all 16. It has 0 for the rare code that is longer than its
+// place.
 const int MIDDLE_START = 0xF000, LONG_START = 0xFE00, SHORT_SHIFT = 7, MIDDLE_SHIFT = 3;
 const int FIRST_MIDDLE = MIDDLE_START >> SHORT_SHIFT;
 const int FIRST_LONG = FIRST_MIDDLE + ((LONG_START - MIDDLE_START) >> MIDDLE_SHIFT);
@@ -69,7 +70,8 @@ struct alignas(16) Lookup {
 
     __device__ Code at(u32 coming) const {
         const int as_short = coming >> (16 + SHORT_SHIFT);
-        const int as_middle = (int)(coming >> (16 + MIDDLE_SHIFT)) + FIRST_MIDDLE - (MIDDLE_START >> MIDDLE_SHIFT);
+        const int as_middle =
+            (int)(coming >> (16 + MIDDLE_SHIFT)) + FIRST_MIDDLE - (MIDDLE_START >> MIDDLE_SHIFT);
         const int as_long = (int)(coming >> 16) + FIRST_LONG - LONG_START;
         return {codes[max(max(as_short, as_middle), as_long)]};
     }
@@ -164,7 +166,7 @@ struct JpegJob {
     int* ends;  // The bit at which each interval does.
     Piece* pieces;
     Block* blocks;  // Down to the region's last row.
-    u64* levels;    // For each piece, the packed sums of the DC differences in it, and then of those before it.
+    u64* levels;  // For each piece, the packed sums of the DC differences in it, and then of those before it.
     u8* planes;
 };
 

@@ -66,7 +66,7 @@ struct Section {
             blocks += is_over;
         };
         while (bits.at < stop) {
-            // The slowest file has one thread going round this loop for many pieces, so it has only one branch.
+            // The slowest file has one thread going round this loop for many pieces, so it has one branch.
             const int safe = min(stop, end - 32);
             for (bool is_known = true; is_known & (bits.at < safe);) {
                 const u32 coming = bits.coming(), third_word = bits.third_word();
@@ -206,7 +206,8 @@ struct Noting {
     }
 
     __device__ void end(int interval, bool is_padded, int done, int coefficient) {
-        is_faulty |= !is_padded || coefficient || first + done != min((interval + 1) * interval_blocks, file_blocks);
+        is_faulty |=
+            !is_padded || coefficient || first + done != min((interval + 1) * interval_blocks, file_blocks);
     }
 };
 

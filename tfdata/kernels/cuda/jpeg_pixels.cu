@@ -1,4 +1,4 @@
-// From the blocks of a JPEG to a window of pixels, in just the integer arithmetic of libjpeg's accurate decoder.
+// From a JPEG's blocks to a window of pixels, in just the integer arithmetic of libjpeg's accurate decoder.
 
 #include "common.cuh"
 #include "jpeg_header.cuh"
@@ -49,7 +49,8 @@ __device__ inline int level_of(const JpegJob& job, const Header& header, Block b
     const int restart = header.restart_units ? unit - unit % header.restart_units : 0;
     if (!restart) return unpacked_level(levels_before(job, block), plane) + block.level;
     const Block last = job.blocks[(restart - 1) * header.unit_blocks + header.wide * header.tall - 1 + plane];
-    return unpacked_level(levels_before(job, block) - levels_before(job, last), plane) + block.level - last.level;
+    return unpacked_level(levels_before(job, block) - levels_before(job, last), plane) + block.level -
+           last.level;
 }
 
 // A thread decodes one block. Neighbours in a warp have blocks of one plane, which take about equally long.

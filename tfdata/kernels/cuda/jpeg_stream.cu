@@ -36,7 +36,7 @@ struct Scan {
     __device__ Scan(const JpegJob& job)
         : bytes(job.file + job.decoding->header.scan), length(job.length - 2 - job.decoding->header.scan) {}
 
-    // Passes on the data and the markers of a thread's part of a tile, and counts them as `JpegJob::tiles` do.
+    // Passes on the data and the markers of a thread's part of a tile, and counts them as in `tiles`.
     template <typename Data, typename Marker>
     __device__ u64 read(int tile, int part, Data data, Marker marker) const {
         const int first = tile * TILE_BYTES + part * PART_BYTES;
@@ -96,7 +96,8 @@ KERNEL(unstuff, JpegJob) {
             };
             return scan.read(tile, part, data, marker);
         };
-        const int count = (u32)running_sums(BLOCK_THREADS, [&](int part) { return scan.count(tile, part); }, copy);
+        const int count =
+            (u32)running_sums(BLOCK_THREADS, [&](int part) { return scan.count(tile, part); }, copy);
         // The first byte of a word is its highest.
         EACH_IN_BLOCK(i, count) ((u8*)job.stream)[(first_byte + i) ^ 3] = kept[i];
     }

@@ -95,7 +95,8 @@ const int TILE_SIDE = 32;  // `resample.py` counts the blocks by this.
 // `kind`, `channels` and `filter` are the job's. Passing constants lets the compiler drop the branches.
 __device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int channels, int filter) {
     __shared__ Taps rows[TILE_SIDE], columns[TILE_SIDE];
-    const int height = job.rows.length, width = job.columns.length, tiles_across = rounded_up(width, TILE_SIDE);
+    const int height = job.rows.length, width = job.columns.length;
+    const int tiles_across = rounded_up(width, TILE_SIDE);
     const int tiles = rounded_up(height, TILE_SIDE) * tiles_across;
     const i64 area = (i64)height * width, pitch = job.width * channels;
     const void* const source = job.source;
@@ -139,7 +140,8 @@ __device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int chan
             void* const target = (u8*)out + frame * area * channels * item_size(store.kind);
 #pragma unroll
             for (int c = 0; c < 4; c++)
-                if (c < channels) store.write(target, pixel, area, c, channels, rounded(sums[c] * share, kind));
+                if (c < channels)
+                    store.write(target, pixel, area, c, channels, rounded(sums[c] * share, kind));
         }
     }
 }
