@@ -14,7 +14,7 @@ import psutil
 import pytest
 import simplejpeg
 
-from tests.gpu.test_decoding import FOR_THE_GPU, mutations
+from tests.gpu.test_decoding import FOR_THE_GPU, flipped_bits, mutations
 from tests.oracles import in_new_process
 from tfdata import Pipeline, Skip, TFDataError, image
 from tfdata.core.aside import WAIT_VARIABLE
@@ -180,10 +180,8 @@ def test_damaged_files_give_the_same_while_libjpeg_stands_in(name, monkeypatch):
                 found.append(str(error))
         return found
 
-    whole, draws = FOR_THE_GPU[name], np.random.default_rng(0)
-    files = [whole, *mutations(whole, 150)]
-    for at in draws.integers(2, len(whole), 400).tolist():
-        files.append(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
+    whole = FOR_THE_GPU[name]
+    files = [whole, *mutations(whole, 150), *flipped_bits(whole, 400)]
     expected = outcomes()
     monkeypatch.setattr(jpeg, "DECODER", never_ready())
     assert [n for n, (a, b) in enumerate(zip(outcomes(), expected)) if a != b] == []

@@ -156,6 +156,11 @@ def test_a_cut_is_noticed_wherever_the_crop_falls(gpu, roi):
     assert isinstance(outcome, TFDataError) and outcome.key == "k0"
 
 
+def flipped_bits(file, count):
+    for at in np.random.default_rng(0).integers(2, len(file), count).tolist():
+        yield file[:at] + bytes([file[at] ^ 1 << at % 8]) + file[at + 1 :]
+
+
 def mutations(file, count):
     draws = np.random.default_rng(len(file))
     for _ in range(count):
@@ -180,10 +185,7 @@ def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(gpu, name):
 
 @pytest.mark.parametrize("name", ["444", "420", "grey", "restart unevenly", "quality 100", "noise"])
 def test_damage_that_leaves_valid_codes_gives_the_cpus_pixels(gpu, name):
-    whole = FOR_THE_GPU[name]
-    files = list(mutations(whole, 200))
-    for at in np.random.default_rng(0).integers(2, len(whole), 400).tolist():
-        files.append(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
+    files = [*mutations(FOR_THE_GPU[name], 200), *flipped_bits(FOR_THE_GPU[name], 400)]
     assert_devices_agree([image.DecodeRandomCrop(max_pixels=10**6)], samples_of(files), tolerance=0)
     assert 20 < gpu.decoded_images < len(files)
 

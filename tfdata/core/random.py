@@ -18,7 +18,7 @@ from tfdata.core.origin import Origin
 T = TypeVar("T")
 
 GOLDEN = 0x9E3779B97F4A7C15
-MULTIPLIERS = _FIRST_MULTIPLIER, _SECOND_MULTIPLIER = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+MULTIPLIERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _CHILD_STEP = 0xD1B54A32D192ED03
 _MASK = (1 << 64) - 1
 _TO_UNIT = 2.0**-53
@@ -26,8 +26,8 @@ _TO_UNIT = 2.0**-53
 
 def mix(value: int) -> int:
     value &= _MASK
-    value = (value ^ (value >> 30)) * _FIRST_MULTIPLIER & _MASK
-    value = (value ^ (value >> 27)) * _SECOND_MULTIPLIER & _MASK
+    value = (value ^ (value >> 30)) * MULTIPLIERS[0] & _MASK
+    value = (value ^ (value >> 27)) * MULTIPLIERS[1] & _MASK
     return value ^ (value >> 31)
 
 

@@ -156,12 +156,14 @@ class Node:
 
     def ahead(self, context: Context, state: State) -> Stream:
         """`stream`, on a thread of its own where that is allowed."""
+        return self.prefetched(lambda inner: self.stream(inner, state), context, PREFETCHED)
+
+    def prefetched(self, open_in: Callable[[Context], Stream], context: Context, depth: int) -> Stream:
+        """A stream of this node's, up to `depth` chunks ahead where a thread is allowed."""
         if not context.options.workers or self.is_thread_bound:
-            return self.stream(context, state)
+            return open_in(context)
         stop = context.stop.follower()
-        return prefetch(
-            self.stream(replace(context, stop=stop), state), PREFETCHED, stop, attrgetter("bytes")
-        )
+        return prefetch(open_in(replace(context, stop=stop)), depth, stop, attrgetter("bytes"))
 
     def close(self) -> None:
         for each in self.inputs:

@@ -70,8 +70,9 @@ def _with_loading(steps: list[Step], source: Source, needs: Needs) -> tuple[list
     if isinstance(load, RecordLoader) and load.record_type != "raw":
         parsing = _parsing(steps, source, load.checksums, needs)
     if isinstance(load, RecordLoader) and (parsing is not None or source.mapped):
+        waits = _waits_for_kernels(steps, source)
         for part in source.parts:
-            part.use_compiled_code(_waits_for_kernels(steps, source))
+            part.use_compiled_code(waits)
     return parsing or [LoadStep.of(source), *steps], source
 
 

@@ -161,14 +161,10 @@ def copy_bytes(target: int, source: int, size: int) -> None:
 
 
 @compiled(stands_alone=True)
-def _copy_together(addresses: Ordinals, bounds: Ordinals, target: int) -> None:
-    for record in range(len(addresses)):
-        copy_bytes(target + bounds[record], addresses[record], bounds[record + 1] - bounds[record])
-
-
 def copy_to(target: int, addresses: Ordinals, bounds: Ordinals) -> None:
     """The bytes at each address, to between its `bounds` from the address `target`."""
-    _copy_together(addresses, bounds, target)
+    for record in range(len(addresses)):
+        copy_bytes(target + bounds[record], addresses[record], bounds[record + 1] - bounds[record])
 
 
 def copy_together(addresses: Ordinals, bounds: Ordinals) -> memoryview:
@@ -178,4 +174,4 @@ def copy_together(addresses: Ordinals, bounds: Ordinals) -> memoryview:
     return target.data.toreadonly()
 
 
-KERNELS = _find_records, _copy_together
+KERNELS = _find_records, copy_to

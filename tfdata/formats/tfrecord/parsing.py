@@ -69,10 +69,11 @@ class ParseStep(LoadStep):
         return ExampleEncoder(self._fields)
 
     def run(self, table: Table, context: StepContext) -> Table:
-        from tfdata.formats.tfrecord.compiled import READING
+        if not self.waits_for_kernels:
+            from tfdata.formats.tfrecord.compiled import READING
 
-        if not self.waits_for_kernels and not READING.is_ready():
-            return self._plainly(table, context)
+            if not READING.is_ready():
+                return self._plainly(table, context)
         try:
             return table.with_items(self._samples(table, self._usual, context))
         except (TFDataError, UnicodeDecodeError) as error:

@@ -6,14 +6,12 @@ from itertools import count
 
 from tfdata.core.errors import UsageError, check_count
 from tfdata.core.identity import Setting, tagged
-from tfdata.core.threads import prefetch
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
 from tfdata.plan.node import Extremes, Node, Over, Planning, Stage, UnsizedError
 from tfdata.plan.read import Read
 from tfdata.plan.work import Work
 from tfdata.runtime.endless import check_progress, fruitful
-from tfdata.runtime.options import RunOptions
 from tfdata.runtime.stream import Context, State, Stream, nested, no_chunks
 
 _ENDLESS_PASSES = 1 << 32
@@ -68,14 +66,6 @@ class Repeated(Over):
     def lets_pass(self, stage: Ordering) -> bool:
         return isinstance(stage, Shard | Shuffle | Slice)
 
-    def _looks_ahead(self, options: RunOptions) -> bool:
-        return (
-            options.device != "cpu"
-            and options.workers > 0
-            and self.gives_batches
-            and not self.is_thread_bound
-        )
-
     def _pass(self, context: Context, number: int) -> Context:
         return replace(context, epoch=context.epoch * (self.count or _ENDLESS_PASSES) + number)
 
@@ -96,11 +86,12 @@ class Repeated(Over):
         number, start = state.get("pass", 0), state.get("from", {})
         if self.count == 0:
             return no_chunks()
-        looks_ahead = self._looks_ahead(context.options)
-        context = replace(context, stop=context.stop.follower()) if looks_ahead else context
-        passes = self._passes(context, number, self.input.stream(self._pass(context, number), start))
-        if looks_ahead:
-            passes = prefetch(passes, _BRIDGING_BATCHES, context.stop)
+
+        def open_in(inner: Context) -> Stream:
+            return self._passes(inner, number, self.input.stream(self._pass(inner, number), start))
+
+        bridges = context.options.device != "cpu" and self.gives_batches
+        passes = self.prefetched(open_in, context, _BRIDGING_BATCHES) if bridges else open_in(context)
         return fruitful(passes) if self.count is None and self.unloaded is None else passes
 
     def _passes(self, context: Context, first: int, stream: Stream) -> Stream:

@@ -1,6 +1,6 @@
 """The step that has helper processes do the host's part of a GPU step.
 
-Drawing parameters and scheduling take some 50 µs of Python for each image. Under one GIL that feeds a
+Drawing parameters and scheduling take some 80 µs of Python for each image. Under one GIL that feeds a
 fraction of what a GPU can decode, and starves the training loop too. So a worker thread hands its records to
 a helper, which leaves a schedule and its uploads in pinned memory that the two share. The result is the same
 as the worker's own, and the worker does the job itself whenever no helper can.
@@ -86,11 +86,15 @@ class Helped(Step):
 
     def run(self, table: Table, context: StepContext) -> Table:
         self._records += len(table)
-        records = table if self._loading or not self._works else _as_columns(table.kept()[0])
-        helper = self._crew.take() if self._works and len(records) else None
-        if helper is None and self._works and len(records) and self._records >= LEAST_RECORDS:
+        if not self._works:
+            return run_steps(self.inner, table, context)
+        records = table if self._loading else _as_columns(table.kept()[0])
+        if not len(records):
+            return run_steps(self.inner, table, context)
+        helper = self._crew.take()
+        if helper is None and self._records >= LEAST_RECORDS:
             self._crew.grow(self._workers, lambda new: self._ask(new, records[:1], context))
-        if helper is None and self._works and len(records) and self._crew.is_growing:
+        if helper is None and self._crew.is_growing:
             # Side by side they would be no quicker, and would keep the helpers from starting.
             with self._meanwhile.turn():
                 if (helper := self._crew.take()) is None and self._crew.is_growing:
