@@ -12,6 +12,7 @@ from benchmarks.harness import Bench
 RECORDS = 200_000
 BATCH = 1_024
 BUFFER = 10_000
+MIXED_BATCHES, WEIGHTS = 800, (0.7, 0.3)
 VARIANTS = {"plain": "", "renamed": ", with a Rename", "shuffled": f", with shuffle({BUFFER:,})"}
 
 
@@ -26,6 +27,13 @@ def main(bench: Bench) -> None:
         bench.compare(
             f"W3: {RECORDS:,} Examples into batches of {BATCH:,}{title}", RECORDS, "records", sides, _check
         )
+    sides = {"tfdata, mixed": tfdata_mixed} | {
+        f"tf.data, {name}": functools.partial(tensorflow_batches, parallel=parallel, variant="shuffled")
+        for name, parallel in (("parallel", True), ("serial", False))
+    }
+    amounts = dict.fromkeys(sides, RECORDS) | {"tfdata, mixed": MIXED_BATCHES * BATCH}
+    title = "W3: two shuffled streams, repeated and mixed, beside tf.data's one shuffled stream"
+    bench.compare(title, amounts, "records", sides, _check_mixed)
     sides = {
         "tfdata readers": tfdata_readers,
         "tfdata Pipeline": tfdata_records,
@@ -51,6 +59,13 @@ def write_input(path: Path) -> None:
 def _check(results: dict[str, Any]) -> None:
     if len(set(map(repr, results.values()))) != 1:
         raise AssertionError(f"the sides parsed different values: {results}")
+
+
+def _check_mixed(results: dict[str, Any]) -> None:
+    """The first stream's records are those whose id is even."""
+    rows, share = results.pop("tfdata, mixed")
+    assert rows == MIXED_BATCHES * BATCH and abs(share - WEIGHTS[0]) < 1e-4, (rows, share)
+    _check(results)
 
 
 def _consuming(items: Callable[[], Iterable[Any]]) -> Callable[[], Any]:
@@ -88,6 +103,26 @@ def tfdata_batches(folder: Path, variant: str) -> Callable[[], Any]:
         return (samples.shuffle(BUFFER) if variant == "shuffled" else samples).batch(BATCH)
 
     return _consuming(batches)
+
+
+def tfdata_mixed(folder: Path) -> Callable[[], Any]:
+    from tfdata import Pipeline
+
+    whole, paths = Pipeline.from_tfrecord(folder / "in.tfrecord"), [folder / "even", folder / "odd"]
+    for label, path in enumerate(paths):
+        whole.filter(lambda example, label=label: example.get_int64("label") == label).write_tfrecord(path)
+
+    def batches() -> Iterable[Any]:
+        streams = [
+            Pipeline.from_tfrecord(path).shuffle(BUFFER).repeat().to_samples(types()) for path in paths
+        ]
+        return Pipeline.mix(streams, WEIGHTS).batch(BATCH).take(MIXED_BATCHES)
+
+    def run() -> Any:
+        labels = np.concatenate([batch["label"] for batch in batches()])
+        return len(labels), 1 - labels.mean()
+
+    return run
 
 
 def tfdata_records(folder: Path) -> Callable[[], Any]:

@@ -75,6 +75,10 @@ def pass_on(reader):
     return map(invert, reader)
 
 
+def mixed(*pipelines):
+    return Pipeline.mix([each.repeat() for each in pipelines], [2, 1])
+
+
 CHAINS = {
     "training": lambda p: p.shuffle(20).transform(*CROP, NORMALIZE).batch(8),
     "global shuffle": lambda p: p.shuffle().transform(*CROP).batch(8, last_batch="fill"),
@@ -108,6 +112,21 @@ CHAINS = {
     "windows": lambda p: p.transform(*CROP).map_windows(lambda w: map(invert, w[::-1]), 6).batch(8),
     "selected": lambda p: p.transform(*CROP).select("image").skip(3).batch(8),
     "no operators": lambda p: p.batch(8),
+    "mixed first": lambda p: mixed(p.shuffle(9), p.take(7).shuffle()).transform(*CROP).batch(8).take(9),
+    "mixed": lambda p: mixed(p.transform(*CROP), p.take(7).transform(*CROP[:2])).batch(8).take(9),
+    "mixed after a filter": lambda p: (
+        mixed(p.filter(lambda s: s["cls"] % 3).transform(*CROP), p.transform(*CROP[:2])).batch(8).take(9)
+    ),
+    "distributed": lambda p: p.shuffle(9).transform(*CROP).batch(12).distribute(2, 3),
+    "mixed and distributed": lambda p: (
+        mixed(p.shuffle(), p.take(7).shuffle()).transform(*CROP).batch(12).distribute(1, 2).take(9)
+    ),
+    "decoded after distribute": lambda p: (
+        p.batch(max_total=200, bucket_by="cls").distribute(1, 2).transform(*CROP)
+    ),
+    "grouped": lambda p: p.transform(*CROP).batch(4, group_by=lambda s: s["cls"] % 3).distribute(0, 2),
+    "padded to a multiple": lambda p: p.transform(CROP[0]).batch(4, pad_multiple=32),
+    "packed": lambda p: p.map(lambda s: {"t": [7] * (s["cls"] % 5)}).pack("t", 8).batch(4).distribute(1, 2),
 }
 
 
@@ -131,6 +150,9 @@ def test_a_users_geometric_operator_runs_on_the_gpu(gpu, samples):
         "joined",
         "flat_map",
         "operators after the batch",
+        "mixed",
+        "mixed and distributed",
+        "grouped",
     ],
 )
 def test_streams_resume_on_the_gpu(gpu, samples, name):
@@ -195,6 +217,26 @@ def test_a_bad_image_raises_with_its_key_or_is_skipped_from_full_batches(gpu, tm
         batches_of(plan)
     batches = assert_same_as_on_cpu(plan, on_error=Skip(3))
     assert [len(batch["cls"]) for batch in batches] == [8, 8, 8, 8, 8, 7]
+
+
+def test_a_distributed_batch_fills_the_rows_of_bad_images(gpu, tmp_path):
+    plan = records(tmp_path, bad={0, 5, 6, 20}).to_samples(TYPES).transform(*CROP).batch(8).distribute(1, 2)
+    batches = assert_same_as_on_cpu(plan, on_error=Skip())
+    assert batches[0]["cls"].tolist() == [4, 1, 1, 7] and batches[0]["__padding__"].tolist() == [0, 1, 1, 0]
+
+
+def test_the_rest_of_an_epoch_is_dealt_to_other_ranks(gpu, samples):
+    def plan(rank, ranks):
+        return (
+            samples.shard(rank, ranks, even=True).transform(*CROP).batch(4, bucket_by="cls", bucket_batches=4)
+        )
+
+    states = []
+    for rank in range(2):
+        with plan(rank, 2).run(seed=3, epoch=1, device="cuda") as run:
+            next(run), next(run)
+            states.append(run.state())
+    assert len({len(assert_same_as_on_cpu(plan(rank, 3), state=states)) for rank in range(3)}) == 1
 
 
 @pytest.fixture
@@ -273,6 +315,9 @@ def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
         "repeated",
         "joined first",
         "flat_map",
+        "mixed first",
+        "distributed",
+        "mixed and distributed",
     )
     for name in names:
         taken.clear()

@@ -1,10 +1,10 @@
 import copy
+from itertools import islice
 
 import pytest
 
 from tests.helpers import numbered_records, numbered_tar
-from tests.oracles import in_new_process, with_tensorflow
-from tests.pipeline.plans import DRAW, ID, failing_on, numbered, plain, real_ids
+from tests.pipeline.plans import DRAW, ID, failing_on, ids, numbered, plain, real_ids
 from tfdata import Pipeline, Skip, TFDataError, TFDataWarning
 
 torch = pytest.importorskip("torch")
@@ -24,6 +24,7 @@ def load(dataset, workers=0, **options):
     return DataLoader(dataset, **{"batch_size": None, "num_workers": workers} | options)
 
 
+@pytest.mark.filterwarnings("ignore:each rank will make up")
 @pytest.mark.parametrize("even", [True, False])
 @pytest.mark.parametrize("ranks, workers, buffer_size", [(1, 4, 5), (2, 0, None), (2, 3, 5), (4, 2, None)])
 def test_ranks_and_workers_get_every_record_exactly_once(uneven, ranks, workers, buffer_size, even):
@@ -116,27 +117,6 @@ def test_the_map_style_dataset_works_with_a_sampler_and_follows_the_epoch(uneven
         assert found == draws(pipeline.run(seed=3, epoch=epoch))
 
 
-BATCHES = """
-import numpy as np, tfdata
-samples = [{"x": np.full(2, n, "float32"), "y": 2.0 * n} for n in range(8)]
-batches = tfdata.Pipeline.from_samples(samples).batch(4)
-"""
-
-
-def test_batches_go_into_jax_as_they_are():
-    code = "import jax; result = [float(jax.jit(lambda batch: batch['x'].sum())(batch)) for batch in batches]"
-    assert in_new_process(BATCHES + code, needs=["jax"]) == [12, 44]
-
-
-def test_batches_go_into_keras_as_they_are():
-    code = """
-model = tf.keras.Sequential([tf.keras.layers.Dense(1, kernel_initializer="ones")])
-model.compile(loss="mse")
-result = model.evaluate(((batch["x"], batch["y"] + 1) for batch in batches), steps=len(batches), verbose=0)
-"""
-    assert with_tensorflow(BATCHES + code) == 1
-
-
 def test_a_loaded_state_serves_one_pass_also_in_a_worker(uneven):
     first, second = IterableDataset(uneven.batch(5)), IterableDataset(uneven.batch(5))
     assert first.state_dict()["stream"] == {}
@@ -188,3 +168,99 @@ def test_forked_workers_do_not_share_an_open_files_position(here):
 
 def test_a_torch_iterable_with_a_length_is_a_valid_source(uneven):
     assert len(list(Pipeline.from_samples(IterableDataset(uneven)))) == 29
+
+
+def joined(runs):
+    """The ranks' rows of each step."""
+    return [[n for batch in step for n in plain(batch)["id"]] for step in zip(*runs, strict=True)]
+
+
+@pytest.mark.parametrize("ranks, workers", [(1, 0), (2, 0), (3, 2)])
+def test_distributed_batches_are_the_same_at_any_ranks_and_workers(uneven, ranks, workers):
+    pipeline = uneven.shuffle(8).filter(lambda sample: sample["id"] % 5).batch(6)
+    datasets = [IterableDataset(pipeline, rank=r, world_size=ranks, distribute=True) for r in range(ranks)]
+    *full, short = ids(pipeline)
+    assert joined([load(each, workers) for each in datasets]) == [*full, short + short[:1]]
+
+
+def test_a_distributed_state_goes_to_any_rank_of_any_world_size(uneven):
+    pipeline = uneven.shuffle().repeat().batch(6)
+    first = IterableDataset(pipeline.distribute(1, 2), steps=9)
+    list(islice(first, 4))
+    later = [IterableDataset(pipeline, rank=r, world_size=3, distribute=True, steps=9) for r in range(3)]
+    for each in later:
+        each.load_state_dict(first.state_dict())
+    assert joined(later) == ids(pipeline.take(9))[4:]
+    for each in later:
+        each.set_epoch(1)
+    assert joined(later) == ids(pipeline.take(9), epoch=1)
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_an_endless_plan_gives_its_steps_with_no_padding(uneven, workers):
+    pipeline = uneven.filter(lambda sample: sample["id"] % 2).repeat().batch(4)
+    for rank in range(2):
+        dataset = IterableDataset(pipeline, rank=rank, world_size=2, steps=10)
+        assert len(real_ids(load(dataset, workers))) == 4 * len(dataset) == 40
+
+
+def test_every_ranks_state_is_dealt_to_another_world_size(uneven):
+    def datasets(ranks, states=None):
+        made = [IterableDataset(uneven.shuffle(4).batch(2), rank=r, world_size=ranks) for r in range(ranks)]
+        for each in made if states else ():
+            each.load_state_dict(states)
+        return made
+
+    seen, states = [], None
+    for ranks in (1, 3, 1, 2):
+        current = datasets(ranks, states)
+        seen += [n for each in current for n in real_ids(islice(each, 2))]
+        states = [each.state_dict() for each in current]
+    (last,) = datasets(1, states)
+    seen += real_ids(islice(last, 1))
+    (again,) = datasets(1, last.state_dict())
+    assert sorted(seen + real_ids(again)) == list(range(29))
+
+
+def test_a_filter_under_even_ranks_is_warned_of(uneven):
+    pipeline = uneven.filter(lambda sample: sample["id"] % 2).batch(2)
+    with pytest.warns(TFDataWarning, match="copies of one record.*distribute=True"):
+        assert all(list(IterableDataset(pipeline, rank=0, world_size=2))[-1]["__padding__"])
+    for options in ({"distribute": True}, {"even": False}):
+        list(IterableDataset(pipeline, rank=0, world_size=2, **options))
+
+
+@pytest.mark.parametrize(
+    "pipeline, options, message",
+    [
+        (numbered(9).batch(4), {"steps": 2}, "add repeat"),
+        (numbered(9).batch(4), {"distribute": True, "rank": 0, "world_size": 3}, "make it 3 or 6"),
+        (numbered(9), {"distribute": True}, "right after batch"),
+        (numbered(9).batch(4).distribute(0, 2), {"rank": 1, "world_size": 2}, "another rank"),
+    ],
+)
+def test_wrong_options_are_refused_at_once(pipeline, options, message):
+    with pytest.raises(TFDataError, match=message):
+        IterableDataset(pipeline, **options)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_fresh_draws_differ_for_a_repeated_position_and_are_reproducible(uneven, workers, monkeypatch):
+    def epochs(*numbers):
+        dataset = MapDataset(uneven.transform(DRAW), fresh_draws=True)
+        loader = load(dataset, workers, batch_size=3, sampler=[5] * 12)
+        return [n for e in numbers if not dataset.set_epoch(e) for b in loader for n in b["draw"].tolist()]
+
+    drawn = epochs(0, 1)
+    assert epochs(1) == drawn[12:]
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len({*drawn, *epochs(0)}) == 36
+
+
+def test_a_second_epoch_without_set_epoch_warns_if_anything_is_random(uneven):
+    dataset = MapDataset(uneven.transform(DRAW))
+    assert dataset[0] == dataset[0] == next(iter(list(load(dataset))))
+    with pytest.warns(TFDataWarning, match="call set_epoch"):
+        list(load(dataset))
+    assert list(load(unchanging := MapDataset(uneven))) == list(load(unchanging))

@@ -149,7 +149,7 @@ def repeat(chain, draws):
 
 
 def repeat_for_ever(chain, draws):
-    if any(word in chain.text for word in ("shuffle", "shard", "bucket")) or not chain.model(0):
+    if any(word in chain.text for word in ("shuffle", "shard", "bucket", "mix")) or not chain.model(0):
         return chain  # One of its passes might be empty.
     count = draws.randint(1, 20)
     pipeline = chain.pipeline.repeat().take(count)
@@ -159,13 +159,52 @@ def repeat_for_ever(chain, draws):
 def concat(chain, draws):
     other = chain if draws.random() < 0.3 else grown(source(draws, 100), draws, draws.randint(0, 3))
     # The turns of the buckets are draws, which a later pipeline of a concat has anew.
-    other = source(draws, 100) if "bucket" in other.text else other
+    other = source(draws, 100) if "bucket" in other.text or "mix" in other.text else other
     chains = [select(unbatch(each, draws) if each.batched else each, draws) for each in (chain, other)]
     return Chain(
         Pipeline.concat([each.pipeline for each in chains]),
         lambda epoch: [record for each in chains for record in each.model(epoch)],
         f"concat([{chains[0].text}, {chains[1].text}])",
         resumes=all(each.resumes for each in chains),
+    )
+
+
+def mix(chain, draws):
+    other = chain if draws.random() < 0.3 else grown(source(draws, 100), draws, draws.randint(0, 3))
+    other = source(draws, 100) if "bucket" in other.text or "mix" in other.text else other
+    chains = [select(unbatch(each, draws) if each.batched else each, draws) for each in (chain, other)]
+    weights = [draws.choice([1, 1, 2.5, 7]) for _ in chains]
+    mixed = Pipeline.mix([each.pipeline for each in chains], weights, stop="all")
+
+    def model(epoch):
+        found = results(mixed, epoch)
+        assert bag(found) == bag(record for each in chains for record in each.model(epoch))
+        return found
+
+    text = f"mix([{chains[0].text}, {chains[1].text}], {weights})"
+    return Chain(mixed, model, text, resumes=all(each.resumes for each in chains))
+
+
+def pack(chain, draws):
+    length, split = draws.randint(3, 7), draws.random() < 0.5
+
+    def rows(records):
+        if split:
+            return pieces([token for record in records for token in record["tokens"]], length)
+        made = []
+        for tokens in (record["tokens"] for record in records):
+            row = next((row for row in made if len(row) + len(tokens) <= length), None)
+            made.append(list(tokens)) if row is None else row.extend(tokens)
+        return made
+
+    def as_record(row):
+        tokens = row["tokens"][row["tokens__segment"] > 0].tolist()[:3]
+        return {"id": int(row["tokens"].sum()), "tokens": tokens}
+
+    return chain.then(
+        f"filter(pack({length}, {split}))",
+        chain.pipeline.pack("tokens", length, split).map(as_record),
+        lambda records: [{"id": sum(row), "tokens": row[:3]} for row in rows(records)],
     )
 
 
@@ -295,6 +334,31 @@ def bucket(chain, draws):
     return Chain(bucketed, model, f"{chain.text}.bucket({size})", True, chain.resumes)
 
 
+def bucket_within(chain, draws):
+    most, group_by = draws.randint(3, 8), draws.choice([None, lambda record: record["id"] % 2])
+    bucketed = chain.pipeline.batch(max_total=most, bucket_by="tokens", bucket_batches=2, group_by=group_by)
+
+    def model(epoch):
+        found = results(bucketed, epoch)
+        assert bag(record for each in found for record in each) == bag(chain.model(epoch))
+        assert all(len(each) * max(len(record["tokens"]) for record in each) <= most for each in found)
+        return found
+
+    return Chain(bucketed, model, f"{chain.text}.filter(bucket_within({most}))", True, chain.resumes)
+
+
+def group(chain, draws):
+    def batches(records):
+        waiting, full = {}, []
+        for record in records:
+            waiting.setdefault(record["id"] % 3, []).append(record)
+            full += [waiting.pop(record["id"] % 3)] if len(waiting[record["id"] % 3]) == size else []
+        return full + list(waiting.values())
+
+    grouped = chain.pipeline.batch(size := draws.randint(1, 3), group_by=lambda record: record["id"] % 3)
+    return chain.then(f"filter(group({size}))", grouped, batches, batched=True)
+
+
 def unbatch(chain, draws):
     return chain.then(
         "unbatch", chain.pipeline.unbatch(), lambda all: [r for b in all for r in b], batched=False
@@ -304,7 +368,7 @@ def unbatch(chain, draws):
 ANYWHERE = [shuffle, shard, take, skip, repeat, repeat_for_ever, concat, select, drop, rename, selections]
 ANYWHERE += [add, draw, keep]
 ON_RECORDS = [*ANYWHERE, fail, fail, flat_map, flat_map, map_windows, convert, batch, batch, batch, bucket]
-ON_RECORDS += [unique, join]
+ON_RECORDS += [unique, join, mix, mix, pack, pack, bucket_within, group]
 ON_BATCHES = [*ANYWHERE, unbatch, unbatch, unbatch]
 
 

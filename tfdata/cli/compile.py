@@ -24,6 +24,7 @@ def compile_kernels(
     from tfdata.core.jit import processor
     from tfdata.formats.tfrecord.compiled import compile_reading, compile_writing
     from tfdata.pipeline.warming import compile_audio, compile_images
+    from tfdata.runtime.packing_kernel import compile_packing
 
     capabilities = list(map(_capability, gpu)) if gpu else _capabilities_here()
     if (folder := writable_folder()) is None:
@@ -38,6 +39,7 @@ def compile_kernels(
         },
         "reading TFRecords": compile_reading,
         "writing TFRecords": compile_writing,
+        "packing": compile_packing,
         "images": compile_images,
         "audio and tensors": compile_audio,
     }

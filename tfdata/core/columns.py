@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from tfdata.core.origin import Origin
 
 Ordinals: TypeAlias = NDArray[np.int64]
+Offset: TypeAlias = int | NDArray[np.object_]
+"""What a pass of a `repeat` adds to `Origin.file`: for all slots, or for each. It outgrows an int64."""
 
 
 class Column(Protocol):
@@ -77,6 +79,22 @@ def are_alike(columns: Sequence[Any]) -> bool:
         return False
     arrays = [column.values for column in columns] if type(columns[0]) is Ragged else columns
     return not hasattr(arrays[0], "dtype") or len({(each.dtype, each.shape[1:]) for each in arrays}) == 1
+
+
+def offset_at(offset: Offset, slots: slice | Ordinals) -> Offset:
+    return offset if isinstance(offset, int) else offset[slots]
+
+
+def each_offset(offset: Offset, length: int) -> list[int]:
+    return [offset] * length if isinstance(offset, int) else offset.tolist()
+
+
+def joined_offset(pieces: Sequence[Any]) -> Offset:
+    """Of tables or of `Origins`."""
+    first: Offset = pieces[0].offset
+    if all(isinstance(piece.offset, int) and piece.offset == first for piece in pieces):
+        return first
+    return np.concatenate([np.full(len(piece), piece.offset, object) for piece in pieces])
 
 
 def bounds_of(lengths: NDArray[Any]) -> Ordinals:
@@ -193,33 +211,32 @@ class Origins(CompactColumn):
     parts: Ordinals
     records: Ordinals
     files: FileList
-    offset: int = 0
+    offset: Offset = 0
 
     def __len__(self) -> int:
         return len(self.records)
 
     def __iter__(self) -> Iterator[Origin]:
-        (names, numbers), offset, new = self.files, self.offset, tuple.__new__
+        (names, numbers), offsets, new = self.files, each_offset(self.offset, len(self)), tuple.__new__
         parts = self.parts.tolist()
         files = parts if numbers is None else numbers[self.parts].tolist()
         return (
             new(Origin, (offset + file, record, 0, names[part]))
-            for part, file, record in zip(parts, files, self.records.tolist())
+            for part, file, record, offset in zip(parts, files, self.records.tolist(), offsets)
         )
 
     def part(self, start: int, stop: int) -> "Origins":
-        return Origins(self.parts[start:stop], self.records[start:stop], self.files, self.offset)
+        return self.take(slice(start, stop))
 
-    def take(self, slots: Ordinals) -> "Origins":
-        return Origins(self.parts[slots], self.records[slots], self.files, self.offset)
+    def take(self, slots: slice | Ordinals) -> "Origins":
+        return Origins(self.parts[slots], self.records[slots], self.files, offset_at(self.offset, slots))
 
     def join(self, columns: Sequence[Any]) -> "Origins | None":
-        for column in columns:
-            if type(column) is not Origins or column.files is not self.files or column.offset != self.offset:
-                return None
+        if any(type(column) is not Origins or column.files is not self.files for column in columns):
+            return None
         parts = np.concatenate([column.parts for column in columns])
         records = np.concatenate([column.records for column in columns])
-        return Origins(parts, records, self.files, self.offset)
+        return Origins(parts, records, self.files, joined_offset(columns))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A source may have far more parts than a table has records.

@@ -78,6 +78,17 @@ class ErrorTally:
             policy.on_skip(error)
 
 
+class Ignoring(ErrorTally):
+    """For a second look at records, whose errors count where they are read in earnest."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def handle(self, error: TFDataError) -> None:
+        if not error.skippable:
+            raise error
+
+
 def _release_frames(error: BaseException | None) -> None:
     """A listed error must not keep its record's bytes alive through a traceback."""
     while error is not None:

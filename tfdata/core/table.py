@@ -6,7 +6,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfdata.core.columns import Column, CompactColumn, Ordinals, joined, taken
+from tfdata.core.columns import (
+    Column,
+    CompactColumn,
+    Offset,
+    Ordinals,
+    joined,
+    joined_offset,
+    offset_at,
+    taken,
+)
 from tfdata.core.errors import TFDataError
 from tfdata.core.samples import Gaps, Samples
 
@@ -50,14 +59,13 @@ class Table:
         items: Column | None,
         files: Ordinals,
         records: Ordinals,
-        offset: int = 0,
+        offset: Offset = 0,
         parents: Ordinals | None = None,
     ) -> None:
         self.items = items
         self.files = files
         self.records = records
         self.offset = offset
-        """What loading adds to `Origin.file`, for the epoch of this pass."""
         self.parents = parents
         """After a step that makes several slots of one: the slot of the input that each comes from."""
 
@@ -72,11 +80,18 @@ class Table:
     def __getitem__(self, slots: slice) -> "Table":
         items = None if self.items is None else self.items[slots]
         parents = None if self.parents is None else self.parents[slots]
-        return Table(items, self.files[slots], self.records[slots], self.offset, parents)
+        return self._at(slots, items, parents)
+
+    def _at(self, slots: slice | Ordinals, items: Column | None, parents: Ordinals | None = None) -> "Table":
+        return Table(items, self.files[slots], self.records[slots], offset_at(self.offset, slots), parents)
+
+    @property
+    def last_offset(self) -> int:
+        return self.offset if isinstance(self.offset, int) else int(self.offset[-1])
 
     def take(self, slots: Ordinals) -> "Table":
         items = None if self.items is None else taken(self.items, slots)
-        return Table(items, self.files[slots], self.records[slots], self.offset)
+        return self._at(slots, items)
 
     @staticmethod
     def join(tables: Sequence["Table"]) -> "Table":
@@ -88,7 +103,7 @@ class Table:
             joined(columns) if len(columns) == len(tables) else None,
             np.concatenate([table.files for table in tables]),
             np.concatenate([table.records for table in tables]),
-            tables[0].offset,
+            joined_offset(tables),
         )
 
     def with_items(self, items: Column | None) -> "Table":
@@ -106,7 +121,7 @@ class Table:
         """With `counts[i]` slots, which is at least one, in place of slot i."""
         slots = np.repeat(np.arange(len(self)), counts)
         parents = slots if self.parents is None else self.parents[slots]
-        return Table(items, self.files[slots], self.records[slots], self.offset, parents)
+        return self._at(slots, items, parents)
 
     def rows(self) -> list[Outcome]:
         assert self.items is not None
@@ -132,13 +147,13 @@ class Table:
 
     def kept(self) -> tuple["Table", Ordinals]:
         """The table of its records alone, and their slots in this one."""
-        if not (gaps := self.gaps()):
+        if not (gaps := self.gaps()) and type(self.items) is not WithGaps:
             return self, np.arange(len(self))
         is_kept = np.ones(len(self), np.bool_)
         is_kept[list(gaps)] = False
         (slots,), items = is_kept.nonzero(), self.items
         if type(items) is WithGaps:
-            return Table(items.records, self.files[slots], self.records[slots], self.offset), slots
+            return self._at(slots, items.records), slots
         return (self.with_items(replace(items, gaps={})) if type(items) is Samples else self).take(
             slots
         ), slots

@@ -170,6 +170,11 @@ class Source:
     def one_shot(self) -> bool:
         return any(part.one_shot for part in self.parts)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether it may be a pipe or a generator, whose records must not wait for those that follow them."""
+        return any(part.one_shot or part.thread_bound for part in self.parts)
+
     def require_rereadable(self, purpose: str) -> None:
         for part in self.parts:
             if part.one_shot:

@@ -1,7 +1,7 @@
 """The stages that decide which records are visited and in what order: shard, shuffle, take and skip."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -106,6 +106,26 @@ class Chain:
 Ordering: TypeAlias = Shard | Shuffle | Take | SkipFirst | Slice
 
 
+def flattened(stages: Sequence[Ordering | Chain]) -> Iterator[Ordering]:
+    for stage in stages:
+        if isinstance(stage, Chain):
+            yield from flattened([each for link in stage.links for each in link.stages])
+        else:
+            yield stage
+
+
+def with_shard(stages: Sequence[Ordering | Chain], shard: Shard) -> list[Ordering | Chain]:
+    """With `shard` in place of each that they have."""
+    return [
+        Chain([link._replace(stages=with_shard(link.stages, shard)) for link in stage.links])
+        if isinstance(stage, Chain)
+        else shard
+        if isinstance(stage, Shard)
+        else stage
+        for stage in stages
+    ]
+
+
 @dataclass(frozen=True)
 class Arrangement:
     order: Order
@@ -137,18 +157,18 @@ def arrange(
                 orders.append(arrange(alone, own, seed, epoch, False, rotation, files[first:stop]).order)
             order = chained(source, orders)
         elif isinstance(stage, SkipFirst):
-            order, pending = stage.of(_shuffled(order, pending)), []
+            order, pending = stage.of(shuffled(order, pending)), []
             extremes = extremes and (max(extremes[0] - stage.count, 0), max(extremes[1] - stage.count, 0))
         elif isinstance(stage, Shuffle):
             pending.append((stage, stage_key(seed, epoch, "shuffle", shuffles)))
             shuffles += 1
         elif isinstance(stage, Take):
-            order, pending = First(_shuffled(order, pending), stage.count), []
+            order, pending = First(shuffled(order, pending), stage.count), []
             extremes = extremes and (min(extremes[0], stage.count), min(extremes[1], stage.count))
             extremes = (stage.count, stage.count) if stage.padded else extremes
         elif isinstance(stage, Slice):
-            if pending and _is_global(order, pending[0][0]):
-                order, pending = _shuffled(order, pending), []
+            if pending and is_global(order, pending[0][0]):
+                order, pending = shuffled(order, pending), []
             elif pending:
                 order = _dealt(order, pending[0][0], epoch)
             order, extremes = _sliced(order, stage, extremes)
@@ -156,10 +176,10 @@ def arrange(
             if pending and stage.world_size > 1:
                 order = _dealt(order, pending[0][0], epoch, stage.world_size, stage.by == "file")
             order, extremes = _sharded(order, stage, counted, rotation, extremes)
-    return Arrangement(_shuffled(order, pending), *(extremes or (None, None)))
+    return Arrangement(shuffled(order, pending), *(extremes or (None, None)))
 
 
-def _is_global(order: Order, shuffle: Shuffle) -> bool:
+def is_global(order: Order, shuffle: Shuffle) -> bool:
     # Where items are only file names, a buffer would give a worse shuffle for no less work.
     return shuffle.buffer_size is None or (order.source.slow_to_load and not order.source.one_shot)
 
@@ -170,7 +190,7 @@ def _dealt(order: Order, shuffle: Shuffle, epoch: int, ranks: int = 1, by_file: 
     The seed plays no part, so ranks that were given different seeds still share the records out exactly.
     """
     random = Random(stage_key(0, epoch, "deal"))
-    if _is_global(order, shuffle) and not by_file:
+    if is_global(order, shuffle) and not by_file:
         order.source.require_rereadable("a global shuffle")
         return order.counted().places().permuted(random)
     if not isinstance(order, Ranges):
@@ -188,9 +208,9 @@ def _ranges_permuted(order: Ranges, random: Random) -> Ranges:
     return Ranges(order.source, [order.ranges[i] for i in random.permutation(len(order.ranges))])
 
 
-def _shuffled(order: Order, shuffles: Sequence[tuple[Shuffle, int]]) -> Order:
+def shuffled(order: Order, shuffles: Sequence[tuple[Shuffle, int]]) -> Order:
     for shuffle, key in shuffles:
-        if shuffle.buffer_size is None or _is_global(order, shuffle):
+        if shuffle.buffer_size is None or is_global(order, shuffle):
             order.source.require_rereadable("a global shuffle")
             order = order.counted().places().permuted(Random(key))
             continue

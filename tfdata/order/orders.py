@@ -1,7 +1,8 @@
 """The order in which a source's records are visited, and positions in it that can be saved.
 
 A position is `(checkpoint, skip)`: the order can be regenerated from the checkpoint, which is small JSON,
-and the position lies `skip` records after it. No buffered record is ever part of a position.
+and the position lies `skip` records after it. No buffered record is ever part of a position. It does not
+depend on how the records were cut into tables, so ranks that stand at one record have one position.
 """
 
 from bisect import bisect_right
@@ -27,6 +28,7 @@ Tables: TypeAlias = Generator[tuple[Table, Position], None, None]
 """Tables, each with the position of its first record."""
 
 START: Position = (None, 0)
+NO_END = 2**62
 _PLACES_AT_ONCE = 8192
 _SLICES_PER_WINDOW = 16
 
@@ -53,12 +55,17 @@ class Order:
 
     def counted(self) -> "CountedOrder":
         """This order in a form that can be measured and cut. Counts the records of the files."""
-        self.source.require_rereadable("counting records")
-        survey(self.source, self.files_used())
-        places_only = replace(self.source, parts=[_Places(part) for part in self.source.parts])
-        tables = [Table(None, table.files, table.records) for table, _ in self.over(places_only).tables()]
+        tables = [Table(None, table.files, table.records) for table, _ in self._unread().tables()]
         joined = Table.join(tables) if tables else Table(None, np.empty(0, np.int64), np.empty(0, np.int64))
         return Places(self.source, joined.files, joined.records)
+
+    def count_before(self, position: Position) -> int:
+        return len(self.counted()) - sum(len(table) for table, _ in self._unread().tables(position))
+
+    def _unread(self) -> "Order":
+        self.source.require_rereadable("counting records")
+        survey(self.source, self.files_used())
+        return self.over(replace(self.source, parts=[_Places(part) for part in self.source.parts]))
 
 
 class CountedOrder(Order):
@@ -95,11 +102,10 @@ class Ranges(CountedOrder):
         first, resume_at = checkpoint or (0, None)
         for number in range(first, len(self.ranges)):
             file, start, stop = self.ranges[number]
-            if number == first and resume_at is not None:
-                start = resume_at + skip
-            with closing(self.source.read(file, start, stop)) as tables:
+            reached = resume_at + skip if number == first and resume_at is not None else start
+            with closing(self.source.read(file, reached, stop)) as tables:
                 for table in tables:
-                    yield table, ([number, int(table.records[0])], 0)
+                    yield table, ([number, start], int(table.records[0]) - start)
 
     def over(self, source: Source) -> "Ranges":
         return replace(self, source=source)
@@ -163,16 +169,9 @@ class Places(CountedOrder):
     records: Ordinals
 
     def tables(self, position: Position = START) -> Tables:
-        for start in range(self.slot_of(position), len(self), _PLACES_AT_ONCE):
-            yield self.table_at(start, _PLACES_AT_ONCE)
-
-    @staticmethod
-    def slot_of(position: Position) -> int:
-        return int(position[0] or 0) + position[1]
-
-    def table_at(self, start: int, length: int) -> tuple[Table, Position]:
-        slots = slice(start, start + length)
-        return Table(None, self.files[slots], self.records[slots]), (start, 0)
+        for start in range((position[0] or 0) + position[1], len(self), _PLACES_AT_ONCE):
+            slots = slice(start, start + _PLACES_AT_ONCE)
+            yield Table(None, self.files[slots], self.records[slots]), (0, start)
 
     def over(self, source: Source) -> "Places":
         return replace(self, source=source)

@@ -50,5 +50,10 @@ def ask_each(question: Callable[[Part], R], parts: Sequence[Part]) -> list[R]:
     return [first, *ordered_map(question, iter(parts[1:]), threads, 4 * _REQUESTS_AT_ONCE)]
 
 
+def waits_for_each_record(source: Source) -> bool:
+    """Whether fetching by position takes a request for each."""
+    return any(map(is_remote, source.parts))
+
+
 def is_remote(part: Part) -> bool:
     return part.file is not None and not part.file.is_local and not part.one_shot

@@ -34,18 +34,21 @@ from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.formats.zip import zip_source
 from tfdata.order.arrange import Shard, Shuffle, Take
 from tfdata.order.skip import SkipFirst
-from tfdata.plan.foresight import auto_types, may_give_examples
+from tfdata.plan.foresight import auto_types, check_sources_agree, may_give_examples
 from tfdata.plan.join import Join
 from tfdata.plan.keys import checked_by
 from tfdata.plan.node import PlanStage, Stage
 from tfdata.plan.plan import Plan, Positions
 from tfdata.plan.stages.batch import Batch
 from tfdata.plan.stages.concat import Concat
+from tfdata.plan.stages.distribute import Distribute
 from tfdata.plan.stages.drop import Drop
 from tfdata.plan.stages.filter import Filter
 from tfdata.plan.stages.flat_map import FlatMap
 from tfdata.plan.stages.map import Map
 from tfdata.plan.stages.map_windows import MapWindows
+from tfdata.plan.stages.mix import Mix, checked_weights
+from tfdata.plan.stages.pack import Pack
 from tfdata.plan.stages.pipe import Pipe
 from tfdata.plan.stages.repeat import Repeat
 from tfdata.plan.stages.select import Select
@@ -66,11 +69,13 @@ from tfdata.sinks.tables import (
     write_table,
 )
 from tfdata.sinks.writers import tar_shard_format
-from tfdata.sinks.writing import Sink, SinkOptions, engine_for, write
+from tfdata.sinks.writing import Sink, SinkOptions, check_ends, engine_for, write
 from tfdata.storage.compression import Compression
 from tfdata.storage.paths import Path, PathLike, Paths
 from tfdata.transform.selecting import checked_names
 from tfdata.transform.stages import check_order, check_transformation
+
+_CALLS = {"concat": "Pipeline.concat([a, b])", "mix": "Pipeline.mix([a, b], [0.7, 0.3])"}
 
 
 class Pipeline:
@@ -86,7 +91,8 @@ class Pipeline:
         self._stages = tuple(stages)
         self._plan = Plan(source, self._stages)
         self._seeds_run: set[int] = set()
-        vars(self)["concat"] = _refuse_concat  # As a class method, `a.concat([b])` would leave `a` out.
+        # As a class method, `a.concat([b])` would leave `a` out.
+        vars(self).update({name: partial(_refuse_on_an_instance, name) for name in _CALLS})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, (self._source, self._stages)
@@ -180,16 +186,25 @@ class Pipeline:
 
         Their records draw apart, even if one pipeline is given twice.
         """
-        pipelines = (
-            list(pipelines) if isinstance(pipelines, Iterable) and not isinstance(pipelines, Pipeline) else []
+        sources, chains = _taken_apart(pipelines, "concat")
+        return cls(joined_source(sources), [Concat(sources, chains)])
+
+    @classmethod
+    def mix(
+        cls,
+        pipelines: Iterable["Pipeline"],
+        weights: Iterable[float],
+        stop: Literal["first", "all"] = "first",
+    ) -> "Pipeline":
+        """Records of each pipeline in proportion to its weight, in a random pattern.
+
+        It ends with the first pipeline to end, or with `stop="all"` once all have. Mix `repeat()`ed pipelines
+        for a stream without end. A `shard` or `shuffle` after it applies to each of them.
+        """
+        sources, chains = _taken_apart(pipelines, "mix")
+        return cls(
+            joined_source(sources), [Mix(sources, chains, checked_weights(weights, len(sources)), stop)]
         )
-        if not pipelines or not all(isinstance(each, Pipeline) for each in pipelines):
-            raise UsageError("concat takes a list of pipelines, as in Pipeline.concat([a, b])")
-        plans = list(map(plan_of, pipelines))
-        sources = [plan.source for plan in plans]
-        if (conflict := conflict_of_classes(sources)) is not None:
-            warnings.warn(conflict, TFDataWarning, stacklevel=2)
-        return cls(joined_source(sources), [Concat(sources, [plan.stages for plan in plans])])
 
     @property
     def classes(self) -> dict[int, str]:
@@ -355,9 +370,21 @@ class Pipeline:
         """`count` passes, or passes for ever. Each has a new order and new draws."""
         return self._then(Repeat(count))
 
+    def pack(
+        self, key: str | Sequence[str], length: int | Sequence[int] | Mapping[str, int], split: bool = False
+    ) -> "Pipeline":
+        """Put the sequences in `key` side by side, in rows of `length` that are padded with 0.
+
+        A row has only `key`, `<key>__segment`, which numbers its sequences from 1 and is 0 in the padding,
+        and `<key>__position`, which counts from 0 in each. Several keys may have a length each. A record goes
+        into the first row of a window that has room, and one that is longer than a row is a bad record. With
+        `split`, the sequences are joined in order and cut into rows instead.
+        """
+        return self._then(Pack.checked(key, length, split))
+
     def batch(
         self,
-        size: int,
+        size: int | None = None,
         *,
         last_batch: Literal["partial", "drop", "fill"] = "partial",
         pad_last_batch: bool = True,
@@ -367,6 +394,9 @@ class Pipeline:
         pad_value: float | Mapping[str, float] = 0,
         bucket_by: str | Callable[[Sample], float] | None = None,
         bucket_batches: int = 32,
+        max_total: float | None = None,
+        group_by: str | Sequence[str] | Callable[[Sample], Any] | None = None,
+        pad_multiple: int = 1,
     ) -> "Pipeline":
         """Gather samples into dicts of arrays. Ragged entries are padded and gain `<key>__length`.
 
@@ -377,9 +407,23 @@ class Pipeline:
         - `pad`: entries to pad on every axis, such as images of different sizes.
         - `bucket_by`: an entry or a function; records of like length among each `bucket_batches` batches'
           worth go together.
+        - `max_total`: as many rows, up to any `size`, as keep rows × the longest `bucket_by` within this.
+        - `group_by`: an entry, several or a function, whose value all the rows of a batch share.
+        - `pad_multiple`: pad up to a multiple of this.
         """
         padding = (last_batch, pad_last_batch, stick_to_shard, shard_size, pad, pad_value)
-        return self._then(Batch(size, *padding, bucket_by, bucket_batches))
+        stage = Batch(size, *padding, bucket_by, bucket_batches, max_total, group_by, pad_multiple)
+        check_sources_agree(self._stages)
+        return self._then(stage)
+
+    def distribute(self, rank: int, world_size: int) -> "Pipeline":
+        """Keep one rank's contiguous rows of each batch, and do only their share of the work.
+
+        The ranks' rows, joined, are the same at any `world_size`. All ranks pass the same seed and epoch and
+        have the same state, which restores on any rank of any `world_size`. A row that is skipped, or missing
+        from a short batch, is filled with another record and marked in `__padding__`.
+        """
+        return planned(self._then(Distribute(Shard(rank, world_size))))
 
     def unbatch(self) -> "Pipeline":
         """Undo `batch`, without the padding. So `batch(256).map(f).unbatch()` applies a batched function."""
@@ -399,20 +443,21 @@ class Pipeline:
         workers: int | None = None,
         device: str = "cpu",
         on_error: Skip | None = None,
-        state: Mapping[str, Any] | None = None,
+        state: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         processes: bool = False,
     ) -> Run:
         """A reader of this plan's records or batches.
 
         `seed` and `epoch` (both 0 by default) settle every random draw; `workers` never changes the result.
         It defaults to the usable cores, and with 0 all work is done on the calling thread. `processes` puts
-        the workers in processes, for functions that hold the GIL. `state` comes from `Run.state()`.
+        the workers in processes, for functions that hold the GIL. `state` comes from `Run.state()`. For a
+        plan with `shard` it may be a list of every rank's, and what they left is dealt to this `world_size`.
         """
-        start = None if state is None else self._plan.restored(state, seed, epoch)
-        if start is not None:
-            seed, epoch = start.seed, start.epoch
         options = RunOptions.checked(seed or 0, epoch or 0, workers, device, processes)
-        if epoch is None:
+        start = None if state is None else self._plan.restored(state, seed, epoch, options)
+        if start is not None:
+            options = replace(options, seed=start.seed, epoch=start.epoch)
+        elif epoch is None:
             self._warn_of_repetition(options.seed)
         return self._plan.run(options, on_error, start)
 
@@ -551,6 +596,7 @@ class Pipeline:
     ) -> Report:
         """Write Parquet files, with the columns that `to_arrow` gives. The options are `write_tfrecord`'s."""
         require_pyarrow("Parquet")
+        check_ends(self._plan)
         plan = of_samples(self._plan, as_fields(types), "parquet")
         return write_table(plan, output, partial(parquet_format, plan, compression), **options)
 
@@ -563,6 +609,7 @@ class Pipeline:
         **options: Unpack[SinkOptions],
     ) -> Report:
         """Write JSON Lines, which `from_manifest` reads back. The options are `write_parquet`'s."""
+        check_ends(self._plan)
         plan = of_samples(self._plan, as_fields(types), "text")
         return write_table(plan, output, lambda _: jsonl_format(plan, compression), **options)
 
@@ -611,11 +658,27 @@ def plan_of(pipeline: Pipeline) -> Plan:
     return pipeline._plan
 
 
+def planned(pipeline: Pipeline) -> Pipeline:
+    """`pipeline`, once planning has found nothing wrong with it."""
+    _ = pipeline._plan.tree
+    return pipeline
+
+
 def _function(stage: str, function: Any) -> Any:
     if not callable(function):
         raise UsageError(f"{stage} takes a function, not {function!r}")
     return function
 
 
-def _refuse_concat(*_: object) -> NoReturn:
-    raise UsageError("call concat on the class, with all the pipelines: Pipeline.concat([a, b])")
+def _taken_apart(pipelines: object, stage: str) -> tuple[list[Source], list[Sequence[PlanStage]]]:
+    given = list(pipelines) if isinstance(pipelines, Iterable) and not isinstance(pipelines, Pipeline) else []
+    if not given or not all(isinstance(each, Pipeline) for each in given):
+        raise UsageError(f"{stage} takes a list of pipelines, as in {_CALLS[stage]}")
+    sources = [plan_of(each).source for each in given]
+    if (conflict := conflict_of_classes(sources)) is not None:
+        warnings.warn(conflict, TFDataWarning, stacklevel=3)
+    return sources, [plan_of(each).stages for each in given]
+
+
+def _refuse_on_an_instance(stage: str, *_: object, **__: object) -> NoReturn:
+    raise UsageError(f"call {stage} on the class, with all the pipelines: {_CALLS[stage]}")

@@ -1,4 +1,4 @@
-"""The step that gives each record of a `concat` the work of the pipeline that it came from."""
+"""The step that gives each record of a `concat` or a `mix` the work of the pipeline that it came from."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,11 +19,13 @@ class Branch(NamedTuple):
 
 
 class Branches(Loading):
+    """With `loads` it is given the sources' items, and otherwise records."""
+
     name = "concat"
     is_placed = False
 
-    def __init__(self, branches: Sequence[Branch]) -> None:
-        self.branches = branches
+    def __init__(self, branches: Sequence[Branch], loads: bool) -> None:
+        self.branches, self.loads = branches, loads
         self.inner = [step for branch in branches for step in branch.steps]
         self._firsts = np.array([branch.first for branch in branches])
         self._steps = [branch.steps for branch in branches]
@@ -56,7 +58,8 @@ class Branches(Loading):
 
     def key_at(self, table: Table, slot: int) -> str | None:
         number = int(self._owners(one := table[slot : slot + 1])[0])
-        return self._steps[number][0].key_at(self._own(number, one), 0)
+        steps = self._steps[number]
+        return steps[0].key_at(self._own(number, one), 0) if steps else None
 
     def lines(self) -> Iterator[Line]:
         for number, (steps, description) in enumerate(zip(self._steps, self._descriptions), start=1):

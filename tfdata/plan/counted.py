@@ -7,11 +7,11 @@ import numpy as np
 
 from tfdata.core.columns import Ordinals
 from tfdata.core.table import Table
-from tfdata.order.orders import CountedOrder
+from tfdata.formats.source import Source
+from tfdata.order.orders import NO_END, CountedOrder
+from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import Extremes, Needs, Node, Over
 from tfdata.runtime.stream import Chunk, Context, State, Stream, no_chunks
-
-_NO_END = 2**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Counted(Over):
 
     label: str
     start: int = 0
-    stop: int = _NO_END
+    stop: int = NO_END
     step: int = 1
     is_limit: bool = False
     """Whether later steps join the work beneath it, so that records which they skip do not count either."""
@@ -36,7 +36,18 @@ class Counted(Over):
 
     @property
     def is_endless(self) -> bool:
-        return self.stop == _NO_END and self.input.is_endless
+        return self.stop == NO_END and self.input.is_endless
+
+    @property
+    def unloaded(self) -> Source | None:
+        return self.input.unloaded
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        """It goes on counting each rank's own records or steps."""
+        if self.step > 1:
+            return super().redealt(context, states, handover)
+        seen = min((state.get("seen", 0) for state in states if state is not None), default=self.stop)
+        return {"from": self.input.redealt(context, beneath(states), handover), "seen": seen}
 
     def placed(self, needs: Needs) -> Node:
         is_aligned = self.start == 0 and self.step == 1
@@ -47,7 +58,7 @@ class Counted(Over):
 
     def length(self, context: Context) -> int:
         if self.input.is_endless and not self.is_endless:
-            return self._kept(_NO_END)
+            return self._kept(NO_END)
         return self._kept(self.input.length(context))
 
     def extremes(self, context: Context) -> Extremes:
@@ -84,17 +95,14 @@ class Counted(Over):
 
     def _chunk(self, chunk: Chunk, slots: Ordinals, counts: Ordinals) -> Chunk:
         """`counts[n]` is the number of records that have been seen after n slots of `chunk`."""
-        inner, first = chunk.relative_states(), int(slots[0])
-
-        def states(given: int) -> State:
-            passed = int(slots[given - 1]) + 1 if given else first
-            return {"from": inner(passed), "seen": int(counts[passed])}
-
-        is_run = slots[-1] - first + 1 == len(slots)
-        table = chunk.table[first : first + len(slots)] if is_run else chunk.table.take(slots)
+        inner = chunk.relative_states()
+        kept = replace(
+            chunk, states=lambda passed: {"from": inner(passed), "seen": int(counts[passed])}, first=0
+        )
+        kept = kept.take(slots)
         if self.renumbers:
-            table = Table(table.items, np.zeros_like(slots), counts[slots], table.offset)
-        return Chunk(table, states, 0, chunk.bytes)
+            kept.table = Table(kept.table.items, np.zeros_like(slots), counts[slots], kept.table.offset)
+        return kept
 
 
 def closed(node: Node) -> Node:

@@ -9,4 +9,4 @@ def collate_on(device: str, collate: Collate, ending: Ending = "anywhere") -> Co
         return collate
     from tfdata.runtime.cuda.collate import GpuCollate
 
-    return GpuCollate(collate.pad, collate.pad_value, device, ending)
+    return GpuCollate(collate, device, ending)

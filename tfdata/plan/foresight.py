@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import UsageError, listed
 from tfdata.core.example import TFExample, pieces_of
 from tfdata.core.fields import Field
+from tfdata.core.sample import Sample
 from tfdata.core.schema import FeatureTally, Schema
 from tfdata.core.table import Outcome
 from tfdata.formats.source import Source
@@ -16,7 +18,10 @@ from tfdata.formats.tfrecord.survey import stored_types, surveyed_types, types_o
 from tfdata.order.arrange import Ordering
 from tfdata.plan.node import PlanStage, Stage
 from tfdata.plan.planner import all_records
-from tfdata.plan.stages.concat import Concat
+from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.combining import Combining, every_stage
+from tfdata.plan.stages.filter import Filter
+from tfdata.plan.stages.mix import Mix
 from tfdata.plan.stages.transform import ToExamples, ToSamples
 
 
@@ -24,7 +29,7 @@ def foreseen(
     source: Source, stages: Sequence[PlanStage], of_files: Callable[[Source], Schema | None] = stored_types
 ) -> Schema | None:
     """`None` unless every entry is known. `of_files` gives the types of a source of TFRecords."""
-    if stages and isinstance(stages[0], Concat):
+    if stages and isinstance(stages[0], Combining):
         schema = None
     else:
         schema = of_files(source) if isinstance(source.load, RecordLoader) else source.schema
@@ -34,12 +39,52 @@ def foreseen(
     return schema
 
 
+def check_sources_agree(stages: Sequence[PlanStage]) -> None:
+    """Raise if it is known that the pipelines of a `mix` give records that cannot share a batch."""
+    if (
+        not stages
+        or not isinstance(stages[0], Mix)
+        or any(isinstance(each, Batch) for each in every_stage(stages))
+    ):
+        return
+    mix, known = stages[0], {}
+    for number, (source, own) in enumerate(mix.other_plans(), start=1):
+        check_sources_agree(own)
+        whole = [*own, *stages[1:]]
+        if mix.weights[number - 1] and (schema := foreseen(_with_a_schema(source, whole), whole)) is not None:
+            known[number] = schema
+    for (one, ours), (other, theirs) in pairwise(known.items()):
+        pipelines = f"pipelines {one} and {other} of the mix"
+        if odd := sorted(ours.keys() ^ theirs.keys()):
+            reason = (
+                f"{pipelines} differ in having {listed(odd)}; select, drop or rename entries until they agree"
+            )
+            raise UsageError(reason, field=odd[0], stage="batch")
+        for name in ours:
+            if len(kinds := {_kind(each[name]) for each in (ours, theirs)} - {None}) > 1:
+                reason = f"{pipelines} differ in its type: {' and '.join(sorted(filter(None, kinds)))}"
+                raise UsageError(reason, field=name, stage="batch")
+
+
+def _with_a_schema(source: Source, stages: Sequence[PlanStage]) -> Source:
+    """A source of samples that has none is taken at its first record, unless that may be left out."""
+    is_readable = source.record_type == "sample" and not source.one_shot and source.definition is None
+    if source.schema is not None or not is_readable or any(isinstance(s, Filter) for s in stages):
+        return source
+    first = next(source.outcomes(), None)
+    return replace(source, schema=dict.fromkeys(first)) if isinstance(first, Sample) else source
+
+
+def _kind(field: Field | None) -> str | None:
+    return None if field is None else "bytes or text" if field.type.kind == "bytes_list" else "numbers"
+
+
 def may_give_examples(source: Source, stages: Sequence[PlanStage]) -> bool:
     """As far as its source and its converters tell. A function may give records of another kind."""
     for stage in reversed(stages):
         if isinstance(stage, ToSamples | ToExamples):
             return isinstance(stage, ToExamples)
-        if isinstance(stage, Concat):
+        if isinstance(stage, Combining):
             return any(map(may_give_examples, stage.sources, stage.chains))
     if source.description == "samples" and not source.one_shot:
         return any(isinstance(item, TFExample) for items in source.parts[0].read(0, 1) for item in items)
@@ -54,7 +99,7 @@ def auto_types(source: Source, stages: Sequence[PlanStage]) -> dict[str, Field] 
     if source.record_type == "raw":
         raise UsageError('records read with record_type="raw" have no types')
     is_converted = any(isinstance(stage, ToSamples | ToExamples) for stage in stages)
-    if not is_converted and (source.record_type != "sample" or any(isinstance(s, Concat) for s in stages)):
+    if not is_converted and (source.record_type != "sample" or any(isinstance(s, Combining) for s in stages)):
         is_foreseeable = foreseen(source, stages, lambda _: {}) is not None
         schema = foreseen(source, stages, surveyed_types) if is_foreseeable else None
         if schema is not None and None not in schema.values():

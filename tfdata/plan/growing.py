@@ -71,7 +71,7 @@ def _sunk(node: Node, stage: Ordering) -> Node:
             "a global shuffle needs records that can be read by position, and these are made as the run goes"
         )
         raise UsageError(f"{reason}; shuffle earlier, or pass a buffer size", stage="shuffle")
-    return Shuffled(node, stage.buffer_size)
+    return Shuffled(node, stage.buffer_size, node.nth + 1 if isinstance(node, Shuffled) else 0)
 
 
 def _counted(node: Node, stage: Shard | Slice | Take | SkipFirst) -> Counted:

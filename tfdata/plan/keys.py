@@ -44,7 +44,7 @@ class Keys:
         if type(samples) is Samples and len(self.names) == 1 and self.by in samples.entries:
             with suppress(TFDataError):  # Then the rows will tell whose it is.
                 digests = list(map(self._digest, samples.values(self.names[0])))
-        digests = digests or apply_to_each(self._of_record, table.rows(), self.stage)
+        digests = digests or apply_to_each(self.of_record, table.rows(), self.stage)
         slots = [slot for slot, digest in enumerate(digests) if type(digest) is bytes and slot not in gaps]
         if len(table) > len(gaps) and self.names:
             stats.look_for(self.stage, " and ".join(self.names), bool(slots))
@@ -54,7 +54,7 @@ class Keys:
         )
         return slots, np.frombuffer(b"".join(map(digests.__getitem__, slots)), DIGEST), errors
 
-    def _of_record(self, record: Outcome) -> bytes | None:
+    def of_record(self, record: Outcome) -> bytes | None:
         if callable(self.by):
             return self._digest(self.by(record))
         parts = [_entry(record, name, self.stage) for name in self.names]

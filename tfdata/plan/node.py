@@ -14,6 +14,7 @@ from tfdata.core.threads import prefetch
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard
 from tfdata.order.orders import CountedOrder
+from tfdata.plan.handover import Handover, RankStates
 from tfdata.runtime.collate import Collate
 from tfdata.runtime.options import Ending, RunOptions
 from tfdata.runtime.stream import PREFETCHED, Context, State, Stream
@@ -31,6 +32,10 @@ class UnsizedError(UsageError, TypeError):
     @classmethod
     def of_length(cls, stage: str) -> Self:
         return cls("the length is unknown: this stage may change the number of records", stage=stage)
+
+    @classmethod
+    def of_no_end(cls, stage: str) -> Self:
+        return cls("the length is unknown: this plan has no end; add a take()", stage=stage)
 
     @classmethod
     def of_positions(cls, stage: str) -> Self:
@@ -130,6 +135,28 @@ class Node:
         """Raise unless its states are exact."""
         for each in self.inputs:
             each.require_state()
+
+    # Going on with another number of ranks
+
+    @property
+    def holds_records(self) -> bool:
+        """Whether a state of it may lie within a window, or within what was made of one record."""
+        return False
+
+    def is_open(self, state: State) -> bool:
+        """Whether `state` does."""
+        return False
+
+    def finishing(self, state: State) -> State:
+        """`state`, for a stream that is wanted only until nothing is open."""
+        return state
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        """The state with which a new rank starts, where the old ones had these, none of them open."""
+        reason = (
+            "what is left cannot be dealt to another number of ranks; use distribute() instead of shard()"
+        )
+        raise UsageError(reason, stage=self.name)
 
     # Counting and addressing
 

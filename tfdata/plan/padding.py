@@ -16,11 +16,11 @@ from tfdata.core.table import Outcome, Table
 from tfdata.order.arrange import Shard
 from tfdata.order.orders import CountedOrder
 from tfdata.plan.counted import Counted
+from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import Extremes, Node, Over, UnsizedError
 from tfdata.plan.read import Read
 from tfdata.runtime.gather import ENDED, reopened
-from tfdata.runtime.reader import Ignoring
-from tfdata.runtime.stream import Chunk, Context, Dealing, State, Stream, Tally
+from tfdata.runtime.stream import Chunk, Context, Dealing, State, Stream
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ class Filler:
 
     def reading_on(self) -> Generator[Table, None, None]:
         """From the start of this shard or of the next ones, for ever."""
-        for read in self.node.walk():
-            if isinstance(read, Read):
-                read.source.require_rereadable("padding with other records")
+        reads = [each for each in self.node.walk() if isinstance(each, Read)]
+        for read in reads:
+            read.source.require_rereadable("padding with other records")
         node = self.node.input if isinstance(self.node, Counted) and self.node.is_limit else self.node
-        ranks = math.prod(shard.world_size for shard in node.open_shards)
+        ranks = max(math.prod(shard.world_size for shard in read.open_shards) for read in reads)
         shift, fruitless = int(not self.sticks_to_shard), 0
         while fruitless < ranks:
             fruitless += 1
             dealing = Dealing(rotation=self.context.dealing.rotation + shift, for_padding=True)
-            context = replace(self.context, tally=Tally(Ignoring()), dealing=dealing)
+            context = replace(self.context.aside(), dealing=dealing, deals=())
             with closing(node.stream(context, {})) as stream:
                 for row in (row for chunk in stream for row in _rows(chunk.table)):
                     fruitless = 0
@@ -101,6 +101,12 @@ class Padded(Over):
             raise UnsizedError("the length is unknown: this source cannot be counted without using it")
         extremes = self.input.extremes(context)
         return self.input.length(context) if extremes is None else extremes[1]
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        context = replace(context, dealing=Dealing())
+        if self.input.extremes(handover.of_rank(context, 0)) is None:
+            return self.input.redealt(context, states, handover)
+        return {"from": self.input.redealt(context, beneath(states), handover)}
 
     def places(self, context: Context) -> CountedOrder:
         return self.input.places(context)

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from tfdata.core.errors import UsageError
+from tfdata.core.policy import Ignoring
 from tfdata.core.step import leaves, tell_apart
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering
@@ -14,13 +15,18 @@ from tfdata.plan.node import Needs, Node, PlanStage
 from tfdata.plan.padding import Padded
 from tfdata.plan.read import Read
 from tfdata.plan.stages.batch import Batched
+from tfdata.plan.stages.combining import rewritten
+from tfdata.plan.stages.concat import Concat
+from tfdata.plan.stages.distribute import Distribute, check_same_steps
 from tfdata.plan.stages.filter import Filter
+from tfdata.plan.stages.mix import Mix
+from tfdata.plan.stages.pack import Packed
 from tfdata.plan.stages.repeat import Repeat
 from tfdata.plan.stages.transform import Transform
 from tfdata.plan.stages.unbatch import Unbatch
 from tfdata.plan.work import Work
 from tfdata.runtime.options import Ending, RunOptions
-from tfdata.runtime.reader import Ignoring, StreamReader
+from tfdata.runtime.reader import StreamReader
 from tfdata.runtime.stream import Context
 from tfdata.transform.stages import traits_of
 
@@ -58,6 +64,7 @@ class _Planner:
                 node = stage.onto(node, self)
             earlier.append(stage)
         _check_evenness(node)
+        check_same_steps(node)
         return Padded(node) if _is_even(node) else node
 
     def branch(self, source: Source, stages: Sequence[PlanStage]) -> Node:
@@ -78,7 +85,7 @@ def _after_a_scan(stage: Transform, source: Source, earlier: Sequence[PlanStage]
 
 def all_records(source: Source, stages: Sequence[PlanStage]) -> Generator[Any, None, None]:
     """For a look ahead of the run: one pass, without batches, and without the bad records."""
-    stages = [each for each in stages if not isinstance(each, Repeat)]
+    stages = rewritten(stages, _for_one_pass)
     tree = plan(source, stages)
     tree = plan(source, [*stages, Unbatch()]) if tree.gives_batches else tree
     with closing(place(tree, RunOptions())) as placed:
@@ -87,20 +94,30 @@ def all_records(source: Source, stages: Sequence[PlanStage]) -> Generator[Any, N
             yield from records
 
 
+def _for_one_pass(stage: PlanStage) -> PlanStage | None:
+    if isinstance(stage, Mix):
+        return Concat(stage.sources, stage.chains)
+    return None if isinstance(stage, Repeat | Distribute) else stage
+
+
 def _is_even(node: Node) -> bool:
     return any(shard.even for shard in node.open_shards)
 
 
 def _check_evenness(tree: Node) -> None:
     """Padding makes up for fewer records, but only before `batch`, and nothing makes up for more."""
-    for work in (node for node in tree.walk() if isinstance(node, Work)):
-        for step in leaves(work.steps):
-            if step.expands and not step.undoes_batches and (_is_even(work) or _is_evened(work)):
+    advice = "use distribute(), or pass even=False and repeat() for a number of steps"
+    for node in tree.walk():
+        if isinstance(node, Packed) and _is_even(node) and not node.is_endless:
+            reason = (
+                "shard(even=True) fixes the length of an epoch, and only packing tells how many rows it has"
+            )
+            raise UsageError(f"{reason}; {advice}", stage="pack")
+        for step in () if node.is_endless else leaves(node.steps):
+            if step.expands and not step.undoes_batches and (_is_even(node) or _is_evened(node)):
                 reason = "shard(even=True) fixes the length of an epoch, which this stage may exceed"
-                raise UsageError(
-                    f"{reason}; pass even=False, and repeat() for a number of steps", stage=step.name
-                )
-            if step.filters and _is_evened(work):
+                raise UsageError(f"{reason}; {advice}", stage=step.name)
+            if step.filters and _is_evened(node):
                 raise UsageError(
                     "a filter of whole batches would undo shard(even=True); filter before batch()"
                 )

@@ -5,16 +5,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import starmap
 
 from tfdata.core.errors import UsageError
 from tfdata.core.origin import BRANCH_SHIFT
 from tfdata.core.step import Line
 from tfdata.core.table import Table
 from tfdata.formats.source import Source
-from tfdata.order.arrange import Arrangement, Chain, Ordering, Shard, Shuffle, Slice, Take, arrange
-from tfdata.order.fetching import read_ahead
-from tfdata.order.orders import START, CountedOrder, Order, Position, Tables
+from tfdata.order.arrange import (
+    Arrangement,
+    Chain,
+    Ordering,
+    Shard,
+    Shuffle,
+    Slice,
+    Take,
+    arrange,
+    flattened,
+    with_shard,
+)
+from tfdata.order.leftovers import ALL, Leftovers
+from tfdata.order.orders import NO_END, START, CountedOrder, Order, Position, Tables
 from tfdata.order.skip import SkipFirst
+from tfdata.plan.handover import Handover, RankStates
 from tfdata.plan.node import READER, Extremes, Needs, Node, UnsizedError
 from tfdata.runtime.stream import Chunk, Context, State, Stream, Tally
 
@@ -28,6 +41,7 @@ class Read(Node):
     fixed: Order | None = None
     """An order that has been worked out already, such as that of one shard of a conversion."""
     _last: dict[object, Arrangement] = field(default_factory=dict, init=False)
+    _leftovers: dict[object, Leftovers] = field(default_factory=dict, init=False)
 
     def placed(self, needs: Needs) -> Node:
         return replace(self, source=needs.source or self.source)
@@ -93,7 +107,7 @@ class Read(Node):
 
     def _arranged(self, context: Context) -> Arrangement:
         """The last one is kept, since a run asks for it more than once and a global shuffle takes a while."""
-        key = context.options.seed, context.epoch, context.dealing
+        key = context.options.seed, context.epoch, context.dealing, context.shard, len(context.deals)
         if (arranged := self._last.get(key)) is None:
             arranged = (
                 self._arrange(context) if self.fixed is None else Arrangement(self.fixed.over(self.source))
@@ -103,11 +117,61 @@ class Read(Node):
         return arranged
 
     def _arrange(self, context: Context) -> Arrangement:
+        if (left := self._left(context)) is None:
+            return self._first_arranged(context)
+        shard = shards_in(self._ordering(context))[0]
+        arranged = left.dealt(
+            shard.rank, shard.world_size, self.ordering, context.options.seed, context.epoch
+        )
+        is_fixed = shard.even or context.dealing.last_batch == "fill"
+        return arranged if is_fixed and self.open_shards else Arrangement(arranged.order)
+
+    def _ordering(self, context: Context) -> Sequence[Ordering | Chain]:
+        return self.ordering if context.shard is None else with_shard(self.ordering, context.shard)
+
+    def _pass_name(self, context: Context) -> str:
+        return f"{self.branch >> BRANCH_SHIFT}:{context.epoch}"
+
+    def _left(self, context: Context) -> Leftovers | None:
+        """What other numbers of ranks have left of this pass, if they began it."""
+        name = self._pass_name(context)
+        for number, deal in reversed(list(enumerate(context.deals))):
+            if name not in deal.used:
+                continue
+            if (key := (name, number, context.dealing)) not in self._leftovers:
+                old = Handover(deal, context.deals[:number])
+                rests = [
+                    self._arrange(old.of_rank(context, rank)).order.counted().places().cut(used, NO_END)
+                    for rank, used in enumerate(deal.used[name])
+                    if used != ALL
+                ]
+                self._leftovers.clear()
+                self._leftovers[key] = Leftovers.of(self.source, rests)
+            return self._leftovers[key]
+        return None
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        if not shards_in(self.ordering):  # Each rank has all of this source.
+            return next(filter(None, states), {})
+
+        def used(rank: int, state: State | None) -> int:
+            if state is None or "position" not in state:
+                return ALL if state is None else 0
+            return self.order(handover.of_rank(context, rank)).count_before(tuple(state["position"]))
+
+        counts = list(starmap(used, enumerate(states)))
+        handover.deal.used[self._pass_name(context)] = [] if set(counts) == {ALL} else counts
+        return {}
+
+    def _first_arranged(self, context: Context) -> Arrangement:
         last_batch, shard_size, rotation, for_padding = context.dealing
-        even = any(shard.even for shard in self.open_shards)
-        is_fixed = even or (last_batch == "fill" and bool(self.open_shards))
+        shards = [stage for stage in self._ordering(context) if isinstance(stage, Shard)]
+        even = any(shard.even for shard in shards)
+        is_fixed = even or (last_batch == "fill" and bool(shards))
         counted = is_fixed or for_padding or (last_batch == "drop" and not self.source.one_shot)
-        ordering = [stage for stage in self.ordering if not (for_padding and isinstance(stage, Slice))]
+        ordering = [
+            stage for stage in self._ordering(context) if not (for_padding and isinstance(stage, Slice))
+        ]
         if shard_size is not None:
             is_fixed = even or last_batch == "fill"
             slices = sum(isinstance(stage, Slice) for stage in ordering)
@@ -117,7 +181,7 @@ class Read(Node):
 
     def stream(self, context: Context, state: State) -> Stream:
         order, position = self.order(context), tuple(state.get("position", START))
-        return chunks_of(read_ahead(order, position, context.options.workers), context.offset, context.tally)
+        return chunks_of(order.tables(position), context.offset, context.tally)
 
 
 def first_read(tree: Node) -> Read:
@@ -141,12 +205,11 @@ def _state(position: Position, slots: int) -> State:
 
 
 def shuffles(ordering: Sequence[Ordering | Chain]) -> bool:
-    return any(
-        any(shuffles(link.stages) for link in stage.links)
-        if isinstance(stage, Chain)
-        else isinstance(stage, Shuffle)
-        for stage in ordering
-    )
+    return any(isinstance(stage, Shuffle) for stage in flattened(ordering))
+
+
+def shards_in(ordering: Sequence[Ordering | Chain]) -> list[Shard]:
+    return [stage for stage in flattened(ordering) if isinstance(stage, Shard)]
 
 
 def ordering_lines(place: str, ordering: Sequence[Ordering | Chain], is_listing: bool) -> Iterator[Line]:

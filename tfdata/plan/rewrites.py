@@ -40,6 +40,12 @@ def build_steps(
     if source is not None:
         source = replace(source, mapped=True) if feeds_a_gpu else source
         steps, source = _with_loading(steps, source, needs)
+    steps = [
+        _placed(step, steps[position + 1 :], needs, False)
+        if isinstance(step, Branches) and not step.loads
+        else step
+        for position, step in enumerate(steps)
+    ]
     steps = list(_fused(steps, collate, device))
     if device != "cpu":
         from tfdata.runtime.cuda.helpers import with_helpers
@@ -88,9 +94,11 @@ def _placed(step: Branches, later: Sequence[Step], needs: Needs, mapped: bool) -
     keeps_columns = needs.columns and all(each.takes_columns for each in later)
     own = Needs(needs.options, "anywhere", None, keeps_columns)
     # What the later steps leave out may be unreadable.
-    sources = [replace(each.source, unreadable={}, mapped=mapped) for each in step.branches]
+    sources = [
+        replace(each.source, unreadable={}, mapped=mapped) if step.loads else None for each in step.branches
+    ]
     built = [build_steps(each.steps, source, None, own)[0] for each, source in zip(step.branches, sources)]
-    placed = Branches([each._replace(steps=steps) for each, steps in zip(step.branches, built)])
+    placed = Branches([each._replace(steps=steps) for each, steps in zip(step.branches, built)], step.loads)
     placed.is_placed = True
     return placed
 

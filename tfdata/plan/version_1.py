@@ -32,7 +32,7 @@ def migrated(old: Mapping[str, Any], node: Node) -> State:
         counters = {name: old[name] for name in ("batches", "padded", "last")}
         if old["pool_rows"]:
             # The position is that of the open pool's start, but the rows have been counted up to now.
-            pool = node.options.size * node.options.bucket_batches
+            pool = (node.options.size or 0) * node.options.bucket_batches
             counters |= {"consumed": old["pool_consumed"], "left": old["pool_rows"]}
             old = {**old, "rows": old["rows"] // pool * pool}
         return counters | {"from": migrated(old, node.input)}

@@ -8,6 +8,7 @@ from tfdata.core.step import Line, Step, leaves
 from tfdata.core.table import Table
 from tfdata.order.arrange import Ordering, Shard, Slice
 from tfdata.order.orders import CountedOrder
+from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import CALLER, Needs, Node, Over, UnsizedError
 from tfdata.plan.rewrites import blame_for_rows, build_steps
 from tfdata.runtime.collate import Collate
@@ -75,16 +76,31 @@ class Work(Over):
         if needs.columns and (given := _given_columns(steps, self.input)) is not None:
             blame_for_rows(given)
         ending: Ending = "anywhere" if self.input.gives_batches else "host"
-        beneath = self.input.placed(Needs(needs.options, ending, None, keeps_columns, source=source))
+        placed = self.input.placed(Needs(needs.options, ending, None, keeps_columns, source=source))
         workers = Workers(steps, source, options, None if self.expands else needs.batch_size)
-        return Work(beneath, tuple(steps), self.on_caller, workers)
+        return Work(placed, tuple(steps), self.on_caller, workers)
 
     def lines(self) -> Iterator[Line]:
         yield from self.input.lines()
+        yield from self.own_lines()
+
+    def own_lines(self) -> Iterator[Line]:
         for place, text in (line for step in self.steps for line in step.lines()):
             is_whole = self.input.gives_batches and not self.expands and not text.endswith("batch")
             place = CALLER if self.on_caller and place == "cpu" else place
             yield Line(place, f"{text}, on whole batches" if is_whole else text)
+
+    @property
+    def holds_records(self) -> bool:
+        return self.expands
+
+    def is_open(self, state: State) -> bool:
+        return "given" in state
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        if self.expands:
+            return {"from": self.input.redealt(context, beneath(states), handover)}
+        return self.input.redealt(context, states, handover)
 
     def length(self, context: Context) -> int:
         length = self.input.length(context) if (step := self.uneven_step) is None else None
@@ -119,10 +135,21 @@ class Work(Over):
         super().close()
 
 
-def _given_columns(steps: Sequence[Step], beneath: Node) -> Sequence[Step] | None:
+def peeled(node: Node) -> tuple[Node, tuple[Step, ...]]:
+    """`node` without the steps at its end that give one record for each, and those steps."""
+    if not isinstance(node, Work) or node.on_caller or node.gives_batches:
+        return node, ()
+    uneven = [any(each.filters or each.expands for each in leaves([step])) for step in node.steps]
+    if True not in uneven:
+        return node.input, node.own_steps
+    cut = len(uneven) - uneven[::-1].index(True)
+    return replace(node, own_steps=node.own_steps[:cut]), node.own_steps[cut:]
+
+
+def _given_columns(steps: Sequence[Step], giver: Node) -> Sequence[Step] | None:
     """Those of `steps` that follow an `unbatch`, or a node that could give columns."""
     undoing = [position for position, step in enumerate(steps) if step.undoes_batches]
-    return steps[undoing[-1] + 1 :] if undoing else steps if _could_give_columns(beneath) else None
+    return steps[undoing[-1] + 1 :] if undoing else steps if _could_give_columns(giver) else None
 
 
 def _could_give_columns(node: Node) -> bool:

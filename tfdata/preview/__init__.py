@@ -15,6 +15,7 @@ from tfdata.image import Boxes
 from tfdata.order.arrange import Ordering
 from tfdata.plan.plan import Plan
 from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.distribute import Distribute
 from tfdata.plan.stages.filter import Filter
 from tfdata.plan.stages.repeat import Repeat
 from tfdata.plan.stages.unbatch import Unbatch
@@ -125,6 +126,8 @@ def _unbatched(plan: Plan) -> Plan:
         return Plan(plan.source, (*plan.stages, Unbatch()))
     undone = sum(isinstance(stage, Unbatch) for stage in plan.stages)
     position = batches[min(undone, len(batches) - 1)]
-    if not all(isinstance(stage, Batch | Filter | Ordering | Repeat) for stage in plan.stages[position:]):
+    if not all(
+        isinstance(stage, Batch | Distribute | Filter | Ordering | Repeat) for stage in plan.stages[position:]
+    ):
         warnings.warn("the preview leaves out the stages after batch", TFDataWarning, stacklevel=4)
     return Plan(plan.source, plan.stages[:position])

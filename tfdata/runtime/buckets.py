@@ -6,29 +6,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from tfdata.core.errors import TFDataError
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.core.step import failure
-from tfdata.core.table import Outcome, Table
 from tfdata.runtime.gather import ENDED, Group, Groups, resuming_at
+from tfdata.runtime.slots import Slot, slots_of, table_of
 from tfdata.runtime.stream import Mark, State, Stream, Tally
 
-
-class _Slot(NamedTuple):
-    outcome: Outcome
-    file: int
-    record: int
-    offset: int
-    after: Mark
+MOST_ROWS = 1 << 16
+"""In a batch that only `max_total` bounds, which records of no length would never fill."""
 
 
 class _Pooled(NamedTuple):
+    value: bytes
     length: float
     position: int
-    slot: _Slot
+    slot: Slot
 
 
 def consumed_in(state: State) -> int:
@@ -48,76 +41,97 @@ class Buckets:
     size: int
     batches: int
     key: int
+    max_total: float | None = None
+    multiple: int = 1
+    """What lengths are padded up to a multiple of."""
+    value_of: Callable[[Sample], bytes] | None = None
+    """What the records of a group must share."""
+
+    @property
+    def _is_regular(self) -> bool:
+        """Whether every group but the last has `size` records."""
+        return self.max_total is None and self.value_of is None
 
     def gather(self, stream: Stream, state: State, given: int, tally: Tally) -> Groups:
         """`given` groups came before `state`."""
         start: Mark = {"from": state.get("from", {})}.copy
-        consumed, left, given = consumed_in(state), state.get("left", 0), given % self.batches
+        consumed, left = consumed_in(state), state.get("left", 0)
+        is_short = self._is_regular and 0 < left < self.size * (self.batches - given % self.batches)
+        is_last = is_short or "final" in state
         with closing(stream):
-            slots = _slots(stream)
+            slots = slots_of(stream)
             while True:
-                wanted = left or self.size * self.batches
                 pool: list[_Pooled] = []
-                span, end = 0, start
+                span, end, total = 0, start, 0.0
                 for span, slot in enumerate(slots, start=1):
                     end = resuming_at(slot.after)
-                    if not consumed >> span - 1 & 1:
-                        yield from self._add(pool, span - 1, slot, tally)
+                    if consumed >> span - 1 & 1:
+                        pass
+                    elif (found := slot.looked_at(self._measured)) is None:
+                        tally.filtered += 1
+                    elif isinstance(found, TFDataError):
+                        yield table_of([slot._replace(outcome=found)])
+                    else:
+                        pool.append(_Pooled(*found, span - 1, slot))
+                        total += found[1]
                     # A resumed pool reaches as far as it did at first, past slots that are consumed.
-                    if len(pool) == wanted and span >= consumed.bit_length():
+                    if (
+                        len(pool) == left and span >= consumed.bit_length()
+                        if left
+                        else self._is_full(pool, total)
+                    ):
                         break
-                is_last = len(pool) < self.size * (self.batches - (given if left else 0))
-                yield from self._groups(pool, span, start, ENDED.copy if is_last else end)
+                else:
+                    is_last = True
+                yield from self._groups(pool, span, start, None if is_last else end)
                 if is_last:
                     return
                 start, consumed, left = end, 0, 0
 
-    def _add(self, pool: list[_Pooled], position: int, slot: _Slot, tally: Tally) -> Iterator[Table]:
-        outcome = slot.outcome
-        if outcome is None:
-            tally.filtered += 1
-        elif not isinstance(outcome, TFDataError):
-            try:
-                pool.append(_Pooled(self._length(outcome), position, slot))
-            except Exception as error:
-                outcome = failure(error, outcome, "batch")
-        if isinstance(outcome, TFDataError):
-            yield _table([slot._replace(outcome=outcome)])
+    def _is_full(self, pool: list[_Pooled], total: float) -> bool:
+        is_heavy = self.max_total is not None and total >= self.max_total * self.batches
+        return is_heavy or len(pool) == self.size * self.batches
+
+    def _measured(self, sample: Sample) -> tuple[bytes, float]:
+        length = self._length(sample)
+        if self.max_total is not None and not 0 <= length <= self.max_total:
+            reason = f"its length is {length:,.10g}, which no batch of max_total={self.max_total:,} can hold"
+            raise TFDataError(reason, field=self.by if isinstance(self.by, str) else None)
+        return b"" if self.value_of is None else self.value_of(sample), length
 
     def _length(self, sample: Sample) -> float:
         if callable(self.by):
             return float(self.by(sample))
         value = sample[self.by]
-        if not hasattr(value, "shape"):
-            return len(value) if hasattr(value, "__len__") else float(value)
-        return float(value.shape[sample.info_of(self.by).ragged_axis or 0] if value.shape else value)
+        if not (value.shape if hasattr(value, "shape") else hasattr(value, "__len__")):
+            return float(value)
+        count = (
+            value.shape[sample.info_of(self.by).ragged_axis or 0] if hasattr(value, "shape") else len(value)
+        )
+        return float(count + -count % self.multiple)
 
-    def _groups(self, pool: list[_Pooled], span: int, start: Mark, end: Mark) -> Iterator[Group]:
-        pool.sort(key=lambda entry: entry[:2])
-        groups = [pool[first : first + self.size] for first in range(0, len(pool), self.size)]
-        groups.sort(key=self._turn)
+    def _groups(self, pool: list[_Pooled], span: int, start: Mark, end: Mark | None) -> Iterator[Group]:
+        groups = sorted(self._cut(sorted(pool, key=lambda entry: entry[:3])), key=self._turn)
         consumed, left = (1 << span) - 1 - sum(1 << entry.position for entry in pool), len(pool)
         for group in groups:
             consumed, left = consumed | sum(1 << entry.position for entry in group), left - len(group)
-            after = partial(_within_a_pool, start, consumed, left) if left else end
-            yield Group([_table([entry.slot for entry in group])], len(group), after)
+            after = partial(_within_a_pool, start, consumed, left, end is None) if left else end or ENDED.copy
+            yield Group([table_of([entry.slot for entry in group])], len(group), after)
+
+    def _cut(self, pool: list[_Pooled]) -> list[list[_Pooled]]:
+        groups: list[list[_Pooled]] = []
+        for entry in pool:
+            rows = len(groups[-1]) + 1 if groups and groups[-1][0].value == entry.value else 0
+            if 0 < rows <= self.size and (self.max_total is None or rows * entry.length <= self.max_total):
+                groups[-1].append(entry)
+            else:
+                groups.append([entry])
+        return groups
 
     def _turn(self, group: list[_Pooled]) -> tuple[bool, int]:
-        return len(group) < self.size, Random.for_record(self.key, group[0].slot.outcome.origin).key
+        is_the_rest = self._is_regular and len(group) < self.size
+        return is_the_rest, Random.for_record(self.key, group[0].slot.outcome.origin).key
 
 
-def _within_a_pool(start: Mark, consumed: int, left: int) -> State:
-    return start() | {"consumed": f"{consumed:x}", "left": left}
-
-
-def _slots(stream: Stream) -> Iterator[_Slot]:
-    for chunk in stream:
-        table = chunk.table
-        places = zip(table.rows(), table.files.tolist(), table.records.tolist())
-        for slots, (outcome, file, record) in enumerate(places, start=1):
-            yield _Slot(outcome, file, record, table.offset, chunk.mark(slots))
-
-
-def _table(slots: list[_Slot]) -> Table:
-    outcomes, files, records, offsets, _ = zip(*slots)
-    return Table(list(outcomes), np.array(files, np.int64), np.array(records, np.int64), offsets[-1])
+def _within_a_pool(start: Mark, consumed: int, left: int, is_last: bool) -> State:
+    return start() | {"consumed": f"{consumed:x}", "left": left, "final": is_last}

@@ -66,8 +66,7 @@ class Chunker:
             del chunk
 
     def _may_join(self, held: Chunk, chunk: Chunk) -> bool:
-        one, other = held.table, chunk.table
-        is_alike = one.offset == other.offset and (one.items is None) == (other.items is None)
+        is_alike = (held.table.items is None) == (chunk.table.items is None)
         return is_alike and (self._whole or chunk.bytes < self._enough_bytes)
 
 

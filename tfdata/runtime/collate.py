@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from tfdata.core.batches import LENGTH_SUFFIX, BatchOrigins, Stacked, stacked_info
-from tfdata.core.columns import Column, Nullable, Ragged, Row, is_on_gpu, joined
+from tfdata.core.columns import Column, Nullable, Ordinals, Ragged, Row, is_on_gpu, joined
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 from tfdata.core.samples import Samples, have_same_columns, joined_info
 from tfdata.core.step import Line
 from tfdata.runtime.buffers import stack_rows
 
+_MOST_CHANNELS = 4
 _STRINGS = {bytes, str}
 _SEQUENCES = list, tuple, np.ndarray
 _NUMBER = (int, float, complex, np.number, np.bool_)
@@ -25,6 +26,8 @@ class Collate:
     pad: Collection[str] = ()
     """Entries to pad on every axis, though nothing declares them ragged."""
     pad_value: float | Mapping[str, float] = 0
+    multiple: int = 1
+    """What the length of a padded axis is rounded up to a multiple of."""
 
     def lines(self) -> Iterator[Line]:
         return iter(())
@@ -50,13 +53,17 @@ class Collate:
                 batch |= self._pad_ragged(name, column)
             elif (
                 (type(column) is np.ndarray or is_on_gpu(column))
-                and name not in self.pad
+                and not self._pads_every_axis(name, samples)
                 and samples.info_of(name).ragged_axis is None
             ):
                 batch[name] = column
             else:
                 batch |= self._column(name, samples.values(name), samples)
         return batch
+
+    def _pads_every_axis(self, name: str, samples: Samples) -> bool:
+        layout = samples.info_of(name).layout or ""
+        return name in self.pad or (self.multiple > 1 and "H" in layout and "W" in layout)
 
     def described(
         self, samples: Samples, batch: dict[str, Any], origins: BatchOrigins
@@ -92,7 +99,7 @@ class Collate:
 
     def _pad_ragged(self, name: str, column: Ragged) -> dict[str, Any]:
         lengths, held = column.lengths, column.held
-        shape = (len(lengths), int(lengths.max()), *held.shape[1:])
+        shape = (len(lengths), self._rounded(int(lengths.max())), *held.shape[1:])
         if shape[0] * shape[1] == len(held):
             padded = held.reshape(shape)
         else:
@@ -105,7 +112,8 @@ class Collate:
         if kinds <= _STRINGS:
             return {name: values}
         info = samples.info_of(name)
-        is_ragged = info.ragged_axis is not None or name in self.pad
+        pads_every_axis = self._pads_every_axis(name, samples)
+        is_ragged = info.ragged_axis is not None or pads_every_axis
         if any(issubclass(kind, Row) for kind in kinds):
             if len(kinds) == 1 and not is_ragged and len({row.rows.shape[1:] for row in values}) == 1:
                 return {name: self.stack_rows(values)}
@@ -128,25 +136,29 @@ class Collate:
         shapes = {value.shape for value in values}
         if len(shapes) == 1 and not is_ragged:
             return {name: self.stack(values)}
-        if name not in self.pad and info.ragged_axis is None and info.layout is not None:
+        if not is_ragged and info.layout is not None:
             raise _mismatch(
                 name, samples, values, f"resize them to one size, or pass pad=[{name!r}] to batch"
             )
-        axis = None if name in self.pad and values[0].ndim > 1 else info.ragged_axis or 0
+        axis = None if pads_every_axis and values[0].ndim > 1 else info.ragged_axis or 0
         return self._pad(name, values, samples, axis)
 
-    def _pad(
-        self, name: str, arrays: list[Any], samples: Sequence[Sample], axis: int | None
-    ) -> dict[str, Any]:
+    def _rounded(self, length: int) -> int:
+        return length + -length % self.multiple
+
+    def _pad(self, name: str, arrays: list[Any], samples: Samples, axis: int | None) -> dict[str, Any]:
         """Pads along `axis`, or along every axis if that is `None`."""
         if len({array.ndim for array in arrays}) > 1 or arrays[0].ndim <= (axis or 0):
             raise _mismatch(name, samples, arrays, "they differ in their number of axes")
         shapes = np.array([array.shape for array in arrays], np.int64)
         if axis is not None and np.ptp(np.delete(shapes, axis, axis=1), axis=0).any():
             raise _mismatch(name, samples, arrays, f"to pad every axis, pass pad=[{name!r}] to batch")
+        rounded = _spatial_axes(shapes, samples.info_of(name).layout) if axis is None else [axis]
         padded = self.stack_padded(
             arrays,
-            tuple(shapes.max(axis=0).tolist()),
+            tuple(
+                self._rounded(n) if at in rounded else n for at, n in enumerate(shapes.max(axis=0).tolist())
+            ),
             self._fill_value(name, np.result_type(*{array.dtype for array in arrays})),
         )
         return {name: padded, name + LENGTH_SUFFIX: shapes if axis is None else shapes[:, axis].copy()}
@@ -172,6 +184,14 @@ class Collate:
         for row, array in enumerate(arrays):
             padded[row][tuple(map(slice, array.shape))] = array
         return padded
+
+
+def _spatial_axes(shapes: Ordinals, layout: str | None) -> list[int]:
+    """All but those of channels or coordinates. With no layout, those are short and alike in all rows."""
+    if layout is not None and len(layout) == shapes.shape[1]:
+        return [axis for axis, letter in enumerate(layout) if letter != "C"]
+    is_short = (shapes == shapes[0]).all(axis=0) & (shapes[0] <= _MOST_CHANNELS)
+    return list(np.flatnonzero(~is_short).tolist())
 
 
 def _lacks_entries(samples: Samples) -> bool:

@@ -12,14 +12,17 @@ _HOPELESS_PASSES = 1_000
 
 
 def fruitful(stream: Stream) -> Stream:
-    offset = passes = slots = 0
+    reached = passes = slots = 0
     with closing(stream):
         for chunk in stream:
-            if len(chunk.table.gaps()) < len(chunk):
-                passes = slots = 0
-            else:
-                passes, slots = passes + (chunk.table.offset != offset), slots + len(chunk)
+            # In a mix, it is the passes of the slowest source that count.
             offset = chunk.table.offset
+            earliest = offset if isinstance(offset, int) else offset.min()
+            if len(chunk.table.gaps()) < len(chunk):
+                reached, passes, slots = earliest, 0, 0
+            else:
+                passes, slots = passes + (earliest > reached), slots + len(chunk)
+                reached = max(reached, earliest)
             yield chunk
             del chunk
             check_progress(passes, slots)

@@ -6,12 +6,12 @@ from itertools import count
 
 import numpy as np
 
-from tfdata.runtime.stream import Chunk, State, Stream
+from tfdata.runtime.stream import Chunk, State, Stream, seamless
 
 
 def expanded(stream: Stream, work: Callable[[Stream], Stream], given: int) -> Stream:
     """`work(stream)`, less the first `given` records, which were made of the first before a resume."""
-    with closing(work(_from_a_record(stream) if given else stream)) as chunks:
+    with closing(work(seamless(from_a_record(stream) if given else stream))) as chunks:
         for chunk in map(_with_states, chunks):
             if given < len(chunk):
                 yield chunk.cut(given)
@@ -19,7 +19,7 @@ def expanded(stream: Stream, work: Callable[[Stream], Stream], given: int) -> St
             del chunk
 
 
-def _from_a_record(stream: Stream) -> Stream:
+def from_a_record(stream: Stream) -> Stream:
     """The errors just before the record that was open have been reported already."""
     with closing(stream):
         for chunk in stream:

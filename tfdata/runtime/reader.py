@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import Any
 
 from tfdata.core.errors import TFDataError
-from tfdata.core.policy import ErrorTally
 from tfdata.core.readers import OutcomeReader
 from tfdata.core.sample import Sample
 from tfdata.runtime.stream import State, Stream, Tally
@@ -17,10 +16,6 @@ class Consumed:
     def __init__(self, start: State, skipped: int) -> None:
         self.reached: tuple[Any, int, int] = (lambda _: start), 0, skipped
         """A chunk's `states`, the argument for it, and how many records had been skipped by then."""
-
-    def state(self) -> tuple[State, int]:
-        states, slots, skipped = self.reached
-        return states(slots), skipped
 
 
 class StreamReader(OutcomeReader[Any]):
@@ -47,14 +42,3 @@ def _outcomes(stream: Stream, tally: Tally, consumed: Consumed, plain: bool) -> 
                         outcome = dict(outcome)
                 yield outcome
             del chunk, outcome
-
-
-class Ignoring(ErrorTally):
-    """For a second look at records, whose errors count where they are read in earnest."""
-
-    def __init__(self) -> None:
-        super().__init__(None)
-
-    def handle(self, error: TFDataError) -> None:
-        if not error.skippable:
-            raise error

@@ -2,18 +2,21 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeAlias
 
+from tfdata.core.columns import Ordinals
 from tfdata.core.origin import EPOCH_SHIFT
-from tfdata.core.policy import ErrorTally
+from tfdata.core.policy import ErrorTally, Ignoring
 from tfdata.core.stats import Stats
 from tfdata.core.table import Table
 from tfdata.core.waiting import Latch
+from tfdata.order.arrange import Shard
+from tfdata.order.leftovers import Deal
 from tfdata.runtime.options import RunOptions
 
 State: TypeAlias = dict[str, Any]
@@ -65,6 +68,17 @@ class Chunk:
             return self
         return Chunk(self.table[start:stop], self.states, self.first + start, self.bytes)
 
+    def take(self, slots: Ordinals) -> "Chunk":
+        """Some of its slots, in order. The state after each is as it was."""
+        inner = self.relative_states()
+
+        def states(given: int) -> State:
+            return inner(int(slots[given - 1]) + 1 if given else int(slots[0]))
+
+        is_run = slots[-1] - slots[0] + 1 == len(slots)
+        table = self.table[int(slots[0]) : int(slots[-1]) + 1] if is_run else self.table.take(slots)
+        return Chunk(table, states, 0, self.bytes)
+
     def mark(self, slots: int) -> Mark:
         return partial(self.states, self.first + slots)
 
@@ -78,6 +92,12 @@ Stream: TypeAlias = Generator[Chunk, None, None]
 """No chunk of it is empty. A generator lets go of each chunk before it waits, since the next may be large."""
 
 
+def pruned(state: Mapping[str, Any]) -> State:
+    """Without what is zero or empty."""
+    whole = {name: pruned(value) if isinstance(value, Mapping) else value for name, value in state.items()}
+    return {name: value for name, value in whole.items() if value}
+
+
 def nested(stream: Stream, counters: State) -> Stream:
     """`stream`, with its states as the "from" of `counters`."""
 
@@ -87,6 +107,34 @@ def nested(stream: Stream, counters: State) -> Stream:
 
     with closing(stream):
         yield from map(wrapped, stream)
+
+
+def peeked(stream: Stream) -> tuple[bool, Stream]:
+    """Whether its first table has only the places of its records, and `stream` from its start."""
+    held = list(islice(stream, 1))
+
+    def again() -> Stream:
+        with closing(stream):
+            while held:
+                yield held.pop()
+            yield from stream
+
+    return any(chunk.table.items is None for chunk in held), again()
+
+
+def seamless(stream: Stream) -> Stream:
+    """The state before each chunk is spelt as that after the last, so it does not depend on the cuts."""
+    before: Mark | None = None
+    with closing(stream):
+        for chunk in stream:
+            states = partial(_from_a_mark, before or chunk.mark(0), chunk.relative_states())
+            before = chunk.mark(len(chunk))
+            yield Chunk(chunk.table, states, 0, chunk.bytes, chunk.notes)
+            del chunk
+
+
+def _from_a_mark(before: Mark, states: Callable[[int], State], slots: int) -> State:
+    return states(slots) if slots else before()
 
 
 def no_chunks() -> Stream:
@@ -127,10 +175,18 @@ class Context:
     dealing: Dealing = field(default_factory=Dealing)
     stop: Latch = field(default_factory=Latch)
     """It is set once the consumer has left."""
+    shard: Shard | None = None
+    """What stands in for the plan's own, to go through the records of another rank."""
+    deals: Sequence[Deal] = ()
+    """How far other numbers of ranks have come, from which this run has taken over."""
 
     @classmethod
     def of(cls, options: RunOptions, errors: ErrorTally | None = None) -> "Context":
         return cls(options, Tally(errors or ErrorTally(None)), options.epoch)
+
+    def aside(self) -> "Context":
+        """For a second look at records, which count where they are read in earnest."""
+        return replace(self, tally=Tally(Ignoring()))
 
     @property
     def offset(self) -> int:

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +21,10 @@ from tfdata.core.waiting import Latch
 from tfdata.formats.source import Source
 from tfdata.runtime.buffers import BatchBuffers, BufferPool, ChunkRows
 from tfdata.runtime.chunking import Chunker
+from tfdata.runtime.fetching import read_ahead
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.processes import ProcessPool, WorkerDiedError
-from tfdata.runtime.stream import PREFETCHED, Chunk, Context, Stream
+from tfdata.runtime.stream import PREFETCHED, Chunk, Context, Stream, peeked
 from tfdata.runtime.weighing import weighed
 
 _MOST_ROWS = 512
@@ -92,18 +92,21 @@ class Workers:
         """On this thread, and uncounted."""
         return self._run(table, None, in_process=False).table
 
-    def stream(self, stream: Stream, context: Context, consumed: int = 0) -> Stream:
-        """`consumed` has a bit set for each of the first slots that need not be worked on again."""
-        with closing(stream):
-            if (first := next(stream, None)) is None:
-                return
-            is_scattered = first.table.items is None
+    def stream(
+        self, stream: Stream, context: Context, consumed: int = 0, period: int | None = None
+    ) -> Stream:
+        """`consumed` has a bit set for each of the first slots that need not be worked on again.
+
+        No chunk reaches across a multiple of `period` slots.
+        """
+        with ExitStack() as opened:
+            is_scattered, stream = peeked(opened.enter_context(closing(stream)))
+            if is_scattered and self._source is not None:
+                ahead_of_them = read_ahead(stream, self._source, self._count, context.tally.stats)
+                is_scattered, stream = peeked(opened.enter_context(closing(ahead_of_them)))
             threads = self._count if self._needs_threads(is_scattered) else 0
-            chunker = self._chunker(adapts=not self._whole and (threads > 0 or not self._is_light))
-            chunks = chunker.chunks(
-                self._weighed(_with(first, stream), chunker, is_scattered, threads, context)
-            )
-            del first
+            chunker = self._chunker(not self._whole and (threads > 0 or not self._is_light), period)
+            chunks = chunker.chunks(self._weighed(stream, chunker, is_scattered, threads, context))
             if self._whole and threads and self._source is not None and self._source.mapped:
                 # At a GPU's pace, one thread cannot both read and collate.
                 chunks = prefetch(chunks, PREFETCHED, Latch())
@@ -136,7 +139,7 @@ class Workers:
         is_compiled = self._keeps_columns and not any(step.holds_the_gil for step in self._steps)
         return is_compiled or (is_scattered and not are_local)
 
-    def _chunker(self, adapts: bool) -> Chunker:
+    def _chunker(self, adapts: bool, period: int | None) -> Chunker:
         most = _MOST_FILES if self._is_slow else _MOST_ROWS if self._is_light else _MOST_UNFORESEEABLE
         longest = min(step.most_slots for step in self._steps)
         if self._whole and self._batch_size:
@@ -145,12 +148,9 @@ class Workers:
             most, adapts = longest, False
         else:
             most = min(most, longest)
-        # What comes from a pipe or a generator must not wait for what follows it.
-        joins = self._source is not None and not any(
-            part.one_shot or part.thread_bound for part in self._source.parts
-        )
+        joins = self._source is not None and not self._source.may_wait
         wanted_bytes = max(step.wanted_bytes for step in self._steps)
-        return Chunker(most, wanted_bytes, self._batch_size, adapts, joins, self._whole)
+        return Chunker(most, wanted_bytes, self._batch_size or period, adapts, joins, self._whole)
 
     def _weighed(
         self, stream: Stream, chunker: Chunker, is_scattered: bool, threads: int, context: Context
@@ -214,12 +214,6 @@ class Workers:
         steps, self._worker = self._worker.steps, replace(self._worker, steps=())
         for step in steps:
             step.close()
-
-
-def _with(first: Chunk, rest: Stream) -> Stream:
-    chunks = chain(iter([first]), rest)
-    del first
-    yield from chunks
 
 
 def _itself(worker: Worker) -> Worker:

@@ -12,9 +12,8 @@ from tfdata.core.errors import TFDataError
 from tfdata.core.policy import ErrorTally, Skip
 from tfdata.core.stats import Stats
 from tfdata.formats.source import Part, Source
-from tfdata.order.fetching import waits_for_each_record
 from tfdata.order.orders import Order, Places, Ranges
-from tfdata.order.survey import survey
+from tfdata.order.survey import survey, waits_for_each_record
 from tfdata.sinks.cluster import connected
 from tfdata.sinks.conversion import Conversion, Observer
 from tfdata.sinks.local import LocalEngine
@@ -115,7 +114,9 @@ def scan_shared_parts(units: Units, numbers: Sequence[int]) -> None:
 
 def threads_for(order: Order) -> int:
     """A task has one CPU, so threads serve only to wait for storage."""
-    return _THREADS_FOR_SMALL_FILES if order.source.slow_to_load else int(waits_for_each_record(order))
+    if order.source.slow_to_load:
+        return _THREADS_FOR_SMALL_FILES
+    return int(isinstance(order, Places) and waits_for_each_record(order.source))
 
 
 class _Outcome(NamedTuple):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tfdata.core.errors import check_choice
 from tfdata.core.fields import FeatureType, Field
-from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.policy import ErrorTally, Ignoring, Skip
 from tfdata.core.schema import found
 from tfdata.core.step import leaves
 from tfdata.formats.arrow import lean_memory
@@ -20,7 +20,6 @@ from tfdata.plan.plan import Plan
 from tfdata.plan.planner import all_records, place
 from tfdata.plan.stages.transform import ToSamples, Typed
 from tfdata.runtime.options import RunOptions
-from tfdata.runtime.reader import Ignoring
 from tfdata.runtime.stream import Context
 from tfdata.sinks.record_writer import Output
 from tfdata.sinks.report import Progress, Report

@@ -11,7 +11,7 @@ from typing import Literal, TypedDict
 
 from tfdata.core.errors import UsageError, check_choice
 from tfdata.core.fields import Field
-from tfdata.core.policy import ErrorTally, Skip
+from tfdata.core.policy import ErrorTally, Ignoring, Skip
 from tfdata.core.schema import FeatureTally
 from tfdata.core.step import leaves
 from tfdata.formats.arrow import lean_memory
@@ -33,14 +33,14 @@ from tfdata.plan.plan import Plan
 from tfdata.plan.planner import place
 from tfdata.plan.read import Read
 from tfdata.plan.rewrites import is_operator
-from tfdata.plan.stages.concat import Concat
+from tfdata.plan.stages.combining import Combining
+from tfdata.plan.stages.distribute import Distributed
 from tfdata.plan.stages.filter import Filter
 from tfdata.plan.stages.repeat import Repeated
 from tfdata.plan.stages.transform import ToExamples, ToSamples, Transform
 from tfdata.plan.stages.unique import Deduplicated
 from tfdata.plan.work import Work
 from tfdata.runtime.options import RunOptions
-from tfdata.runtime.reader import Ignoring
 from tfdata.runtime.stream import Context
 from tfdata.sinks.conversion import Conversion, Engine, convert
 from tfdata.sinks.local import LocalEngine
@@ -128,8 +128,7 @@ def _written(
     progress: Callable[[Progress], object] | None,
 ) -> Report:
     check_gives_records(plan)
-    if plan.tree.is_endless:
-        raise UsageError("this plan has no end, so it cannot be written; add a take()", stage="repeat")
+    check_ends(plan)
     sink = replace(sink, format=_informed(sink.format, plan))
     tree = with_step(plan.tree, sink.format.last_step or serializer_for(sink.format.records))
     options = options.located()
@@ -152,13 +151,18 @@ def _informed(format: ShardFormat, plan: Plan) -> ShardFormat:
     format = replace(format, classes=dict(plan.source.classes) if keeps_labels and not is_piped else {})
     if not isinstance(format.records, TFRecordFormat):
         return format
-    is_concat = any(isinstance(stage, Concat) for stage in plan.stages)
+    is_combined = any(isinstance(stage, Combining) for stage in plan.stages)
     infers = any(isinstance(step, ToExamplesStep) and step.encoder.infer for step in steps)
     return replace(
         format,
         foreseen=foreseen(plan.source, plan.stages),
-        settler=OneKind(is_concat) if infers or is_concat else None,
+        settler=OneKind(is_combined) if infers or is_combined else None,
     )
+
+
+def check_ends(plan: Plan) -> None:
+    if plan.tree.is_endless:
+        raise UsageError("this plan has no end, so it cannot be written; add a take()", stage="repeat")
 
 
 def check_gives_records(plan: Plan) -> None:
@@ -171,6 +175,8 @@ def check_gives_records(plan: Plan) -> None:
     for node in plan.tree.walk():
         if isinstance(node, Padded) or any(shard.even for shard in node.open_shards):
             raise UsageError("shard(even=True) pads with repeated records, which a file must not hold")
+        if isinstance(node, Distributed):
+            raise UsageError("distribute pads with repeated records, which a file must not hold")
 
 
 def types_when_written(plan: Plan) -> dict[str, Field]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -106,10 +106,16 @@ def _joined(columns: Sequence[Any]) -> Scattered | None:
         return None
     pieces = [column.scattered() if type(column) is Spans else column for column in columns]
     lists = {id(piece.buffers): piece.buffers for piece in pieces}
-    firsts = dict(zip(lists, accumulate(map(len, lists.values()), initial=0)))
+    buffers, owners = pieces[0].buffers, [piece.owners for piece in pieces]
+    if len(lists) > 1:
+        # Each buffer is listed once, or the list would grow with every join.
+        distinct = {id(buffer): buffer for each in lists.values() for buffer in each}
+        numbers, buffers = dict(zip(distinct, count())), Buffers(distinct.values())
+        new = {key: np.array([numbers[id(buffer)] for buffer in each]) for key, each in lists.items()}
+        owners = [new[id(piece.buffers)][piece.owners] for piece in pieces]
     return Scattered(
-        pieces[0].buffers if len(lists) == 1 else Buffers(chain.from_iterable(lists.values())),
-        np.concatenate([piece.owners + firsts[id(piece.buffers)] for piece in pieces]),
+        buffers,
+        np.concatenate(owners),
         np.concatenate([piece.starts for piece in pieces]),
         np.concatenate([piece.stops for piece in pieces]),
     )

@@ -1,34 +1,36 @@
-"""`batch`: its options, and what the end of an epoch does to the last ones."""
+"""`batch`: its options, which records go together, and how many batches an epoch has."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
-from typing import Any, Literal
+from numbers import Real
+from typing import Literal
 
-import numpy as np
-
-from tfdata.core.batches import PADDING, BatchOrigins
 from tfdata.core.errors import UsageError, check_choice, check_count
 from tfdata.core.identity import Setting, tagged
-from tfdata.core.origin import BATCH, EPOCH_SHIFT, Origin
 from tfdata.core.random import stage_key
-from tfdata.core.sample import Sample, make_sample
+from tfdata.core.sample import Sample
 from tfdata.core.step import Line
-from tfdata.core.table import Table
 from tfdata.order.arrange import Shard
 from tfdata.order.orders import CountedOrder
+from tfdata.plan.batching import Batcher, Epoch
 from tfdata.plan.devices import collate_on
-from tfdata.plan.node import Extremes, Needs, Node, Over, Planning, Stage, UnsizedError
-from tfdata.plan.padding import Filler, place_of_the_last
+from tfdata.plan.handover import Handover, RankStates, beneath
+from tfdata.plan.keys import By, Keys, checked_by
+from tfdata.plan.node import READER, Extremes, Needs, Node, Over, Planning, Stage, UnsizedError
+from tfdata.plan.padding import Filler
 from tfdata.plan.read import Read, first_read
 from tfdata.plan.work import Work
-from tfdata.runtime.buckets import Buckets, consumed_in
+from tfdata.runtime.buckets import MOST_ROWS, Buckets, consumed_in
 from tfdata.runtime.collate import Collate
-from tfdata.runtime.gather import ENDED, Group, Groups, gather, reopened
-from tfdata.runtime.stream import Chunk, Context, Dealing, Mark, State, Stream, no_chunks
+from tfdata.runtime.endless import fruitful
+from tfdata.runtime.gather import Group, Groups, gather, reopened
+from tfdata.runtime.grouping import Grouping
+from tfdata.runtime.stream import Context, Dealing, State, Stream, no_chunks
+
+_PATIENCE = 32
+"""A group waits to be filled for this many times `bucket_batches` batches' worth of records."""
 
 
 @tagged("Batch")
@@ -36,7 +38,7 @@ from tfdata.runtime.stream import Chunk, Context, Dealing, Mark, State, Stream, 
 class Batch(Stage):
     makes_entries = False
 
-    size: int
+    size: int | None
     last_batch: Literal["partial", "drop", "fill"] = "partial"
     pad_last_batch: bool = True
     stick_to_shard: bool = True
@@ -45,14 +47,47 @@ class Batch(Stage):
     pad_value: float | Mapping[str, float] = 0
     bucket_by: str | Callable[[Sample], float] | None = None
     bucket_batches: int = 32
+    max_total: float | None = None
+    group_by: By | None = None
+    pad_multiple: int = 1
 
     def __post_init__(self) -> None:
-        check_count("the batch size", self.size)
+        if self.size is None and self.max_total is None:
+            raise UsageError("batch needs a size, or a max_total with a bucket_by")
+        if self.size is not None:
+            check_count("the batch size", self.size)
+        if self.max_total is not None:
+            self._check_max_total()
+        if self.group_by is not None:
+            object.__setattr__(self, "group_by", checked_by("group_by", self.group_by, takes_functions=True))
+            if not self.pad_last_batch:
+                raise UsageError("pad_last_batch=False would fill a batch with records of other groups")
+        check_count("pad_multiple", self.pad_multiple)
         check_count("bucket_batches", self.bucket_batches)
         check_choice("last_batch", self.last_batch, ("partial", "drop", "fill"))
         object.__setattr__(self, "pad", (self.pad,) if isinstance(self.pad, str) else tuple(self.pad))
         if self.shard_size is not None:
             check_count("shard_size", self.shard_size)
+
+    def _check_max_total(self) -> None:
+        if isinstance(self.max_total, bool) or not isinstance(self.max_total, Real) or not self.max_total > 0:
+            raise UsageError(f"max_total must be a number above 0, not {self.max_total!r}")
+        if self.bucket_by is None:
+            raise UsageError("max_total needs bucket_by: the entry or function that gives a record's length")
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the number of batches follows from that of the records."""
+        return self.max_total is None and self.group_by is None
+
+    @property
+    def takes_rows(self) -> bool:
+        return self.bucket_by is not None or self.group_by is not None
+
+    @property
+    def full_size(self) -> int | None:
+        """What a batch with fewer rows falls short of."""
+        return self.size if self.max_total is None else None
 
     def settings(self) -> dict[str, Setting]:
         return {
@@ -65,10 +100,13 @@ class Batch(Stage):
             "pad_value": Setting(self.pad_value, 0),
             "bucket_by": Setting(self.bucket_by, None),
             "bucket_batches": Setting(self.bucket_batches, 32),
+            "max_total": Setting(self.max_total, None),
+            "group_by": Setting(self.group_by, None),
+            "pad_multiple": Setting(self.pad_multiple, 1),
         }
 
     def onto(self, node: Node, planning: Planning) -> Node:
-        return Batched(node, self, Collate(self.pad, self.pad_value))
+        return Batched(node, self, Collate(self.pad, self.pad_value, self.pad_multiple))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,22 +135,34 @@ class Batched(Over):
     def is_random(self) -> bool:
         return self.options.bucket_by is not None or self.input.is_random
 
+    @property
+    def rows_to_work_on(self) -> int | None:
+        return self.options.size
+
     def placed(self, needs: Needs) -> Node:
-        beneath = Needs(needs.options, "rows", self.options.size, columns=True)
-        if self.options.bucket_by is not None:
-            beneath = needs.of_rows("anywhere")
+        wanted = Needs(needs.options, "rows", self.rows_to_work_on, columns=True)
+        if self.options.takes_rows:
+            wanted = needs.of_rows("anywhere")
         collator = collate_on(needs.options.device, self.collator, needs.ending)
-        return replace(self, input=self.input.placed(beneath), collator=collator, describes=needs.info)
+        return replace(self, input=self.input.placed(wanted), collator=collator, describes=needs.info)
 
     def text(self) -> str:
-        bucketed = ", bucketed by length" if self.options.bucket_by is not None else ""
-        return f"batch {self.options.size:,} (last batch: {self.options.last_batch}{bucketed})"
+        options = self.options
+        bounds = [f"{options.size:,}"] if options.size else []
+        bounds += [f"within a total of {options.max_total:,}"] if options.max_total else []
+        manner = ", bucketed by length" * (options.bucket_by is not None)
+        manner += ", grouped by value" * (options.group_by is not None)
+        return f"batch {' '.join(bounds)} (last batch: {options.last_batch}{manner})"
 
     def lines(self) -> Iterator[Line]:
         yield from super().lines()
+        is_even = any(shard.even or self.options.last_batch == "fill" for shard in self.input.open_shards)
+        if is_even and not (self.options.is_regular or self.is_undone or self.is_endless):
+            yield Line(READER, "  each rank first does all that for every rank, to count their batches")
         yield from self.collator.lines()
 
-    def _beneath(self, context: Context) -> Context:
+    def dealing(self, context: Context) -> Context:
+        """`context` for its input."""
         options = self.options
         if self.is_undone:
             return context
@@ -120,51 +170,93 @@ class Batched(Over):
         return replace(context, dealing=Dealing(options.last_batch, options.shard_size, rotation))
 
     def _count(self, fewest: int, most: int) -> int:
-        return (
-            fewest // self.options.size
-            if self.options.last_batch == "drop"
-            else -(-most // self.options.size)
-        )
+        size = self.options.size
+        assert size is not None
+        return fewest // size if self.options.last_batch == "drop" else -(-most // size)
 
-    def _fixed_count(self, beneath: Context) -> int | None:
+    def _fixed_count(self, dealing: Context) -> int | None:
         """The number of batches that every rank must give."""
-        extremes = None if self.is_undone else self.input.extremes(beneath)
-        return None if extremes is None else self._count(*extremes)
+        extremes = None if self.is_undone else self.input.extremes(dealing)
+        if extremes is None or self.options.is_regular:
+            return extremes and self._count(*extremes)
+        if len(shards := set(self.input.open_shards)) > 1:
+            reason = "to give the ranks equal steps, max_total and group_by need the plan to have one shard"
+            raise UsageError(reason, stage="batch")
+        own = [dealing.shard] if dealing.shard else shards
+        everyones = [replace(shard, rank=rank) for shard in own for rank in range(shard.world_size)]
+        contexts = [replace(dealing, shard=each) for each in everyones] or [dealing]
+        counts = [self._run_and_count(each.aside()) for each in contexts]
+        return min(counts) if self.options.last_batch == "drop" else max(counts)
+
+    def _run_and_count(self, dealing: Context) -> int:
+        fewest_rows = self.options.last_batch == "drop" and self.options.full_size
+        with closing(self.groups(dealing, {})) as groups:
+            return sum(isinstance(each, Group) and each.length >= (fewest_rows or 1) for each in groups)
 
     def extremes(self, context: Context) -> Extremes:
         return self.input.extremes(context) if self.is_undone else None
 
     def length(self, context: Context) -> int:
-        beneath = self._beneath(context)
+        if not self.options.is_regular and not self.is_endless:
+            reason = "the length is unknown: with max_total or group_by, only running tells how many batches"
+            raise UnsizedError(reason, stage="batch")
+        dealing = self.dealing(context)
         is_one_shot = any(isinstance(each, Read) and each.source.one_shot for each in self.walk())
-        if not is_one_shot and (count := self._fixed_count(beneath)) is not None:
+        if not is_one_shot and (count := self._fixed_count(dealing)) is not None:
             return count
-        records = self.input.length(beneath)
+        records = self.input.length(dealing)
         return self._count(records, records)
 
     def places(self, context: Context) -> CountedOrder:
         raise UnsizedError("batches cannot be addressed; index the pipeline before batch()")
 
+    @property
+    def holds_records(self) -> bool:
+        return self.options.takes_rows
+
+    def is_open(self, state: State) -> bool:
+        return "left" in state or "open" in state
+
+    def finishing(self, state: State) -> State:
+        return state | {"finishing": "open" in state}
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        return {"from": self.input.redealt(self.dealing(context), beneath(states), handover)}
+
     def stream(self, context: Context, state: State) -> Stream:
-        beneath, options = self._beneath(context), self.options
-        count = self._fixed_count(beneath)
+        dealing, options = self.dealing(context), self.options
+        count = state.get("steps") or self._fixed_count(dealing)
         if options.last_batch == "drop" and count is not None and state.get("batches", 0) >= count:
             return no_chunks()
         pads = count is not None or options.last_batch == "fill"
-        filler = Filler(self.input, beneath, options.stick_to_shard) if pads else None
-        return _Batcher(self, context, count, filler, state).batches(self._groups(beneath, state))
+        filler = Filler(self.input, dealing, options.stick_to_shard) if pads else None
+        ending = options.last_batch == "drop", count, filler, options.pad_last_batch
+        epoch = Epoch(self.batcher(context, state), options.full_size, options.is_regular, *ending)
+        batches = epoch.batches(self.groups(dealing, state))
+        return fruitful(batches) if self.is_endless and options.takes_rows else batches
 
-    def _groups(self, context: Context, state: State) -> Groups:
+    def batcher(self, context: Context, state: State) -> Batcher:
+        return Batcher(self.collator, self.describes, self.first_origin, context, state)
+
+    def groups(self, context: Context, state: State) -> Groups:
         options, open_at = self.options, partial(self.input.stream, context)
-        if options.bucket_by is None:
+        size = options.size or MOST_ROWS
+        if not options.takes_rows:
             if context.options.device != "cpu":
                 # Collating waits for the GPU, and must not keep the workers from their next chunks meanwhile.
                 open_at = partial(self.input.ahead, context)
-            return gather(reopened(open_at, state), options.size, context.tally)
+            return gather(reopened(open_at, state), size, context.tally)
+        keys = None if options.group_by is None else Keys(options.group_by, "batch", as_text=False)
+        value_of = None if keys is None else lambda sample: keys.of_record(sample) or b""
+        if options.bucket_by is None:
+            assert value_of is not None
+            grouping = Grouping(value_of, size, size * options.bucket_batches * _PATIENCE)
+            return grouping.gather(reopened(open_at, state), state, context.tally)
         if isinstance(self.input, Work):
             open_at = partial(self.input.stream, context, consumed=consumed_in(state))
         key = stage_key(context.options.seed, context.epoch, "bucket")
-        buckets = Buckets(options.bucket_by, options.size, options.bucket_batches, key)
+        budget = options.max_total, options.pad_multiple if options.max_total else 1
+        buckets = Buckets(options.bucket_by, size, options.bucket_batches, key, *budget, value_of)
         return buckets.gather(reopened(open_at, state), state, state.get("batches", 0), context.tally)
 
     @cached_property
@@ -176,104 +268,3 @@ class Batched(Over):
     def close(self) -> None:
         self.collator.close()
         super().close()
-
-
-class _Batcher:
-    def __init__(
-        self, node: Batched, context: Context, count: int | None, filler: Filler | None, state: State
-    ) -> None:
-        self._node = node
-        self._options = node.options
-        self._context = context
-        self._count = count
-        self._filler = filler
-        self._given, self._padded = state.get("batches", 0), state.get("padded", 0)
-        self._last: list[int] | None = state.get("last")
-        """The ordinals of the last record, which padding may repeat, and any epochs after the run's."""
-        self._before: Mark = state.copy
-
-    def batches(self, groups: Groups) -> Stream:
-        short, drops = Group([], 0, ENDED.copy), self._options.last_batch == "drop"
-        with closing(groups):
-            for group in groups:
-                if isinstance(group, Table):
-                    yield Chunk.single(group, self._before, self._before)
-                elif group.length < self._options.size:
-                    short = group
-                else:
-                    yield self._batch(group)
-                    if drops and self._is_complete():
-                        return
-                del group
-        if self._filler is not None:
-            yield from self._filled(short, self._filler)
-        elif short.length and not drops:
-            yield self._batch(short)
-
-    def _is_complete(self) -> bool:
-        return self._count is not None and self._given >= self._count
-
-    def _filled(self, group: Group, filler: Filler) -> Stream:
-        last = group.tables[-1][-1:] if group.length else None
-        with closing(filler.reading_on()) as reading_on:
-            others = islice(reading_on, self._padded, None)
-            while not self._is_complete() and (group.length or self._count is not None):
-                missing = self._options.size - group.length
-                if not self._options.pad_last_batch:
-                    padding = list(islice(others, missing))
-                else:
-                    last = filler.record_at(self._last) if last is None else last
-                    padding = [last] * missing
-                self._padded += missing
-                yield self._batch(group, padding)
-                last = last if not group.length or filler.finds_the_last_again else None
-                group = Group([], 0, ENDED.copy)
-        if group.length and self._options.last_batch != "drop":
-            raise self._too_many()
-
-    def _too_many(self) -> UsageError:
-        return UsageError(
-            f"the number of batches was fixed at {self._count}, but a pipe made more records than fit; "
-            "expand the records when converting, or do without even=True"
-        )
-
-    def _batch(self, group: Group, padding: Sequence[Table] = ()) -> Chunk:
-        if self._is_complete():
-            raise self._too_many()
-        started, collator = time.perf_counter(), self._node.collator
-        if group.length:
-            epochs = group.tables[-1].offset >> EPOCH_SHIFT
-            self._last = place_of_the_last(group.tables[-1]) + ([epochs] if epochs else [])
-        self._given += 1
-        samples = collator.gathered([table.items for table in (*group.tables, *padding)])
-        collator.check_named(samples.entries)
-        batch: dict[str, Any] = collator.stacked(samples)
-        if self._filler is not None:
-            batch[PADDING] = (np.arange(len(samples)) >= group.length) | batch.get(PADDING, False)
-        batch = collator.placed(batch)
-        origin = self._origin()
-        if self._node.describes:
-            assert samples.origins is not None
-            origins = BatchOrigins(origin, samples.origins, len(padding))
-            batch = make_sample(batch, origin, collator.described(samples, batch, origins))
-        self._context.tally.stats.add("batch", started, group.length, len(samples))
-        counters = {"batches": self._given, "padded": self._padded, "last": self._last}
-        before, self._before = self._before, partial(_state, group.after, counters)
-        table = Table(
-            [batch], _ONE_FILE, np.array([self._given - 1]), origin.file >> EPOCH_SHIFT << EPOCH_SHIFT
-        )
-        return Chunk.single(table, before, self._before)
-
-    def _origin(self) -> Origin:
-        """A batch draws by its last record too, since loader processes number their batches alike."""
-        branch, rank = self._node.first_origin
-        file, record, *epochs = self._last or (rank, 0)
-        offset = epochs[0] << EPOCH_SHIFT if epochs else self._context.offset
-        return Origin(offset + branch + file, record, self._given, BATCH)
-
-
-_ONE_FILE = np.zeros(1, np.int64)
-
-
-def _state(after: Mark, counters: State) -> State:
-    return after() | counters

@@ -10,6 +10,7 @@ from tfdata.core.errors import check_count
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.step import StepContext
 from tfdata.core.table import Table
+from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import Needs, Node, Over, Planning, Stage
 from tfdata.plan.work import Work
 from tfdata.runtime.gather import Groups, gather, reopened
@@ -57,6 +58,9 @@ class Windowed(Over):
 
     def placed(self, needs: Needs) -> Node:
         return super().placed(needs.of_rows())
+
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        return {"from": self.input.redealt(context, beneath(states), handover)}
 
     def stream(self, context: Context, state: State) -> Stream:
         stream = reopened(partial(self.input.stream, context), state)

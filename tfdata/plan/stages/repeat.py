@@ -8,6 +8,7 @@ from tfdata.core.errors import UsageError, check_count
 from tfdata.core.identity import Setting, tagged
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
+from tfdata.plan.handover import Handover, RankStates, in_turn, redealt_in_turn, start_of
 from tfdata.plan.node import Extremes, Node, Over, Planning, Stage, UnsizedError
 from tfdata.plan.read import Read
 from tfdata.plan.work import Work
@@ -71,7 +72,7 @@ class Repeated(Over):
 
     def length(self, context: Context) -> int:
         if self.count is None:
-            raise UnsizedError("the length is unknown: this plan has no end; add a take()", stage="repeat")
+            raise UnsizedError.of_no_end("repeat")
         return sum(self.input.length(self._pass(context, number)) for number in range(self.count))
 
     def extremes(self, context: Context) -> Extremes:
@@ -82,23 +83,36 @@ class Repeated(Over):
             fewest, most = fewest + extremes[0], most + extremes[1]
         return None if self.count is None else (fewest, most) if self.count else (0, 0)
 
+    def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        reached = [state.get("pass", 0) for state in states if state is not None] or [0]
+        if self.count is None:
+            # To catch up with a rank that is far behind would be to give nothing but its records for long.
+            numbers = range(max(min(reached), max(reached) - 1), max(reached) + 1)
+        else:
+            numbers = range(self.count if None in states else min(max(reached) + 1, self.count))
+
+        def redeal(number: int, own: RankStates) -> State:
+            return self.input.redealt(self._pass(context, number), own, handover)
+
+        return redealt_in_turn(states, "pass", numbers, redeal)
+
     def stream(self, context: Context, state: State) -> Stream:
         number, start = state.get("pass", 0), state.get("from", {})
         if self.count == 0:
             return no_chunks()
 
         def open_in(inner: Context) -> Stream:
-            return self._passes(inner, number, self.input.stream(self._pass(inner, number), start))
+            return self._passes(inner, number, state, self.input.stream(self._pass(inner, number), start))
 
         bridges = context.options.device != "cpu" and self.gives_batches
         passes = self.prefetched(open_in, context, _BRIDGING_BATCHES) if bridges else open_in(context)
         return fruitful(passes) if self.count is None and self.unloaded is None else passes
 
-    def _passes(self, context: Context, first: int, stream: Stream) -> Stream:
+    def _passes(self, context: Context, first: int, state: State, stream: Stream) -> Stream:
         empty_passes, read = 0, context.tally.read
         for number in count(first):
             empty_passes += 1
-            with closing(nested(stream, {"pass": number})) as chunks:
+            with closing(nested(stream, in_turn(state, "pass", number))) as chunks:
                 for chunk in chunks:
                     empty_passes, read = 0, context.tally.read
                     yield chunk
@@ -107,4 +121,4 @@ class Repeated(Over):
                 return
             if self.count is None:
                 check_progress(empty_passes, context.tally.read - read)
-            stream = self.input.stream(self._pass(context, number + 1), {})
+            stream = self.input.stream(self._pass(context, number + 1), start_of(state, number + 1))

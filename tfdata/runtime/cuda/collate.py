@@ -1,6 +1,6 @@
 """Batches on a GPU."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -16,10 +16,8 @@ from tfdata.runtime.options import Ending
 class GpuCollate(Collate):
     """Stacks and pads on the GPU whatever is there already. `ending` says where the arrays go then."""
 
-    def __init__(
-        self, pad: Collection[str], pad_value: float | Mapping[str, float], device: str, ending: Ending
-    ) -> None:
-        super().__init__(pad, pad_value)
+    def __init__(self, like: Collate, device: str, ending: Ending) -> None:
+        super().__init__(like.pad, like.pad_value, like.multiple)
         self.backend = CudaBackend(device)
         self._ending = ending
 

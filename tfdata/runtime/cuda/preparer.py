@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfdata.core.borrowed import Borrowed, address_of
-from tfdata.core.columns import Column, Ordinals
+from tfdata.core.columns import Column, Offset, Ordinals
 from tfdata.core.errors import as_error
 from tfdata.core.notes import collecting_notes
 from tfdata.core.samples import Samples
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     items: Shared
     files: Ordinals
     records: Ordinals
-    offset: int
+    offset: Offset
     seed: int
     epoch: int
     cpu_fraction: float

@@ -1,0 +1,88 @@
+"""Each framework runs in a process of its own."""
+
+import pytest
+
+from tests.oracles import in_new_process
+
+SAMPLES = """
+import numpy as np, tfdata
+samples = tfdata.Pipeline.from_samples(
+    [{"__key__": f"s{n}", "x": np.full(2, n, "float32"), "y": 2.0 * n, "id": n} for n in range(22)]
+)
+
+def refusal(call):
+    try:
+        call()
+    except tfdata.TFDataError as error:
+        return str(error)
+"""
+
+
+def test_a_batch_with_text_goes_into_jit_in_one_line():
+    code = """
+import jax
+from tfdata.integrations.jax import arrays
+total = jax.jit(lambda batch: batch["x"].sum() + batch["id"].sum())
+mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))
+sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+first = next(iter(samples.batch(4)))
+result = (
+    [float(total(arrays(batch))) for batch in samples.batch(11)],
+    arrays(first, sharding)["x"].sharding == sharding,
+    refusal(lambda: arrays({"hash": np.array([1, 2**40])})),
+)
+"""
+    totals, is_sharded, refusal = in_new_process(SAMPLES + code, needs=["jax"])
+    assert (totals, is_sharded) == ([3 * 55, 3 * 176], True)
+    assert "'hash'" in refusal and "int32 cannot hold 1,099,511,627,776" in refusal
+
+
+KERAS = """
+import os
+os.environ["KERAS_BACKEND"] = arguments[0]
+import keras
+from tfdata.integrations.keras import Dataset
+
+seen = []
+
+class Noting(Dataset):
+    def on_epoch_begin(self):
+        super().on_epoch_begin()
+        seen.append([])
+
+    def __getitem__(self, index):
+        batch = super().__getitem__(index)
+        seen[-1].extend(batch[0][:, 0].astype(int).tolist()) if seen else None
+        return batch
+
+def model():
+    made = keras.Sequential([keras.layers.Dense(1, kernel_initializer="ones")])
+    made.compile(keras.optimizers.SGD(0.0), "mse")
+    return made
+
+shuffled = samples.shuffle().batch(4)
+model().fit(Noting(shuffled, "x", "y", seed=5), epochs=3, verbose=0)
+orders = [[n for batch in shuffled.run(seed=5, epoch=e) for n in batch["id"].tolist()] for e in range(3)]
+trained, in_order = model(), Dataset(samples.batch(4), "x")
+endless = Dataset(samples.repeat().batch(4), "x", "y")
+history = trained.fit(endless, steps_per_epoch=7, epochs=2, shuffle=False, verbose=0).history
+wrong = samples.map(lambda sample: {**sample, "y": sample["y"] + 1}).filter(lambda sample: sample["id"] < 8)
+result = {
+    "epochs are the plan's": seen[-3:] == orders,
+    "predictions": [trained.predict(in_order, verbose=0)[:, 0].tolist() for _ in range(2)],
+    "losses": history["loss"],
+    "weights": Dataset(wrong.shard(0, 1, even=True).batch(12), "x", "y")[0][2].tolist(),
+    "no length": refusal(lambda: Dataset(wrong.batch(4), "x", "y")),
+    "text": refusal(lambda: Dataset(samples.batch(4), "__key__")[0]),
+}
+"""
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_keras_fits_and_predicts_in_one_line(backend):
+    result = in_new_process(SAMPLES + KERAS, backend, needs=["keras", backend])
+    assert result["epochs are the plan's"]
+    assert result["predictions"] == [[2.0 * n for n in range(22)]] * 2
+    assert result["losses"] == [0, 0]
+    assert result["weights"] == [1] * 8 + [0] * 4
+    assert "steps_per_epoch" in result["no length"] and "text or bytes" in result["text"]

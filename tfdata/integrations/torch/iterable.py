@@ -1,0 +1,257 @@
+"""The dataset that shares a pipeline out among ranks and DataLoader workers."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+import torch.utils.data
+
+from tfdata.core.cores import usable_cores
+from tfdata.core.errors import TFDataWarning, UsageError, check_count
+from tfdata.core.policy import Skip
+from tfdata.integrations.torch import shares
+from tfdata.integrations.torch.processes import (
+    MAX_LOADER_WORKERS,
+    TravelsToWorkers,
+    has_process_group,
+    is_in_a_worker,
+    plain,
+    shared,
+    this_worker,
+)
+from tfdata.integrations.torch.trainers import Caller, caller
+from tfdata.order.arrange import Shard
+from tfdata.pipeline import Pipeline, Run
+from tfdata.pipeline.pipeline import plan_of, planned
+from tfdata.plan.state import STATE_VERSION
+from tfdata.runtime.options import RunOptions
+from tfdata.runtime.run import bookmark
+
+_MOST_AHEAD = 1 << 14
+_PADS_WHOLE_BATCHES = (
+    "each rank will make up for the records that are filtered out by ending its epoch with copies of one "
+    "record, marked in __padding__. To have none, pass distribute=True, or repeat() the plan and pass steps="
+)
+
+
+@dataclass
+class _Pass:
+    number: int
+    run: Run
+    steps: int
+    """How many it has given, also before a resume."""
+    recent: deque[Callable[[], dict[str, Any]]]
+    """The states before each of the last ones, for a trainer that reads ahead."""
+
+
+class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
+    """Gives each record to exactly one rank and one DataLoader worker, so `pipeline` must not be sharded.
+
+    `rank` and `world_size` default to those of `torch.distributed`, or of torchrun's environment. With
+    `even`, several ranks all give the same number of batches, and `__padding__` marks the extra rows. With
+    `distribute`, the plan's batches are global and each rank gets its rows, as by `Pipeline.distribute`.
+    `steps` is the length of a pass over an endless plan. `workers` threads are shared among the DataLoader's
+    workers. Each pass is a new epoch until `set_epoch` is first called; from then on that decides.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        *,
+        seed: int = 0,
+        even: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        workers: int | None = None,
+        device: str = "cpu",
+        on_error: Skip | None = None,
+        distribute: bool = False,
+        steps: int | None = None,
+    ) -> None:
+        shares.check_unsharded(pipeline)
+        if (rank is None) != (world_size is None):
+            raise UsageError("give both rank and world_size, or neither")
+        if (own := shares.own_distribution(pipeline)) is not None:
+            if rank is not None and (rank, world_size) != (own.rank, own.world_size):
+                raise UsageError("the pipeline's distribute() has another rank or world_size; give them once")
+            rank, world_size, distribute = own.rank, own.world_size, True
+        if steps is not None and not plan_of(pipeline).tree.is_endless:
+            raise UsageError("steps= needs a plan that has no end, or a rank could run short; add repeat()")
+        self._given_shard = None if rank is None or world_size is None else Shard(rank, world_size, even)
+        self._even, self._distributes = even, distribute
+        self._steps = None if steps is None else check_count("steps", steps)
+        self._pipeline = pipeline
+        local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        cores = max(usable_cores() // local_ranks, 1) if workers is None else workers
+        self._options = RunOptions.checked(seed, 0, cores, device, False)
+        self._on_error = on_error
+        self._epoch_set = shared(1).fill_(-1)
+        self._passes, self._skipped = shared(MAX_LOADER_WORKERS), shared(MAX_LOADER_WORKERS)
+        self._begun, self._loads = shared(MAX_LOADER_WORKERS), shared(MAX_LOADER_WORKERS)
+        self._current: _Pass | None = None
+        self._saved: tuple[int, list[Mapping[str, Any]]] | None = None
+        """The number of the pass that it is for, and this rank's state or every rank's."""
+        self._saved_is_of_all = False
+        self._spawner: Caller | None = None
+        self._has_given = False
+        planned(self._plan()) if distribute else shares.sharded(
+            pipeline, None, 0, 1
+        )  # Refuse a wrong plan now.
+        source = plan_of(pipeline).source
+        for part in () if source.one_shot else source.parts:
+            part.count()  # Here once, not in every worker in every epoch.
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch_set.fill_(check_count("epoch", epoch, minimum=0))
+        self._passes.zero_()
+
+    @property
+    def skipped(self) -> int:
+        """How many records `on_error` has skipped, in all workers and passes."""
+        return int(self._skipped.sum())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_spawner": caller()}
+
+    def _caller(self) -> Caller:
+        if not is_in_a_worker():
+            return caller()
+        # A persistent worker goes on seeing the calls that started it.
+        found = (self._spawner or caller())._replace(saves=False, ahead=0)
+        return Caller(found.deals, found.fits) if self._has_given else found
+
+    def _shard(self) -> Shard:
+        if not self._caller().deals:
+            return self._given_shard or Shard(*self._rank(), self._even)
+        if self._given_shard is not None and self._given_shard.world_size > 1:
+            raise UsageError(
+                "Accelerate would deal this rank's share to all the ranks, and the other shares would be "
+                "lost; give no rank and world_size, or leave this loader out of accelerator.prepare"
+            )
+        return Shard(0, 1)
+
+    def _plan(self, worker: int = 0, workers: int = 1, takes_over: bool = False) -> Pipeline:
+        """With `takes_over`, it can go on with what other ranks have left."""
+        shard = self._shard()
+        if self._distributes:
+            return shares.distributed(self._pipeline, shard, worker, workers)
+        alone = Shard(0, 1) if takes_over else None
+        return shares.sharded(self._pipeline, shard if shard.world_size > 1 else alone, worker, workers)
+
+    def __iter__(self) -> Iterator[Any]:
+        (worker, workers), calling = this_worker(), self._caller()
+        if is_in_a_worker() and self._options.device != "cpu":
+            raise UsageError("a GPU pipeline has threads of its own; use DataLoader(num_workers=0)")
+        saved, epoch = self._pending_states(worker), self._next_epoch(worker)
+        saved = [] if calling.reenters else saved
+        if self._epoch_set < 0 and (saved or calling.resumed_epoch is not None):
+            epoch = saved[0]["epoch"] + calling.epoch_was_over if saved else calling.resumed_epoch or 0
+            self._passes[worker::workers] = epoch
+        elif not worker:
+            self._warn(epoch, calling)
+        saved = [] if saved and saved[0]["epoch"] < epoch else saved
+        is_of_all = bool(saved) and self._saved_is_of_all and (len(saved) > 1 or self._shard().world_size > 1)
+        plan = self._plan(worker, workers, takes_over=is_of_all or any("deals" in each for each in saved))
+        # Between them the workers advance every counter once, so their number may change between passes.
+        self._passes[worker::workers] += not calling.reenters
+        self._begun[worker::workers] += 1
+        threads = self._options.workers // workers
+        run = plan.run(
+            seed=self._options.seed,
+            epoch=epoch,
+            workers=0 if is_in_a_worker() and threads < 2 else threads,
+            device=self._options.device,
+            on_error=self._on_error,
+            state=saved if is_of_all else saved[0] if saved else None,
+        )
+        steps = min((each.get("loader", {}).get("steps", 0) for each in saved), default=0)
+        self._current = _Pass(int(self._begun[worker]), run, steps, deque(maxlen=_MOST_AHEAD * calling.fits))
+        wanted = None if self._steps is None else max(len(range(worker, self._steps, workers)) - steps, 0)
+        return self._records(self._current, 0 if calling.reenters else wanted, worker)
+
+    def _next_epoch(self, worker: int) -> int:
+        return int(self._passes[worker] if self._epoch_set < 0 else self._epoch_set)
+
+    def _warn(self, epoch: int, calling: Caller) -> None:
+        tree, has_peers = plan_of(self._pipeline).tree, self._shard().world_size > 1
+        is_padded = has_peers and self._even and not self._distributes and not tree.is_endless
+        if is_padded and not self._begun[0] and shares.leaves_records_out(self._pipeline):
+            message = _PADS_WHOLE_BATCHES
+        elif not self._passes[0] or not tree.is_random:
+            return
+        elif self._epoch_set >= 0:
+            message = f"this pass repeats epoch {epoch}; call set_epoch before each"
+        elif has_peers and not calling.fits:
+            message = "ranks must agree on the epoch, and one extra pass would break that; call set_epoch"
+        else:
+            return
+        warnings.warn(message, TFDataWarning, stacklevel=3)
+
+    def _pending_states(self, worker: int) -> list[Mapping[str, Any]]:
+        upcoming = int(self._begun[worker]) + 1
+        if self._loads[worker] != upcoming:
+            return []
+        if self._saved is None or self._saved[0] != upcoming:
+            raise UsageError("load_state_dict was called after this persistent worker had started")
+        return self._saved[1]
+
+    def _records(self, current: _Pass, wanted: int | None, worker: int) -> Iterator[Any]:
+        with current.run as run:
+            counted, before = run.skipped, bookmark(run)
+            for record in islice(run, wanted):
+                if run.skipped > counted:
+                    self._skipped[worker] += run.skipped - counted
+                    counted = run.skipped
+                current.recent.append(before)
+                before = bookmark(run)
+                current.steps, self._has_given = current.steps + 1, True
+                yield plain(record)
+            self._skipped[worker] += run.skipped - counted
+
+    def __len__(self) -> int:
+        return self._steps or plan_of(self._plan()).length(max(int(self._epoch_set), 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where this process stands in its pass."""
+        (worker, workers), calling = this_worker(), self._caller()
+        if saved := self._pending_states(worker):
+            return _of_all(saved) if self._saved_is_of_all else dict(saved[0])
+        state = self._own_state(worker, workers, calling.ahead)
+        ranks = self._shard().world_size
+        if not calling.saves or self._distributes or not has_process_group():
+            return state
+        if ranks != torch.distributed.get_world_size():
+            return state
+        states = [state] * ranks
+        torch.distributed.all_gather_object(states, state)
+        return _of_all(states)
+
+    def _own_state(self, worker: int, workers: int, ahead: int) -> dict[str, Any]:
+        if (current := self._current) is not None and current.number == self._begun[worker]:
+            if ahead and current.recent:
+                return current.recent[-1 - (current.steps - 1) % ahead]()
+            return current.run.state() | ({"loader": {"steps": current.steps}} if self._steps else {})
+        if self._begun[worker]:
+            raise UsageError("the last pass ran in DataLoader workers, and each has a state of its own")
+        with self._plan(worker, workers).run(seed=self._options.seed, epoch=self._next_epoch(worker)) as run:
+            return run.state()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Have the next pass go on from `state`, unless `set_epoch` has moved past it by then.
+
+        From a list of every rank's state, what is left of their epoch is dealt to this world size.
+        """
+        worker, workers = this_worker()
+        given: Any = state.get("ranks", state) if isinstance(state, Mapping) else state
+        self._saved_is_of_all = not isinstance(given, Mapping)
+        self._saved = int(self._begun[worker]) + 1, list(given) if self._saved_is_of_all else [given]
+        self._loads[worker::workers] = self._saved[0]
+
+
+def _of_all(states: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {"version": STATE_VERSION, "ranks": list(states)}

@@ -1,0 +1,74 @@
+"""The plan that gives one rank and one DataLoader worker their share of a pipeline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfdata.core.errors import UsageError
+from tfdata.core.step import leaves
+from tfdata.order.arrange import Shard, Slice, Take
+from tfdata.order.skip import SkipFirst
+from tfdata.pipeline import Pipeline
+from tfdata.pipeline.pipeline import plan_of
+from tfdata.plan.node import PlanStage
+from tfdata.plan.stages.batch import Batch
+from tfdata.plan.stages.combining import every_stage, rewritten
+from tfdata.plan.stages.distribute import Distribute
+from tfdata.plan.stages.map_windows import MapWindows
+from tfdata.plan.stages.mix import Mix
+from tfdata.plan.stages.pack import Pack
+from tfdata.plan.stages.pipe import Pipe
+from tfdata.plan.stages.unique import Unique
+
+
+def own_distribution(pipeline: Pipeline) -> Shard | None:
+    stages = every_stage(plan_of(pipeline).stages)
+    return next((stage.share for stage in stages if isinstance(stage, Distribute)), None)
+
+
+def check_unsharded(pipeline: Pipeline) -> None:
+    if any(isinstance(stage, Shard) for stage in every_stage(plan_of(pipeline).stages)):
+        raise UsageError("this pipeline is sharded already, and the dataset shards it; remove shard()")
+
+
+def leaves_records_out(pipeline: Pipeline) -> bool:
+    plan = plan_of(pipeline)
+    steps = leaves(step for node in plan.tree.walk() for step in node.steps)
+    return any(step.filters for step in steps) or any(isinstance(s, Unique) for s in every_stage(plan.stages))
+
+
+def sharded(pipeline: Pipeline, shard: Shard | None, worker: int, workers: int) -> Pipeline:
+    """The shares are cut ahead of the first stage that regroups records."""
+    source, stages = plan_of(pipeline).source, plan_of(pipeline).stages
+    regrouping = (
+        at for at, stage in enumerate(stages) if isinstance(stage, Pipe | Batch | MapWindows | Pack)
+    )
+    position = next(regrouping, len(stages))
+    _refuse_counting(stages[position:])
+    shares: list[PlanStage] = [] if shard is None else [shard]
+    if workers > 1:
+        # Each pipeline of a mix is sliced by itself, and gives only some of a batch's rows.
+        is_mixed = any(isinstance(stage, Mix) for stage in every_stage(stages))
+        size = next((stage.size for stage in stages if isinstance(stage, Batch) and not is_mixed), None)
+        shares.append(Slice(worker, workers, size or 1))
+    return Pipeline(source, [*stages[:position], *shares, *stages[position:]])
+
+
+def distributed(pipeline: Pipeline, shard: Shard, worker: int, workers: int) -> Pipeline:
+    source, stages = plan_of(pipeline).source, list(plan_of(pipeline).stages)
+    position = max(
+        (at + 1 for at, stage in enumerate(stages) if isinstance(stage, Batch)), default=len(stages)
+    )
+    if workers > 1:
+        _refuse_counting(stages[position:])
+    stage = Distribute(replace(shard, even=False), worker, workers)
+    if own_distribution(pipeline) is None:
+        return Pipeline(source, [*stages[:position], stage, *stages[position:]])
+    return Pipeline(source, rewritten(stages, lambda each: stage if isinstance(each, Distribute) else each))
+
+
+def _refuse_counting(stages: Sequence[PlanStage]) -> None:
+    if any(isinstance(stage, Take | SkipFirst) for stage in stages):
+        raise UsageError(
+            "every worker would apply this take() or skip() anew; put it before batch(), pack(), pipe() and "
+            "map_windows(), or pass steps= with an endless plan"
+        )
