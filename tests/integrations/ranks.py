@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import warnings
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
@@ -84,7 +86,7 @@ def training(steps, stop_after):
 
 
 def with_accelerate():
-    from accelerate import Accelerator, DataLoaderConfiguration
+    from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 
     def epochs(loader):
         return [[n for batch in loader for n in batch["id"].tolist()] for _ in range(2)]
@@ -94,6 +96,7 @@ def with_accelerate():
         loader = accelerator.prepare(DataLoader(dataset, **options))
         return len(loader), epochs(loader)
 
+    rank = torch.distributed.get_rank()
     records, batches = numbers().shuffle(), numbers().shuffle().batch(4)
     found = {
         "batches": prepared(IterableDataset(batches), batch_size=None),
@@ -111,10 +114,15 @@ def with_accelerate():
     }
     dataset = IterableDataset(numbers().batch(4))
     found["not prepared"] = len(dataset), epochs(DataLoader(dataset, batch_size=None))
-    try:
-        prepared(IterableDataset(records, rank=torch.distributed.get_rank(), world_size=2), batch_size=4)
-    except TFDataError as error:
-        return found, str(error)
+    skipping = skip_first_batches(DataLoader(dataset, batch_size=None), 0)
+    assert epochs(skipping) == found["not prepared"][1]
+    distributed = IterableDataset(records.batch(8), distribute=True)
+    found["distributed"] = prepared(distributed, {"split_batches": True}, batch_size=None)
+    with pytest.warns(TFDataWarning, match="split_batches") if not rank else nullcontext():
+        prepared(IterableDataset(batches, distribute=True), batch_size=None)
+    with pytest.raises(TFDataError, match=r"leave this loader out of accelerator\.prepare"):
+        prepared(IterableDataset(records, rank=rank, world_size=2), batch_size=4)
+    return found
 
 
 def with_trainer():
@@ -142,9 +150,18 @@ def with_lightning():
     from torchdata.stateful_dataloader import StatefulDataLoader
 
     class Module(lightning.LightningModule):
-        def __init__(self):
+        def __init__(self, make_loader):
             super().__init__()
-            self.layer, self.seen = torch.nn.Linear(1, 1), []
+            self.layer, self.seen, self.make_loader = torch.nn.Linear(1, 1), [], make_loader
+
+        def train_dataloader(self):
+            return self.make_loader()
+
+        def val_dataloader(self):
+            return DataLoader([0.0, 0.0])
+
+        def validation_step(self, batch):
+            pass
 
         def training_step(self, batch):
             self.seen.append(batch["id"].tolist())
@@ -153,7 +170,7 @@ def with_lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0)
 
-    def fitted(loader, folder, checkpoint, options=None):
+    def fitted(make_loader, folder, checkpoint, options=None):
         savers = [
             ModelCheckpoint(
                 folder, "step{step}", save_top_k=-1, every_n_train_steps=2, auto_insert_metric_name=False
@@ -165,7 +182,7 @@ def with_lightning():
         trainer = lightning.Trainer(
             accelerator="cpu", devices=2, strategy="ddp", **quiet | saving | (options or {"max_epochs": 3})
         )
-        trainer.fit(module := Module(), loader, ckpt_path=checkpoint and f"{folder}/{checkpoint}.ckpt")
+        trainer.fit(module := Module(make_loader), ckpt_path=checkpoint and f"{folder}/{checkpoint}.ckpt")
         return module.seen
 
     def stateful(pipeline, loading=None, **options):
@@ -191,10 +208,22 @@ def with_lightning():
         ),
     }
     cases["until a step"] = *cases["sharded"], {"max_steps": 12}
+    cases["validated within"] = *cases["sharded"], {"max_epochs": 3, "val_check_interval": 2}
+    reloading = {"reload_dataloaders_every_n_epochs": 1}
+    cases["reloaded"] = *cases["sharded"], {"max_epochs": 3} | reloading
+    cases["reloaded until a step"] = *cases["sharded"], {"max_steps": 12} | reloading
+    persistent = {"num_workers": 5, "persistent_workers": True}
+    cases["with an idle worker"] = stateful(records.batch(8), persistent, distribute=True), ["step2", "end4"]
+    three = stateful(unsized.repeat().batch(4), {"num_workers": 3, "persistent_workers": True}, steps=4)
+    cases["by steps, sharded, with workers"] = three, ["step2", "step4"]
+    losing = stateful(unsized.batch(8), {"num_workers": 1}, distribute=True)
+    fitted(losing, "losing", None, {"max_epochs": 1})
+    with pytest.raises(TFDataWarning, match="one batch ahead"):
+        fitted(losing, "losing", "step2")
     return {
         name: (
-            fitted(make(), name, None, *options),
-            {each: fitted(make(), name, each, *options) for each in checkpoints},
+            fitted(make, name, None, *options),
+            {each: fitted(make, name, each, *options) for each in checkpoints},
         )
         for name, (make, checkpoints, *options) in cases.items()
     }

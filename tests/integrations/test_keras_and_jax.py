@@ -67,12 +67,24 @@ trained, in_order = model(), Dataset(samples.batch(4), "x")
 endless = Dataset(samples.repeat().batch(4), "x", "y")
 history = trained.fit(endless, steps_per_epoch=7, epochs=2, shuffle=False, verbose=0).history
 wrong = samples.map(lambda sample: {**sample, "y": sample["y"] + 1}).filter(lambda sample: sample["id"] < 8)
+padded = wrong.shard(0, 1, even=True).batch(5)
+epochs, in_steps = seen[-3:], []
+for each in (samples.batch(4), samples.repeat().batch(4)):
+    seen.clear()
+    model().fit(Noting(each, "x", "y"), steps_per_epoch=2, epochs=3, verbose=0)
+    in_steps.append([n for epoch in seen for n in epoch])
+by_chance = Dataset(samples.shuffle().take(9).filter(lambda sample: sample["id"] % 2).batch(1), "x")
 result = {
-    "epochs are the plan's": seen[-3:] == orders,
+    "epochs are the plan's": epochs == orders,
+    "in steps": in_steps,
     "predictions": [trained.predict(in_order, verbose=0)[:, 0].tolist() for _ in range(2)],
     "losses": history["loss"],
-    "weights": Dataset(wrong.shard(0, 1, even=True).batch(12), "x", "y")[0][2].tolist(),
-    "no length": refusal(lambda: Dataset(wrong.batch(4), "x", "y")),
+    "filtered": [
+        trained.predict(Dataset(each, "x"), verbose=0)[:, 0].tolist() for each in (wrong.batch(5), padded)
+    ],
+    "padded loss": trained.evaluate(Dataset(padded, "x", "y"), verbose=0),
+    "weights": Dataset(wrong.shard(0, 2, even=True).batch(12), "x", "y")[0][2].tolist(),
+    "by chance": refusal(lambda: [list(by_chance) for _ in range(20)]),
     "text": refusal(lambda: Dataset(samples.batch(4), "__key__")[0]),
 }
 """
@@ -82,7 +94,11 @@ result = {
 def test_keras_fits_and_predicts_in_one_line(backend):
     result = in_new_process(SAMPLES + KERAS, backend, needs=["keras", backend])
     assert result["epochs are the plan's"]
+    for fetched in result["in steps"]:  # Keras first peeks at some, and may read ahead.
+        last_start = len(fetched) - fetched[::-1].index(21) - 22
+        assert fetched[last_start : last_start + 22] == list(range(22))
     assert result["predictions"] == [[2.0 * n for n in range(22)]] * 2
     assert result["losses"] == [0, 0]
+    assert result["filtered"] == [[2.0 * n for n in range(8)]] * 2 and result["padded loss"] == 1
     assert result["weights"] == [1] * 8 + [0] * 4
-    assert "steps_per_epoch" in result["no length"] and "text or bytes" in result["text"]
+    assert "steps_per_epoch" in result["by chance"] and "text or bytes" in result["text"]

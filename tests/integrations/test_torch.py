@@ -1,4 +1,5 @@
 import copy
+import warnings
 from itertools import islice
 
 import pytest
@@ -264,3 +265,38 @@ def test_a_second_epoch_without_set_epoch_warns_if_anything_is_random(uneven):
     with pytest.warns(TFDataWarning, match="call set_epoch"):
         list(load(dataset))
     assert list(load(unchanging := MapDataset(uneven))) == list(load(unchanging))
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda p: p.batch(6).repeat(2).map(dict),
+        lambda p: p.repeat().batch(6).skip(1).take(4),
+        lambda p: p.batch(6).shuffle(3),
+        lambda p: Pipeline.concat([p.batch(6).take(3), p.batch(4).skip(2)]),
+        lambda p: Pipeline.mix([p.batch(6).take(3), p.batch(4)], [1, 2]).map(dict),
+    ],
+)
+def test_workers_give_the_same_distributed_batches_also_where_later_stages_count_them(uneven, plan):
+    dataset = IterableDataset(plan(uneven), rank=1, world_size=2, distribute=True)
+    wanted = list(map(plain, dataset))
+    dataset = IterableDataset(plan(uneven), rank=1, world_size=2, distribute=True)
+    with (
+        pytest.raises(TFDataWarning, match="every DataLoader worker will make all"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("error", TFDataWarning)
+        list(load(copy.deepcopy(dataset), 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TFDataWarning)
+        assert list(map(plain, load(dataset, 2))) == wanted
+
+
+def test_packed_plans_need_no_options():
+    documents = Pipeline.from_samples([{"id": [n] * (1 + n % 4)} for n in range(1, 41)])
+    packed = documents.pack("id", 6)
+    for pipeline, steps in (packed, None), (Pipeline.mix([packed.repeat()] * 2, [1, 1]), 20):
+        datasets = [IterableDataset(pipeline.batch(2), rank=r, world_size=3, steps=steps) for r in range(3)]
+        runs = [list(load(each, 2)) for each in datasets]
+        assert len(set(map(len, runs))) == 1
+        assert {n for run in runs for batch in run for n in batch["id"].flatten().tolist()} == set(range(41))

@@ -29,13 +29,12 @@ def test_training_that_stops_on_two_ranks_and_goes_on_with_three_ends_as_if_unbr
 
 @needing("accelerate")
 def test_the_ranks_of_accelerate_see_every_record():
-    (first, refusal), (second, _) = ranks.on_ranks(2, ranks.with_accelerate)
+    first, second = ranks.on_ranks(2, ranks.with_accelerate)
     for name, (length, epochs) in first.items():
         assert length == 8, name
         for own, others in zip(epochs, second[name][1], strict=True):
             assert len(own) == 32 and sorted(own + others) == list(range(64)), name
         assert (epochs[0] != epochs[1]) == (name != "not prepared"), name
-    assert "leave this loader out of accelerator.prepare" in refusal
 
 
 @needing("accelerate", "transformers")
@@ -55,4 +54,4 @@ def test_lightning_resumes_exactly_on_every_rank():
             for checkpoint, batches in resumed.items():
                 assert batches == unbroken[int(re.sub(r"\D", "", checkpoint)) :], (name, checkpoint)
         first_epoch = [n for each in found for batch in each[name][0][:4] for n in batch]
-        assert len(set(first_epoch)) == 32 or name == "by steps", name
+        assert len(set(first_epoch)) == 32 or name.startswith("by steps"), name

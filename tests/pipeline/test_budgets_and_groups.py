@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -128,3 +130,10 @@ def test_wrong_options_are_refused(options, message):
 def test_the_length_is_unknown():
     with pytest.raises(TypeError, match="max_total or group_by"):
         len(RECORDS.shard(0, 2, even=True).batch(4, group_by="kind"))
+
+
+def test_the_state_is_small_however_many_records_a_total_holds():
+    tiny = Pipeline.from_samples([{"id": n, "size": 1} for n in range(40_000)])
+    with tiny.batch(max_total=1000, bucket_by="size").run() as batches:
+        next(batches)
+        assert len(json.dumps(batches.state())) < 500

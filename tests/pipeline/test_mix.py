@@ -136,6 +136,20 @@ def test_even_ranks_take_equal_steps_of_a_mix():
     assert sorted(n for run in runs for n in real_ids(run)) == sorted(ids(mixed))
 
 
+@pytest.mark.parametrize("ranks", [2, 3, 4, 9])
+@pytest.mark.parametrize("weights", [(17, 7), (1, 1), (9, 1)])
+def test_the_ranks_give_all_of_each_source_that_the_whole_mix_uses_up(ranks, weights):
+    mixed = Pipeline.mix([between(0, 17), between(100, 107)], weights)
+    whole, plans = set(ids(mixed)), [mixed.shard(rank, ranks) for rank in range(ranks)]
+    found = [n for each in plans for n in ids(each)]
+    used_up = [each for each in (set(range(17)), set(range(100, 107))) if each <= whole]
+    assert used_up and set().union(*used_up) <= set(found) and len(set(found)) == len(found)
+    assert list(map(len, plans)) == [len(ids(each)) for each in plans]
+    even = [list(mixed.shard(rank, ranks, even=True).batch(2)) for rank in range(ranks)]
+    assert len(set(map(len, even))) == 1 and sorted(n for run in even for n in real_ids(run)) == sorted(found)
+    check_resume(plans[1])
+
+
 def test_a_bad_record_is_named_with_its_own_file(here):
     mixed = Pipeline.mix([stored("a", 0, 9), stored("b", 10, 19).transform(failing_on(13))], [1, 1])
     with pytest.raises(TFDataError, match="b, record 3"):
@@ -230,8 +244,11 @@ def test_sources_whose_entries_disagree_are_refused_at_batch(here):
         mixed.batch(4)
     assert ids(mixed.select("id").batch(4))
     texts = Pipeline.from_tfrecord(write("b", framed(example_bytes(id=[b"x"])))).to_samples({"id": "bytes"})
-    with pytest.raises(UsageError, match=r"'id'.*bytes or text and numbers"):
+    with pytest.raises(UsageError, match=r"'id'.*bytes or text and integers"):
         Pipeline.mix([stored("a", 0, 9), texts], [1, 1]).batch(4)
+    floats = Pipeline.from_tfrecord(write("c", framed(example_bytes(id=[0.5])))).to_samples({"id": "float32"})
+    with pytest.raises(UsageError, match=r"'id'.*floats and integers"):
+        Pipeline.mix([stored("a", 0, 9), floats], [1, 1]).batch(4)
 
 
 def test_sources_that_are_read_alike_share_the_column_parser(capsys):

@@ -139,3 +139,16 @@ def test_packed_rows_are_written_and_read_back(source):
 def test_wrong_calls_are_refused(call, message):
     with pytest.raises(UsageError, match=message):
         call(Pipeline.from_samples(documents([1, 2])))
+
+
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("even, last_batch", [(True, "partial"), (True, "drop"), (False, "fill")])
+def test_ranks_take_equal_steps_of_packed_rows(even, last_batch, split):
+    records = documents([8] * 12 + [1, 2] * 12)
+    packed = Pipeline.from_samples(records).pack("tokens", 8, split)
+    plans = [packed.shard(rank, 3, even=even).batch(2, last_batch=last_batch) for rank in range(3)]
+    runs = [list(each) for each in plans]
+    assert set(map(len, runs)) == {1 if last_batch == "drop" else 6}
+    real = [n for run in runs for b in run for n in b["tokens"][~b["__padding__"]].flatten().tolist() if n]
+    assert len(real) == len(set(real)) == (48 if last_batch == "drop" else 132)
+    check_resume(plans[1])

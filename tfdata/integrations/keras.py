@@ -1,6 +1,9 @@
 """Pipelines as Keras datasets."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from types import FrameType
 from typing import Any
 
 import keras
@@ -8,23 +11,26 @@ import keras
 from tfdata.core.batches import PADDING
 from tfdata.core.errors import MissingEntryError, UsageError
 from tfdata.core.policy import Skip
-from tfdata.pipeline import Pipeline, Run
+from tfdata.core.step import leaves
+from tfdata.pipeline import Pipeline
 from tfdata.pipeline.pipeline import plan_of
 from tfdata.plan.node import UnsizedError
+from tfdata.plan.read import Read, shards_in
+from tfdata.plan.stages.distribute import ranks_sharing
 from tfdata.runtime.options import RunOptions
 
 __all__ = ["Dataset"]
 
 _PEEKED = 3
 """Keras looks at up to so many batches to learn their shapes, and then starts again."""
-_ADVICE = "repeat() the plan and pass steps_per_epoch, or fix its length with shard(0, 1, even=True)"
 
 
 class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
     """The batches of `pipeline` for `fit`, `evaluate` and `predict`, in the pipeline's order.
 
-    `x` and `y` each name an entry, or several for a dict. Rows that `__padding__` marks have a weight of 0.
-    Each of Keras's epochs is a new epoch of the plan, from `epoch` on. An endless plan just goes on.
+    `x` and `y` each name an entry, or several for a dict. Each pass of Keras's is a new epoch of the plan,
+    from `epoch` on. Rows that `__padding__` marks are left out or, with several ranks, have a weight of 0.
+    Keras must know the number of batches, so a plan with no length is run once here to count them.
     """
 
     def __init__(
@@ -39,49 +45,67 @@ class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
         on_error: Skip | None = None,
     ) -> None:
         super().__init__()
-        plan, self._options = plan_of(pipeline), RunOptions.checked(seed, epoch, workers, "cpu", False)
-        if not plan.tree.gives_batches:
+        tree, self._options = plan_of(pipeline).tree, RunOptions.checked(seed, epoch, workers, "cpu", False)
+        if not tree.gives_batches:
             raise UsageError("Keras takes batches; add batch() to the plan")
-        try:
-            self._length = None if plan.tree.is_endless else plan.length(epoch)
-        except UnsizedError as error:
-            raise UsageError(
-                f"Keras must know the number of batches; {_ADVICE}", stage=error.stage
-            ) from error
         self._pipeline, self._names, self._on_error = pipeline, [x] if y is None else [x, y], on_error
+        shards = [
+            shard for node in tree.walk() if isinstance(node, Read) for shard in shards_in(node.ordering)
+        ]
+        self._has_peers = max([ranks_sharing(tree) or 1, *(shard.world_size for shard in shards)]) > 1
         self._epoch, self._given = epoch, 0
-        self._run: Run | None = None
+        self._length = None if tree.is_endless else self._counted()
+        self._batches = self._epochs_batches(on_error)
+        self._reader: FrameType | None = None
+
+    def _counted(self) -> int:
+        plan = plan_of(self._pipeline)
+        steps = leaves(step for node in plan.tree.walk() for step in node.steps)
+        if self._on_error is None and not any(step.filters for step in steps):
+            with suppress(UnsizedError):
+                return plan.length(self._epoch)
+        plan.source.require_rereadable("counting the batches for Keras")
+        return sum(1 for _ in self._epochs_batches(self._on_error and Skip(self._on_error.limit)))
 
     @property
     def num_batches(self) -> int | None:
         return self._length
 
-    def on_epoch_begin(self) -> None:
-        if self._length is not None:
-            self._start_again()
-
-    def _start_again(self) -> None:
-        if self._run is not None:
-            self._run.close()
-        self._epoch += self._given > _PEEKED or self._given == self._length
-        self._run, self._given = None, 0
+    def _epochs_batches(self, on_error: Skip | None) -> Generator[tuple[Any, ...], None, None]:
+        seed, workers = self._options.seed, self._options.workers
+        with closing(
+            self._pipeline.run(seed=seed, epoch=self._epoch, workers=workers, on_error=on_error)
+        ) as run:
+            for batch in run:
+                values = tuple(_selected(batch, names) for names in self._names)
+                if PADDING not in batch:
+                    yield values
+                elif self._has_peers:
+                    yield (*values, (~batch[PADDING]).astype("float32")) if len(values) > 1 else values
+                elif (is_real := ~batch[PADDING]).any():
+                    yield keras.tree.map_structure(lambda value: value[is_real], values)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         """The next batch. Keras's own shuffle of the indexes has no say."""
-        if self._given == self._length:
-            self._start_again()
-        if self._run is None:
-            seed, workers = self._options.seed, self._options.workers
-            self._run = self._pipeline.run(
-                seed=seed, epoch=self._epoch, workers=workers, on_error=self._on_error
+        # Keras reads each pass through a generator of its own, and tells of a new one in no other way.
+        if (reader := _calling_generator()) is not self._reader or self._given == self._length:
+            self._batches.close()
+            self._epoch += self._given > _PEEKED or self._given == self._length
+            self._batches, self._given, self._reader = self._epochs_batches(self._on_error), 0, reader
+        batch, self._given = next(self._batches, None), self._given + 1
+        if batch is None or (self._given == self._length and next(self._batches, None) is not None):
+            raise UsageError(
+                f"Keras needs one number of batches, and epoch {self._epoch} does not have the "
+                f"{self._length:,} of the first; repeat() the plan and pass steps_per_epoch"
             )
-        if (batch := next(self._run, None)) is None:
-            raise UsageError(f"skipped records have left the epoch short of its batches; {_ADVICE}")
-        self._given += 1
-        values = tuple(_selected(batch, names) for names in self._names)
-        return (
-            (*values, (~batch[PADDING]).astype("float32")) if PADDING in batch and len(values) > 1 else values
-        )
+        return batch
+
+
+def _calling_generator() -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame is not None and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        frame = frame.f_back
+    return frame
 
 
 def _selected(batch: dict[str, Any], names: str | Sequence[str]) -> Any:

@@ -109,7 +109,6 @@ class Epoch:
 
     def batches(self, groups: Groups) -> Stream:
         short = Group([], 0, ENDED.copy)
-        self.batcher.steps = None if self.is_regular else self.count
         with closing(groups):
             for group in groups:
                 if isinstance(group, Table):

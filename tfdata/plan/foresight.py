@@ -24,6 +24,8 @@ from tfdata.plan.stages.filter import Filter
 from tfdata.plan.stages.mix import Mix
 from tfdata.plan.stages.transform import ToExamples, ToSamples
 
+_KINDS = {"bytes_list": "bytes or text", "int64_list": "integers", "float_list": "floats"}
+
 
 def foreseen(
     source: Source, stages: Sequence[PlanStage], of_files: Callable[[Source], Schema | None] = stored_types
@@ -76,7 +78,11 @@ def _with_a_schema(source: Source, stages: Sequence[PlanStage]) -> Source:
 
 
 def _kind(field: Field | None) -> str | None:
-    return None if field is None else "bytes or text" if field.type.kind == "bytes_list" else "numbers"
+    if field is None or (field.encoding and (field.encoding != "raw" or field.type.kind != "bytes_list")):
+        return None
+    if field.encoding == "raw":
+        return "floats" if field.dtype.kind == "f" else "integers"
+    return _KINDS[field.type.kind]
 
 
 def may_give_examples(source: Source, stages: Sequence[PlanStage]) -> bool:

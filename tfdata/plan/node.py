@@ -88,6 +88,10 @@ class Node:
         """Whether `stage` is to be applied beneath this node instead."""
         return False
 
+    def passed_by(self, stage: Ordering) -> "Node":
+        """This node, as it is to be once `stage` is beneath it."""
+        return self
+
     def placed(self, needs: Needs) -> "Node":
         """This tree as it runs, with its steps chosen, fused and put on their devices."""
         return self.with_inputs(lambda each: each.placed(needs))

@@ -107,12 +107,10 @@ def _is_even(node: Node) -> bool:
 def _check_evenness(tree: Node) -> None:
     """Padding makes up for fewer records, but only before `batch`, and nothing makes up for more."""
     advice = "use distribute(), or pass even=False and repeat() for a number of steps"
+    if _is_even(tree) and _has_packed_passes(tree):
+        reason = "shard(even=True) can give the ranks equal numbers of batches, but not of packed rows"
+        raise UsageError(f"{reason}; add batch(), or {advice}", stage="pack")
     for node in tree.walk():
-        if isinstance(node, Packed) and _is_even(node) and not node.is_endless:
-            reason = (
-                "shard(even=True) fixes the length of an epoch, and only packing tells how many rows it has"
-            )
-            raise UsageError(f"{reason}; {advice}", stage="pack")
         for step in () if node.is_endless else leaves(node.steps):
             if step.expands and not step.undoes_batches and (_is_even(node) or _is_evened(node)):
                 reason = "shard(even=True) fixes the length of an epoch, which this stage may exceed"
@@ -121,6 +119,11 @@ def _check_evenness(tree: Node) -> None:
                 raise UsageError(
                     "a filter of whole batches would undo shard(even=True); filter before batch()"
                 )
+
+
+def _has_packed_passes(node: Node) -> bool:
+    """Whether it packs, other than within a plan that has no end."""
+    return not node.is_endless and (isinstance(node, Packed) or any(map(_has_packed_passes, node.inputs)))
 
 
 def _is_evened(tree: Node) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from tfdata.core.errors import TFDataError
@@ -34,7 +35,8 @@ class Buckets:
     """Sorts a pool of `batches` groups by length, cuts it up, and gives the groups out in random order.
 
     Taking whole groups out of a pool leaves the others as they were. So a resumed run needs only the slots
-    that are left, and need not work on a consumed record again.
+    that are left, and need not work on a consumed record again. A pool under `max_total` may have too many
+    slots for a state to list. So that is made again whole, and the state counts the groups that it has given.
     """
 
     by: str | Callable[[Sample], float]
@@ -56,6 +58,7 @@ class Buckets:
         """`given` groups came before `state`."""
         start: Mark = {"from": state.get("from", {})}.copy
         consumed, left = consumed_in(state), state.get("left", 0)
+        passed = state.get("given", 0)
         is_short = self._is_regular and 0 < left < self.size * (self.batches - given % self.batches)
         is_last = is_short or "final" in state
         with closing(stream):
@@ -68,9 +71,9 @@ class Buckets:
                     if consumed >> span - 1 & 1:
                         pass
                     elif (found := slot.looked_at(self._measured)) is None:
-                        tally.filtered += 1
+                        tally.filtered += not passed
                     elif isinstance(found, TFDataError):
-                        yield table_of([slot._replace(outcome=found)])
+                        yield from [table_of([slot._replace(outcome=found)])] * (not passed)
                     else:
                         pool.append(_Pooled(*found, span - 1, slot))
                         total += found[1]
@@ -83,10 +86,10 @@ class Buckets:
                         break
                 else:
                     is_last = True
-                yield from self._groups(pool, span, start, None if is_last else end)
+                yield from islice(self._groups(pool, span, start, None if is_last else end), passed, None)
                 if is_last:
                     return
-                start, consumed, left = end, 0, 0
+                start, consumed, left, passed = end, 0, 0, 0
 
     def _is_full(self, pool: list[_Pooled], total: float) -> bool:
         is_heavy = self.max_total is not None and total >= self.max_total * self.batches
@@ -112,10 +115,16 @@ class Buckets:
 
     def _groups(self, pool: list[_Pooled], span: int, start: Mark, end: Mark | None) -> Iterator[Group]:
         groups = sorted(self._cut(sorted(pool, key=lambda entry: entry[:3])), key=self._turn)
-        consumed, left = (1 << span) - 1 - sum(1 << entry.position for entry in pool), len(pool)
-        for group in groups:
-            consumed, left = consumed | sum(1 << entry.position for entry in group), left - len(group)
-            after = partial(_within_a_pool, start, consumed, left, end is None) if left else end or ENDED.copy
+        is_last, left = end is None, len(pool)
+        consumed = 0 if self.max_total else (1 << span) - 1 - sum(1 << entry.position for entry in pool)
+        for given, group in enumerate(groups, start=1):
+            left -= len(group)
+            if self.max_total:
+                within = partial(_after_groups, start, given)
+            else:
+                consumed |= sum(1 << entry.position for entry in group)
+                within = partial(_within_a_pool, start, consumed, left, is_last)
+            after = within if left else end or ENDED.copy
             yield Group([table_of([entry.slot for entry in group])], len(group), after)
 
     def _cut(self, pool: list[_Pooled]) -> list[list[_Pooled]]:
@@ -135,3 +144,7 @@ class Buckets:
 
 def _within_a_pool(start: Mark, consumed: int, left: int, is_last: bool) -> State:
     return start() | {"consumed": f"{consumed:x}", "left": left, "final": is_last}
+
+
+def _after_groups(start: Mark, given: int) -> State:
+    return start() | {"given": given}

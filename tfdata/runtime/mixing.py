@@ -6,7 +6,7 @@ and how many each has given is all that a state needs to know.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -34,10 +34,17 @@ _FIRST_SLOTS, _MOST_SLOTS = 64, 1 << 14
 _MOST_HELD_ERRORS = 256
 
 
-def mixed_length(lengths: Sequence[float], shares: Sequence[float]) -> int:
-    """How many records come until the first stream ends. It does not depend on the draws."""
-    end = min(length / share for length, share in zip(lengths, shares))
-    return sum(_begun_by(end, share) for share in shares)
+def mixed_length(lengths: Mapping[int, float], shares: Sequence[float], awaited: Set[int]) -> int:
+    """How many records `mixed` gives. It does not depend on the draws."""
+    ends = {number: length / shares[number] for number, length in lengths.items()}
+    end = max(ends[number] for number in awaited) if awaited else min(ends.values())
+    return int(sum(min(length, _begun_by(end, shares[number])) for number, length in lengths.items()))
+
+
+def first_to_end(lengths: Mapping[int, float], shares: Sequence[float]) -> set[int]:
+    """Those of the streams that are used up when the first is."""
+    end = min(length / shares[number] for number, length in lengths.items())
+    return {number for number, length in lengths.items() if length <= _begun_by(end, shares[number])}
 
 
 def _begun_by(time: float, share: float) -> int:
@@ -69,7 +76,7 @@ class Lane:
 
     def __init__(
         self,
-        name: str,
+        number: int,
         stream: Stream,
         start: State,
         share: float,
@@ -77,7 +84,7 @@ class Lane:
         first: int,
         source: Source | None,
     ) -> None:
-        self.name, self.stream, self.share = name, stream, share
+        self.number, self.name, self.stream, self.share = number, str(number), stream, share
         self.source = source
         """If its tables hold that source's items. Then a bad record uses up a turn too."""
         self.mark: Mark = start.copy
@@ -152,8 +159,11 @@ def _lane_state(states: Callable[[int], State], numbers: Ordinals, slots: int) -
     return {"from": states(slots), "given": int(numbers[slots])}
 
 
-def mixed(lanes: Sequence[Lane], waits_for_all: bool, context: Context) -> Stream:
-    """Without `waits_for_all`, it ends once each stream has given its share of the time that one lasted."""
+def mixed(lanes: Sequence[Lane], awaited: Set[int], context: Context) -> Stream:
+    """It ends with the last of the `awaited` streams or, if none is, with the first of all to end.
+
+    By then each of the others has given its share of that time, or all that it has.
+    """
     with ExitStack() as opened:
         for lane in lanes:
             opened.enter_context(closing(lane.stream))
@@ -172,11 +182,11 @@ def mixed(lanes: Sequence[Lane], waits_for_all: bool, context: Context) -> Strea
                 if lane.horizon == now and lane.waiting > _MOST_HELD_ERRORS and not lane.defer():
                     yield from _merged(lanes, {lane: lane.waiting})
                 continue
-            if not waits_for_all:
+            if is_the_end := not any(each.number in awaited for each in live if each is not lane):
                 yield from _merged(lanes, {each: each.begun_by(lane.known / lane.share) for each in live})
             yield from _merged(lanes, {lane: lane.waiting})
             lane.mark = ENDED.copy
-            live = [each for each in live if each is not lane and waits_for_all]
+            live = [each for each in live if each is not lane and not is_the_end]
 
 
 def _read_alike(lanes: Sequence[Lane], context: Context, opened: ExitStack) -> None:

@@ -28,6 +28,7 @@ from tfdata.integrations.torch.trainers import Caller, caller
 from tfdata.order.arrange import Shard
 from tfdata.pipeline import Pipeline, Run
 from tfdata.pipeline.pipeline import plan_of, planned
+from tfdata.plan.stages.distribute import makes_batches_in_vain
 from tfdata.plan.state import STATE_VERSION
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.run import bookmark
@@ -37,12 +38,26 @@ _PADS_WHOLE_BATCHES = (
     "each rank will make up for the records that are filtered out by ending its epoch with copies of one "
     "record, marked in __padding__. To have none, pass distribute=True, or repeat() the plan and pass steps="
 )
+_WORKS_IN_VAIN = (
+    "every DataLoader worker will make all of this rank's batches, and give only some; put repeat(), mix(), "
+    "concat() and shuffle() before batch(), pass steps= in place of take(), or use num_workers=0"
+)
+_GLOBAL_BATCHES = (
+    "Accelerate will give each rank whole batches of this plan, not its rows of them; pass it "
+    "split_batches=True, or leave this loader out of accelerator.prepare"
+)
+_LOSES_A_BATCH = (
+    "Lightning had read one batch ahead of this checkpoint, and that is left out; to resume exactly with "
+    "DataLoader workers, give the dataset a length, as with repeat() and steps="
+)
 
 
 @dataclass
 class _Pass:
     number: int
     run: Run
+    turn: int
+    """Which worker's share it is."""
     steps: int
     """How many it has given, also before a resume."""
     recent: deque[Callable[[], dict[str, Any]]]
@@ -98,13 +113,17 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
         """The number of the pass that it is for, and this rank's state or every rank's."""
         self._saved_is_of_all = False
         self._spawner: Caller | None = None
-        self._has_given = False
-        planned(self._plan()) if distribute else shares.sharded(
-            pipeline, None, 0, 1
-        )  # Refuse a wrong plan now.
+        self._passes_in_this_worker = 0
+        self._refuse_a_wrong_plan()
         source = plan_of(pipeline).source
         for part in () if source.one_shot else source.parts:
             part.count()  # Here once, not in every worker in every epoch.
+
+    def _refuse_a_wrong_plan(self) -> None:
+        if self._distributes:
+            planned(self._plan())
+        else:
+            shares.sharded(self._pipeline, None, 0, 1)
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch_set.fill_(check_count("epoch", epoch, minimum=0))
@@ -121,9 +140,10 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
     def _caller(self) -> Caller:
         if not is_in_a_worker():
             return caller()
-        # A persistent worker goes on seeing the calls that started it.
         found = (self._spawner or caller())._replace(saves=False, ahead=0)
-        return Caller(found.deals, found.fits) if self._has_given else found
+        # A persistent worker goes on seeing the calls that started it.
+        is_past = found.setup is not None and self._passes_in_this_worker >= found.setup.passes
+        return found._replace(setup=None) if is_past else found
 
     def _shard(self) -> Shard:
         if not self._caller().deals:
@@ -147,21 +167,47 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
         (worker, workers), calling = this_worker(), self._caller()
         if is_in_a_worker() and self._options.device != "cpu":
             raise UsageError("a GPU pipeline has threads of its own; use DataLoader(num_workers=0)")
-        saved, epoch = self._pending_states(worker), self._next_epoch(worker)
-        saved = [] if calling.reenters else saved
-        if self._epoch_set < 0 and (saved or calling.resumed_epoch is not None):
-            epoch = saved[0]["epoch"] + calling.epoch_was_over if saved else calling.resumed_epoch or 0
+        epoch, saved, turn = self._start(worker, workers, calling)
+        is_void = calling.setup is not None and calling.setup.is_void
+        # Between them the workers advance every counter once, so their number may change between passes.
+        self._passes[worker::workers] += not is_void
+        self._begun[worker::workers] += 1
+        self._passes_in_this_worker += is_in_a_worker()
+        loader = min(
+            (each.get("loader", {}) for each in saved), key=lambda it: it.get("steps", 0), default={}
+        )
+        steps, rank = loader.get("steps", 0), self._shard().rank
+        # Lightning keeps only the states of rank 0's workers, so those of other ranks find their places anew.
+        replays = calling.fits and not self._distributes and loader.get("rank", rank) != rank
+        run = self._run(turn, workers, epoch, [] if replays else saved)
+        deque(islice(run, steps * replays), maxlen=0)
+        self._current = _Pass(
+            int(self._begun[worker]), run, turn, steps, deque(maxlen=_MOST_AHEAD * calling.fits)
+        )
+        wanted = None if self._steps is None else max(len(range(turn, self._steps, workers)) - steps, 0)
+        return self._records(self._current, 0 if is_void else wanted, worker)
+
+    def _start(self, worker: int, workers: int, calling: Caller) -> tuple[int, list[Mapping[str, Any]], int]:
+        """The epoch of the pass that begins, the states that it goes on from, and this worker's turn."""
+        saved, epoch, setup = self._pending_states(worker), self._next_epoch(worker), calling.setup
+        saved = [] if setup and setup.is_void else saved
+        if self._epoch_set < 0:
+            if saved:
+                epoch = saved[0]["epoch"] + bool(setup and setup.epoch_was_over)
+            elif setup:
+                epoch = setup.epoch
             self._passes[worker::workers] = epoch
-        elif not worker:
-            self._warn(epoch, calling)
-        saved = [] if saved and saved[0]["epoch"] < epoch else saved
+        for message in () if worker else self._warnings(epoch, calling, bool(saved), workers):
+            warnings.warn(message, TFDataWarning, stacklevel=3)
+        if saved and saved[0]["epoch"] < epoch:
+            return epoch, [], (worker - calling.first_worker * bool(setup)) % workers
+        return epoch, saved, saved[0].get("loader", {}).get("turn", worker) if saved else worker
+
+    def _run(self, worker: int, workers: int, epoch: int, saved: list[Mapping[str, Any]]) -> Run:
         is_of_all = bool(saved) and self._saved_is_of_all and (len(saved) > 1 or self._shard().world_size > 1)
         plan = self._plan(worker, workers, takes_over=is_of_all or any("deals" in each for each in saved))
-        # Between them the workers advance every counter once, so their number may change between passes.
-        self._passes[worker::workers] += not calling.reenters
-        self._begun[worker::workers] += 1
         threads = self._options.workers // workers
-        run = plan.run(
+        return plan.run(
             seed=self._options.seed,
             epoch=epoch,
             workers=0 if is_in_a_worker() and threads < 2 else threads,
@@ -169,28 +215,28 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
             on_error=self._on_error,
             state=saved if is_of_all else saved[0] if saved else None,
         )
-        steps = min((each.get("loader", {}).get("steps", 0) for each in saved), default=0)
-        self._current = _Pass(int(self._begun[worker]), run, steps, deque(maxlen=_MOST_AHEAD * calling.fits))
-        wanted = None if self._steps is None else max(len(range(worker, self._steps, workers)) - steps, 0)
-        return self._records(self._current, 0 if calling.reenters else wanted, worker)
 
     def _next_epoch(self, worker: int) -> int:
         return int(self._passes[worker] if self._epoch_set < 0 else self._epoch_set)
 
-    def _warn(self, epoch: int, calling: Caller) -> None:
+    def _warnings(self, epoch: int, calling: Caller, resumes: bool, workers: int) -> Iterator[str]:
         tree, has_peers = plan_of(self._pipeline).tree, self._shard().world_size > 1
-        is_padded = has_peers and self._even and not self._distributes and not tree.is_endless
-        if is_padded and not self._begun[0] and shares.leaves_records_out(self._pipeline):
-            message = _PADS_WHOLE_BATCHES
-        elif not self._passes[0] or not tree.is_random:
-            return
-        elif self._epoch_set >= 0:
-            message = f"this pass repeats epoch {epoch}; call set_epoch before each"
-        elif has_peers and not calling.fits:
-            message = "ranks must agree on the epoch, and one extra pass would break that; call set_epoch"
-        else:
-            return
-        warnings.warn(message, TFDataWarning, stacklevel=3)
+        if not self._begun[0]:
+            is_padded = has_peers and self._even and not self._distributes and not tree.is_endless
+            if is_padded and shares.leaves_records_out(self._pipeline):
+                yield _PADS_WHOLE_BATCHES
+            if self._distributes and makes_batches_in_vain(plan_of(self._plan(0, workers)).tree):
+                yield _WORKS_IN_VAIN
+            if self._distributes and calling.deals_whole_batches:
+                yield _GLOBAL_BATCHES
+        if (setup := calling.setup) is not None:
+            if resumes and is_in_a_worker() and setup.is_unsized and not setup.epoch_was_over:
+                yield _LOSES_A_BATCH
+        elif self._passes[0] and tree.is_random:
+            if self._epoch_set >= 0:
+                yield f"this pass repeats epoch {epoch}; call set_epoch before each"
+            elif has_peers and not calling.fits and not resumes:
+                yield "ranks must agree on the epoch, and one extra pass would break that; call set_epoch"
 
     def _pending_states(self, worker: int) -> list[Mapping[str, Any]]:
         upcoming = int(self._begun[worker]) + 1
@@ -209,7 +255,7 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
                     counted = run.skipped
                 current.recent.append(before)
                 before = bookmark(run)
-                current.steps, self._has_given = current.steps + 1, True
+                current.steps += 1
                 yield plain(record)
             self._skipped[worker] += run.skipped - counted
 
@@ -221,7 +267,7 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
         (worker, workers), calling = this_worker(), self._caller()
         if saved := self._pending_states(worker):
             return _of_all(saved) if self._saved_is_of_all else dict(saved[0])
-        state = self._own_state(worker, workers, calling.ahead)
+        state = self._own_state(worker, workers, calling)
         ranks = self._shard().world_size
         if not calling.saves or self._distributes or not has_process_group():
             return state
@@ -231,11 +277,16 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
         torch.distributed.all_gather_object(states, state)
         return _of_all(states)
 
-    def _own_state(self, worker: int, workers: int, ahead: int) -> dict[str, Any]:
+    def _own_state(self, worker: int, workers: int, calling: Caller) -> dict[str, Any]:
         if (current := self._current) is not None and current.number == self._begun[worker]:
-            if ahead and current.recent:
-                return current.recent[-1 - (current.steps - 1) % ahead]()
-            return current.run.state() | ({"loader": {"steps": current.steps}} if self._steps else {})
+            if calling.ahead and current.recent:
+                return current.recent[-1 - (current.steps - 1) % calling.ahead]()
+            loader = {"steps": current.steps}
+            if calling.fits and is_in_a_worker():
+                return current.run.state() | {
+                    "loader": loader | {"rank": self._shard().rank, "turn": current.turn}
+                }
+            return current.run.state() | ({"loader": loader} if self._steps else {})
         if self._begun[worker]:
             raise UsageError("the last pass ran in DataLoader workers, and each has a state of its own")
         with self._plan(worker, workers).run(seed=self._options.seed, epoch=self._next_epoch(worker)) as run:

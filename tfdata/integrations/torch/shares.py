@@ -1,6 +1,5 @@
 """The plan that gives one rank and one DataLoader worker their share of a pipeline."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tfdata.core.errors import UsageError
@@ -12,7 +11,7 @@ from tfdata.pipeline.pipeline import plan_of
 from tfdata.plan.node import PlanStage
 from tfdata.plan.stages.batch import Batch
 from tfdata.plan.stages.combining import every_stage, rewritten
-from tfdata.plan.stages.distribute import Distribute
+from tfdata.plan.stages.distribute import Distribute, Turns
 from tfdata.plan.stages.map_windows import MapWindows
 from tfdata.plan.stages.mix import Mix
 from tfdata.plan.stages.pack import Pack
@@ -33,7 +32,9 @@ def check_unsharded(pipeline: Pipeline) -> None:
 def leaves_records_out(pipeline: Pipeline) -> bool:
     plan = plan_of(pipeline)
     steps = leaves(step for node in plan.tree.walk() for step in node.steps)
-    return any(step.filters for step in steps) or any(isinstance(s, Unique) for s in every_stage(plan.stages))
+    # The step of `pack` filters too, but its batches are counted, so it causes no padding.
+    filters = any(step.filters and step.name != "pack" for step in steps)
+    return filters or any(isinstance(stage, Unique) for stage in every_stage(plan.stages))
 
 
 def sharded(pipeline: Pipeline, shard: Shard | None, worker: int, workers: int) -> Pipeline:
@@ -43,7 +44,11 @@ def sharded(pipeline: Pipeline, shard: Shard | None, worker: int, workers: int) 
         at for at, stage in enumerate(stages) if isinstance(stage, Pipe | Batch | MapWindows | Pack)
     )
     position = next(regrouping, len(stages))
-    _refuse_counting(stages[position:])
+    if any(isinstance(stage, Take | SkipFirst) for stage in stages[position:]):
+        raise UsageError(
+            "every worker would apply this take() or skip() anew; put it before batch(), pack(), pipe() and "
+            "map_windows(), or pass steps= with an endless plan"
+        )
     shares: list[PlanStage] = [] if shard is None else [shard]
     if workers > 1:
         # Each pipeline of a mix is sliced by itself, and gives only some of a batch's rows.
@@ -55,20 +60,14 @@ def sharded(pipeline: Pipeline, shard: Shard | None, worker: int, workers: int) 
 
 def distributed(pipeline: Pipeline, shard: Shard, worker: int, workers: int) -> Pipeline:
     source, stages = plan_of(pipeline).source, list(plan_of(pipeline).stages)
-    position = max(
-        (at + 1 for at, stage in enumerate(stages) if isinstance(stage, Batch)), default=len(stages)
-    )
-    if workers > 1:
-        _refuse_counting(stages[position:])
-    stage = Distribute(replace(shard, even=False), worker, workers)
-    if own_distribution(pipeline) is None:
-        return Pipeline(source, [*stages[:position], stage, *stages[position:]])
-    return Pipeline(source, rewritten(stages, lambda each: stage if isinstance(each, Distribute) else each))
+    stage = Distribute(replace(shard, even=False))
+    if own_distribution(pipeline) is not None:
+        stages = rewritten(stages, lambda each: stage if isinstance(each, Distribute) else each)
+    else:
+        batching = (at for at, each in enumerate(stages) if _makes_batches(each))
+        stages.insert(max(batching, default=len(stages)) + 1, stage)
+    return Pipeline(source, [*stages, *[Turns(worker, workers)] * (workers > 1)])
 
 
-def _refuse_counting(stages: Sequence[PlanStage]) -> None:
-    if any(isinstance(stage, Take | SkipFirst) for stage in stages):
-        raise UsageError(
-            "every worker would apply this take() or skip() anew; put it before batch(), pack(), pipe() and "
-            "map_windows(), or pass steps= with an endless plan"
-        )
+def _makes_batches(stage: PlanStage) -> bool:
+    return any(isinstance(each, Batch) for each in every_stage([stage]))

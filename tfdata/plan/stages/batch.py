@@ -21,6 +21,7 @@ from tfdata.plan.keys import By, Keys, checked_by
 from tfdata.plan.node import READER, Extremes, Needs, Node, Over, Planning, Stage, UnsizedError
 from tfdata.plan.padding import Filler
 from tfdata.plan.read import Read, first_read
+from tfdata.plan.stages.pack import Packed
 from tfdata.plan.work import Work
 from tfdata.runtime.buckets import MOST_ROWS, Buckets, consumed_in
 from tfdata.runtime.collate import Collate
@@ -139,6 +140,10 @@ class Batched(Over):
     def rows_to_work_on(self) -> int | None:
         return self.options.size
 
+    @cached_property
+    def _must_run_to_count(self) -> bool:
+        return not self.options.is_regular or any(isinstance(node, Packed) for node in self.walk())
+
     def placed(self, needs: Needs) -> Node:
         wanted = Needs(needs.options, "rows", self.rows_to_work_on, columns=True)
         if self.options.takes_rows:
@@ -157,7 +162,7 @@ class Batched(Over):
     def lines(self) -> Iterator[Line]:
         yield from super().lines()
         is_even = any(shard.even or self.options.last_batch == "fill" for shard in self.input.open_shards)
-        if is_even and not (self.options.is_regular or self.is_undone or self.is_endless):
+        if is_even and self._must_run_to_count and not (self.is_undone or self.is_endless):
             yield Line(READER, "  each rank first does all that for every rank, to count their batches")
         yield from self.collator.lines()
 
@@ -177,10 +182,12 @@ class Batched(Over):
     def _fixed_count(self, dealing: Context) -> int | None:
         """The number of batches that every rank must give."""
         extremes = None if self.is_undone else self.input.extremes(dealing)
-        if extremes is None or self.options.is_regular:
+        if extremes is None or not self._must_run_to_count:
             return extremes and self._count(*extremes)
         if len(shards := set(self.input.open_shards)) > 1:
-            reason = "to give the ranks equal steps, max_total and group_by need the plan to have one shard"
+            reason = (
+                "to give the ranks equal steps, pack, max_total and group_by need the plan to have one shard"
+            )
             raise UsageError(reason, stage="batch")
         own = [dealing.shard] if dealing.shard else shards
         everyones = [replace(shard, rank=rank) for shard in own for rank in range(shard.world_size)]
@@ -202,7 +209,8 @@ class Batched(Over):
             raise UnsizedError(reason, stage="batch")
         dealing = self.dealing(context)
         is_one_shot = any(isinstance(each, Read) and each.source.one_shot for each in self.walk())
-        if not is_one_shot and (count := self._fixed_count(dealing)) is not None:
+        is_foreseeable = not is_one_shot and not self._must_run_to_count
+        if is_foreseeable and (count := self._fixed_count(dealing)) is not None:
             return count
         records = self.input.length(dealing)
         return self._count(records, records)
@@ -215,7 +223,7 @@ class Batched(Over):
         return self.options.takes_rows
 
     def is_open(self, state: State) -> bool:
-        return "left" in state or "open" in state
+        return not state.keys().isdisjoint({"left", "given", "open"})
 
     def finishing(self, state: State) -> State:
         return state | {"finishing": "open" in state}
@@ -231,7 +239,9 @@ class Batched(Over):
         pads = count is not None or options.last_batch == "fill"
         filler = Filler(self.input, dealing, options.stick_to_shard) if pads else None
         ending = options.last_batch == "drop", count, filler, options.pad_last_batch
-        epoch = Epoch(self.batcher(context, state), options.full_size, options.is_regular, *ending)
+        batcher = self.batcher(context, state)
+        batcher.steps = count if self._must_run_to_count else None
+        epoch = Epoch(batcher, options.full_size, options.is_regular, *ending)
         batches = epoch.batches(self.groups(dealing, state))
         return fruitful(batches) if self.is_endless and options.takes_rows else batches
 

@@ -31,13 +31,10 @@ class Distribute(Stage):
     makes_entries = False
 
     share: Shard
-    turn: int = 0
-    turns: int = 1
-    """A rank's loader processes make its batches in turn."""
 
     def settings(self) -> dict[str, Setting]:
         """Without the rank and the world size, so that a state fits any."""
-        return {"turn": Setting(self.turn, 0), "turns": Setting(self.turns, 1)}
+        return {}
 
     def onto(self, node: Node, planning: Planning) -> Node:
         if isinstance(node, Counted | Repeated | Shuffled | Combined) and node.gives_batches:
@@ -53,9 +50,38 @@ class Distribute(Stage):
             raise UsageError("it fills a batch from its own rows; remove pad_last_batch", stage="distribute")
         head, tail = (node.input, ()) if node.options.takes_rows else _own_work(node.input)
         works = bool(tail) or head.unloaded is not None
-        sharing = Sharing(self.share.rank, ranks, size, self.turn, self.turns)
+        sharing = Sharing(self.share.rank, ranks, size)
         beneath = Work(head, tail) if works else head
         return Distributed(beneath, node.options, node.collator, sharing=sharing, works=works)
+
+
+@tagged("NumWorkers")
+@dataclass(frozen=True)
+class Turns(Stage):
+    """The end of a distributed plan in one of a rank's loader processes, which give its batches in turn."""
+
+    makes_entries = False
+
+    turn: int
+    turns: int
+
+    def settings(self) -> dict[str, Setting]:
+        return {"turn": Setting(self.turn), "turns": Setting(self.turns)}
+
+    def onto(self, node: Node, planning: Planning) -> Node:
+        if isinstance(node, Work) and not node.on_caller:
+            return replace(node, input=self.onto(node.input, planning))
+        if isinstance(node, Distributed):
+            return replace(node, sharing=replace(node.sharing, turn=self.turn, turns=self.turns))
+        return _InTurn(node, f"part {self.turn} of {self.turns}", self.turn, step=self.turns)
+
+
+class _InTurn(Counted):
+    """Whose turn a batch is depends on a later stage, so each process makes them all."""
+
+
+def makes_batches_in_vain(tree: Node) -> bool:
+    return any(isinstance(node, _InTurn) for node in tree.walk())
 
 
 def _misplaced(node: Node) -> UsageError:
@@ -89,7 +115,7 @@ def check_same_steps(tree: Node) -> None:
     for node in nodes:
         shards = shards_in(node.ordering) if isinstance(node, Read) else []
         if any(shard.world_size > 1 or shard.even for shard in shards) or (
-            isinstance(node, Counted) and node.step > 1
+            type(node) is Counted and node.step > 1
         ):
             raise UsageError("it does the sharding itself; remove shard()", stage="distribute")
         uneven = [step.name for step in leaves(node.steps) if step.filters or step.expands]

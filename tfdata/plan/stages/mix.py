@@ -26,8 +26,8 @@ from tfdata.plan.read import first_read
 from tfdata.plan.stages.combining import Combined, Combining
 from tfdata.plan.work import Work, peeled
 from tfdata.runtime.gather import reopened
-from tfdata.runtime.mixing import Lane, mixed, mixed_length
-from tfdata.runtime.stream import Context, State, Stream
+from tfdata.runtime.mixing import Lane, first_to_end, mixed, mixed_length
+from tfdata.runtime.stream import Context, Dealing, State, Stream
 from tfdata.transform.steps import ToSamplesStep
 
 _SMALLEST_SHARE = 1e-12
@@ -96,6 +96,8 @@ class Mixed(Combined):
     firsts: tuple[int, ...]
     source: Source | None = None
     """That of all the pipelines, if they are mixed while still unread."""
+    unsharded: "Mixed | None" = None
+    """What it was before a shard passed it."""
 
     @property
     def unloaded(self) -> Source | None:
@@ -116,6 +118,9 @@ class Mixed(Combined):
     def lets_pass(self, stage: Ordering) -> bool:
         return isinstance(stage, Shard | Shuffle | Slice)
 
+    def passed_by(self, stage: Ordering) -> Node:
+        return self if isinstance(stage, Shuffle) else replace(self, unsharded=self.unsharded or self)
+
     def placed(self, needs: Needs) -> Node:
         if self.source is None:
             return replace(self, plans=tuple(map(partial(_placed, needs), self.plans, self.shares)))
@@ -132,26 +137,37 @@ class Mixed(Combined):
         end = "for ever" if self.is_endless else "until all end" if self.waits_for_all else "until one ends"
         yield Line(READER, f"mix {shares}, {end}")
 
-    def _length(self, lengths: Sequence[float]) -> int:
-        return (
-            int(sum(lengths))
-            if self.waits_for_all
-            else mixed_length(lengths, list(filter(None, self.shares)))
-        )
+    def _lengths(self, context: Context) -> dict[int, float]:
+        return {
+            number: math.inf if it.is_endless else it.length(context) for number, it in self._drawn.items()
+        }
+
+    def _awaited(self, context: Context) -> set[int]:
+        """Every rank finishes the pipelines that the whole mix does, whichever ends first on it."""
+        if self.waits_for_all:
+            return set(self._drawn)
+        if self.unsharded is None or sum(not plan.is_endless for plan in self._drawn.values()) < 2:
+            return set()
+        try:
+            lengths = self.unsharded._lengths(replace(context, dealing=Dealing(), shard=None, deals=()))
+        except UnsizedError:
+            return set()
+        return first_to_end(lengths, self.shares)
 
     def length(self, context: Context) -> int:
         if self.is_endless:
             raise UnsizedError.of_no_end("mix")
-        return self._length(
-            [math.inf if it.is_endless else it.length(context) for it in self._drawn.values()]
-        )
+        return mixed_length(self._lengths(context), self.shares, self._awaited(context))
 
     def extremes(self, context: Context) -> Extremes:
         each = [(math.inf,) * 2 if it.is_endless else it.extremes(context) for it in self._drawn.values()]
         if self.is_endless or None in each:
             return None
-        fewest, most = zip(*filter(None, each))
-        return self._length(fewest), self._length(most)
+        fewest, most = (
+            mixed_length(dict(zip(self._drawn, lengths)), self.shares, self._awaited(context))
+            for lengths in zip(*filter(None, each))
+        )
+        return fewest, most
 
     def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
         def own(state: State | None, number: int) -> State | None:
@@ -175,8 +191,8 @@ class Mixed(Combined):
             stream = reopened(partial(plan.stream, context), start)
             random = Random.for_record(key, Origin(first_read(plan).branch))
             first, share = self.firsts[number], self.shares[number]
-            lanes.append(Lane(str(number), stream, start, share, random.key, first, plan.unloaded))
-        return mixed(lanes, self.waits_for_all, context)
+            lanes.append(Lane(number, stream, start, share, random.key, first, plan.unloaded))
+        return mixed(lanes, self._awaited(context), context)
 
 
 def _placed(needs: Needs, plan: Node, share: float) -> Node:

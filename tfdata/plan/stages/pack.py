@@ -17,9 +17,10 @@ from tfdata.core.samples import Samples
 from tfdata.core.schema import Schema
 from tfdata.core.step import Step, StepContext, apply_to_each
 from tfdata.core.table import Outcome, Table
+from tfdata.order.arrange import Ordering, Shard, Slice
 from tfdata.plan.growing import with_step
 from tfdata.plan.handover import Handover, RankStates, beneath
-from tfdata.plan.node import Extremes, Foresee, Needs, Node, Over, Planning, Stage
+from tfdata.plan.node import Foresee, Needs, Node, Over, Planning, Stage
 from tfdata.runtime.gather import gather, regrouped, reopened
 from tfdata.runtime.packing import POSITION_SUFFIX, SEGMENT_SUFFIX, as_samples, first_fit, joined_and_cut
 from tfdata.runtime.stream import Context, State, Stream
@@ -158,8 +159,8 @@ class Packed(Over):
     def placed(self, needs: Needs) -> Node:
         return super().placed(Needs(needs.options, "host", columns=True))
 
-    def extremes(self, context: Context) -> Extremes:
-        return None
+    def lets_pass(self, stage: Ordering) -> bool:
+        return isinstance(stage, Shard | Slice)
 
     @property
     def holds_records(self) -> bool:
