@@ -116,9 +116,7 @@ def with_accelerate():
     found["not prepared"] = len(dataset), epochs(DataLoader(dataset, batch_size=None))
     skipping = skip_first_batches(DataLoader(dataset, batch_size=None), 0)
     assert epochs(skipping) == found["not prepared"][1]
-    distributed = IterableDataset(records.batch(8), distribute=True)
-    found["distributed"] = prepared(distributed, {"split_batches": True}, batch_size=None)
-    with pytest.warns(TFDataWarning, match="split_batches") if not rank else nullcontext():
+    with pytest.warns(TFDataWarning, match="whole batches") if not rank else nullcontext():
         prepared(IterableDataset(batches, distribute=True), batch_size=None)
     with pytest.raises(TFDataError, match=r"leave this loader out of accelerator\.prepare"):
         prepared(IterableDataset(records, rank=rank, world_size=2), batch_size=4)
@@ -218,8 +216,11 @@ def with_lightning():
     cases["by steps, sharded, with workers"] = three, ["step2", "step4"]
     losing = stateful(unsized.batch(8), {"num_workers": 1}, distribute=True)
     fitted(losing, "losing", None, {"max_epochs": 1})
-    with pytest.raises(TFDataWarning, match="one batch ahead"):
+    with warnings.catch_warnings(), open(f"warned{os.environ['RANK']}", "w+", buffering=1) as log:
+        warnings.simplefilter("always", TFDataWarning)
+        warnings.showwarning = lambda message, *_: print(message, file=log)  # It comes from a worker.
         fitted(losing, "losing", "step2")
+        assert "one batch ahead" in Path(log.name).read_text()
     return {
         name: (
             fitted(make, name, None, *options),

@@ -43,8 +43,8 @@ _WORKS_IN_VAIN = (
     "concat() and shuffle() before batch(), pass steps= in place of take(), or use num_workers=0"
 )
 _GLOBAL_BATCHES = (
-    "Accelerate will give each rank whole batches of this plan, not its rows of them; pass it "
-    "split_batches=True, or leave this loader out of accelerator.prepare"
+    "Accelerate will give each rank whole batches of this plan, not its rows of them; leave this loader "
+    "out of accelerator.prepare, or do without distribute"
 )
 _LOSES_A_BATCH = (
     "Lightning had read one batch ahead of this checkpoint, and that is left out; to resume exactly with "
@@ -227,7 +227,7 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
                 yield _PADS_WHOLE_BATCHES
             if self._distributes and makes_batches_in_vain(plan_of(self._plan(0, workers)).tree):
                 yield _WORKS_IN_VAIN
-            if self._distributes and calling.deals_whole_batches:
+            if self._distributes and calling.deals and self._rank()[1] > 1:
                 yield _GLOBAL_BATCHES
         if (setup := calling.setup) is not None:
             if resumes and is_in_a_worker() and setup.is_unsized and not setup.epoch_was_over:

@@ -33,7 +33,6 @@ class Setup(NamedTuple):
 class Caller(NamedTuple):
     deals: bool = False
     """Accelerate deals what it is given to the ranks, so it must be given everything."""
-    deals_whole_batches: bool = False
     fits: bool = False
     """Lightning has all ranks begin each pass together, and never calls a dataset's `set_epoch`."""
     setup: Setup | None = None
@@ -49,9 +48,8 @@ def caller() -> Caller:
     found, frame = Caller(), inspect.currentframe()
     while frame is not None:
         module = frame.f_globals.get("__name__")
-        if module == _ACCELERATE and type(loader := frame.f_locals.get("self")).__name__ in _PREPARED:
-            is_whole = not vars(loader).get("split_batches", True)
-            found = found._replace(deals=True, deals_whole_batches=found.deals_whole_batches or is_whole)
+        if module == _ACCELERATE and type(frame.f_locals.get("self")).__name__ in _PREPARED:
+            found = found._replace(deals=True)
         elif module == _STATEFUL_LOADER and (restored := frame.f_locals.get("next_iter_state")):
             last = restored.get("_snapshot", {}).get("_last_yielded_worker_id", -1)
             found = found._replace(first_worker=0 if restored.get("_iterator_finished") else last + 1)
