@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import warnings
-from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -116,7 +115,7 @@ def with_accelerate():
     found["not prepared"] = len(dataset), epochs(DataLoader(dataset, batch_size=None))
     skipping = skip_first_batches(DataLoader(dataset, batch_size=None), 0)
     assert epochs(skipping) == found["not prepared"][1]
-    with pytest.warns(TFDataWarning, match="whole batches") if not rank else nullcontext():
+    with pytest.warns(TFDataWarning, match="whole batches"):
         prepared(IterableDataset(batches, distribute=True), batch_size=None)
     with pytest.raises(TFDataError, match=r"leave this loader out of accelerator\.prepare"):
         prepared(IterableDataset(records, rank=rank, world_size=2), batch_size=4)

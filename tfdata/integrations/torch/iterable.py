@@ -173,12 +173,12 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
         self._passes[worker::workers] += not is_void
         self._begun[worker::workers] += 1
         self._passes_in_this_worker += is_in_a_worker()
-        loader = min(
-            (each.get("loader", {}) for each in saved), key=lambda it: it.get("steps", 0), default={}
-        )
-        steps, rank = loader.get("steps", 0), self._shard().rank
+        counters = [each.get("loader", {}) for each in saved]
+        steps, rank = min((each.get("steps", 0) for each in counters), default=0), self._shard().rank
         # Lightning keeps only the states of rank 0's workers, so those of other ranks find their places anew.
-        replays = calling.fits and not self._distributes and loader.get("rank", rank) != rank
+        replays = (
+            calling.fits and not self._distributes and any(it.get("rank", rank) != rank for it in counters)
+        )
         run = self._run(turn, workers, epoch, [] if replays else saved)
         deque(islice(run, steps * replays), maxlen=0)
         self._current = _Pass(
