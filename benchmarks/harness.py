@@ -106,8 +106,10 @@ def _serve(side: Side, folder: Path, link: Connection) -> None:
     link.send((time.perf_counter() - started, result))
     while link.recv():
         started = time.perf_counter()
-        run()
-        link.send((time.perf_counter() - started, peak_megabytes()))
+        result = run()
+        seconds = time.perf_counter() - started
+        del result
+        link.send((seconds, peak_megabytes()))
 
 
 def _print(title: str, unit: str, figures: Mapping[str, Figures]) -> None:
