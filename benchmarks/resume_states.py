@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import Bench
 
 SOURCES, FILES, RECORDS, BUFFER, BATCH = 10, 8, 40_000, 1_000, 12
-STEPS = 1_000_000, 10
+STEPS = 1_000_000, 10_000, 10
 
 
 def plan(folder: Path) -> Any:
@@ -24,11 +24,11 @@ def plan(folder: Path) -> Any:
 
 
 def restoring(folder: Path, step: int) -> Callable[[], Any]:
-    """From a new pipeline to its first batch, on another number of ranks."""
+    """From a new pipeline to its first batch."""
     state = json.loads((folder / f"state{step}").read_text())
 
     def run() -> Any:
-        with plan(folder).distribute(0, 3).run(state=state) as batches:
+        with plan(folder).run(state=state) as batches:
             return next(batches)["id"].tolist()
 
     return run
@@ -41,12 +41,12 @@ def main(bench: Bench) -> None:
         records = Pipeline.from_table({"id": np.arange(RECORDS) + number * RECORDS})
         records.write_tfrecord(bench.folder / f"source{number}", shards=FILES)
     wanted, reached = {}, 0
-    with plan(bench.folder).distribute(0, 1).run(seed=7, epoch=0) as batches:
+    with plan(bench.folder).run(seed=7, epoch=0, workers=0) as batches:
         for step in sorted(STEPS):
             next(islice(batches, step - reached - 1, None))
             size = (bench.folder / f"state{step}").write_text(json.dumps(batches.state()))
             print(f"The state at step {step:,} has {size:,} bytes")
-            wanted[f"step {step:,}"], reached = next(batches)["id"][: BATCH // 3].tolist(), step + 1
+            wanted[f"step {step:,}"], reached = next(batches)["id"].tolist(), step + 1
 
     def check(results: dict[str, Any]) -> None:
         assert results == wanted, (results, wanted)
