@@ -65,6 +65,29 @@ def _globally_shuffled(folder: Path):
     return augmented(records(folder, shuffle=None), **TRAINING)
 
 
+def _mixed(folder: Path, shuffle=loaders.SHUFFLE_BUFFER):
+    from tfdata import Pipeline
+
+    return augmented(Pipeline.mix([records(folder, shuffle).repeat()] * 2, [0.7, 0.3]), **TRAINING)
+
+
+def mixing(folder: Path, ranks: int, shuffle=loaders.SHUFFLE_BUFFER):
+    """An epoch's worth of images for one rank."""
+    batches = _mixed(folder, shuffle).batch(BATCH * ranks).take(IMAGES // BATCH)
+    whole = loaders.tfdata_loader(folder, **WHOLE, shuffle=0)
+    return _timed(epochs_of(batches.distribute(0, ranks) if ranks > 1 else batches), whole)
+
+
+def compare_mixes(bench: Bench) -> None:
+    sides = {
+        "tfdata": partial(ours, cores=CORES),
+        "mixed": partial(mixing, ranks=1),
+        "mixed, rank 0 of 8": partial(mixing, ranks=8),
+        "the same, with global shuffles": partial(mixing, ranks=8, shuffle=None),
+    }
+    bench.compare("W6: two endless streams, mixed", IMAGES, "images", sides, _check)
+
+
 def ours(folder: Path, cores: int, plan=_plain):
     _hold_to(cores)
     whole = loaders.tfdata_loader(folder, **WHOLE, shuffle=0)
@@ -105,3 +128,4 @@ def main(bench: Bench) -> None:
         }
         amounts = {name: _amount(name) for name in sides}
         bench.compare(f"W6: training images on a GPU, {cores} cores", amounts, "images", sides, _check)
+    compare_mixes(bench)

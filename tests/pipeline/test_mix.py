@@ -1,5 +1,7 @@
+import io
 import json
 from collections import Counter
+from contextlib import closing
 from itertools import islice
 
 import numpy as np
@@ -9,6 +11,10 @@ from tests.helpers import example_bytes, framed, numbered_tar, write
 from tests.pipeline.plans import DRAW, ID, failing_on, ids, numbered, real_ids
 from tfdata import Pipeline, Skip, TFDataError, UsageError
 from tfdata.extend import check_resume
+from tfdata.pipeline.pipeline import plan_of
+from tfdata.plan.planner import place
+from tfdata.runtime.options import RunOptions
+from tfdata.runtime.stream import Context
 from tfdata.transform import Rename
 
 
@@ -249,6 +255,17 @@ def test_sources_whose_entries_disagree_are_refused_at_batch(here):
     floats = Pipeline.from_tfrecord(write("c", framed(example_bytes(id=[0.5])))).to_samples({"id": "float32"})
     with pytest.raises(UsageError, match=r"'id'.*floats and integers"):
         Pipeline.mix([stored("a", 0, 9), floats], [1, 1]).batch(4)
+
+
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_the_bytes_of_a_long_mix_are_counted_once_so_that_its_workers_run_side_by_side(is_filtered):
+    records = framed(*[example_bytes(id=[1], filling=[bytes(50_000)])] * 40)
+    source = Pipeline.from_tfrecord(io.BytesIO(records)).to_samples({"id": "int64", "filling": "bytes"})
+    source = source.filter(bool) if is_filtered else source
+    with closing(place(plan_of(Pipeline.mix([source.repeat(9)] * 2, [2, 1])).tree, RunOptions())) as tree:
+        (mixing,) = (node for node in tree.walk() if node.name == "mix")
+        counted = sum(chunk.bytes for chunk in mixing.stream(Context.of(RunOptions()), {}))
+    assert counted <= is_filtered * 2 * 9 * 2 * len(records)
 
 
 def test_sources_that_are_read_alike_share_the_column_parser(capsys):

@@ -69,6 +69,7 @@ class _Piece(NamedTuple):
     times: NDArray[np.float64]
     states: Callable[[int], State]
     bytes: int
+    """0 for items, which the workers weigh."""
 
 
 class Lane:
@@ -143,8 +144,10 @@ class Lane:
         assert chunk is not None
         table, states = chunk.table[:count], partial(_lane_state, chunk.relative_states(), numbers)
         table.files = table.files + self._first
-        piece = _Piece(table, self._times[:count], states, chunk.bytes)
-        self._waiting = chunk.cut(count) if count < len(chunk) else None
+        # Bytes that were counted with each piece anew would soon leave the workers one piece at a time.
+        size = chunk.bytes * count // len(chunk)
+        piece = _Piece(table, self._times[:count], states, size if self.source is None else 0)
+        self._waiting = replace(chunk.cut(count), bytes=chunk.bytes - size) if count < len(chunk) else None
         self._numbers, self._times, self.mark = numbers[count:], self._times[count:], partial(states, count)
         return piece
 
