@@ -73,6 +73,12 @@ for each in (samples.batch(4), samples.repeat().batch(4)):
     seen.clear()
     model().fit(Noting(each, "x", "y"), steps_per_epoch=2, epochs=3, verbose=0)
     in_steps.append([n for epoch in seen for n in epoch])
+one_batch = samples.take(4).shuffle().batch(4)
+model().fit(Noting(one_batch, "x", "y"), epochs=2, verbose=0)
+tiny = seen[-2:]
+by_token = keras.Sequential([keras.layers.Reshape((2, 1))])
+by_token.compile(loss="mae")
+rows = tfdata.Pipeline.from_samples([{"x": np.array([1.0, 3.0]), "y": np.zeros((2, 1))}] * 3)
 by_chance = Dataset(samples.shuffle().take(9).filter(lambda sample: sample["id"] % 2).batch(1), "x")
 result = {
     "epochs are the plan's": epochs == orders,
@@ -84,6 +90,8 @@ result = {
     ],
     "padded loss": trained.evaluate(Dataset(padded, "x", "y"), verbose=0),
     "weights": Dataset(wrong.shard(0, 2, even=True).batch(12), "x", "y")[0][2].tolist(),
+    "by token": by_token.evaluate(Dataset(rows.batch(4).distribute(1, 2), "x", "y"), verbose=0),
+    "tiny": tiny == [next(one_batch.run(epoch=e))["id"].tolist() for e in (0, 1)],
     "by chance": refusal(lambda: [list(by_chance) for _ in range(20)]),
     "text": refusal(lambda: Dataset(samples.batch(4), "__key__")[0]),
 }
@@ -93,12 +101,12 @@ result = {
 @pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
 def test_keras_fits_and_predicts_in_one_line(backend):
     result = in_new_process(SAMPLES + KERAS, backend, needs=["keras", backend])
-    assert result["epochs are the plan's"]
+    assert result["epochs are the plan's"] and result["tiny"]
     for fetched in result["in steps"]:  # Keras first peeks at some, and may read ahead.
         last_start = len(fetched) - fetched[::-1].index(21) - 22
         assert fetched[last_start : last_start + 22] == list(range(22))
     assert result["predictions"] == [[2.0 * n for n in range(22)]] * 2
     assert result["losses"] == [0, 0]
     assert result["filtered"] == [[2.0 * n for n in range(8)]] * 2 and result["padded loss"] == 1
-    assert result["weights"] == [1] * 8 + [0] * 4
+    assert result["weights"] == [1] * 8 + [0] * 4 and result["by token"] == 1
     assert "steps_per_epoch" in result["by chance"] and "text or bytes" in result["text"]

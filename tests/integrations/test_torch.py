@@ -300,3 +300,30 @@ def test_packed_plans_need_no_options():
         runs = [list(load(each, 2)) for each in datasets]
         assert len(set(map(len, runs))) == 1
         assert {n for run in runs for batch in run for n in batch["id"].flatten().tolist()} == set(range(41))
+
+
+@pytest.mark.parametrize("ranks, workers", [(1, 2), (2, 3), (3, 5)])
+@pytest.mark.parametrize("stop, last_batch", [("all", "partial"), ("first", "partial"), ("all", "drop")])
+def test_workers_give_the_batches_of_a_finite_mix_as_they_are_without_them(ranks, workers, stop, last_batch):
+    other = Pipeline.from_samples([{"id": n} for n in range(100, 123)])
+    pipeline = Pipeline.mix([numbered(27).shuffle(), other], [2, 1], stop).batch(4, last_batch=last_batch)
+    runs = []
+    for rank in range(ranks):
+        alone, dataset = (IterableDataset(pipeline, rank=rank, world_size=ranks) for _ in range(2))
+        runs.append(list(load(dataset, workers)))
+        assert len(runs[-1]) == len(dataset) and real_ids(runs[-1]) == real_ids(alone)
+    assert len(set(map(len, runs))) == 1
+
+
+@pytest.mark.parametrize("ranks, workers", [(4, 0), (2, 2)])
+def test_every_rank_and_worker_draws_from_a_source_with_fewer_records_than_they_are(ranks, workers):
+    rare = Pipeline.from_samples([{"id": n} for n in (100, 101, 102)]).transform(DRAW)
+    pipeline = Pipeline.mix([numbered(60).transform(DRAW).repeat(), rare.repeat()], [1, 1]).batch(4)
+    drawn = []
+    for rank in range(ranks):
+        batches = list(
+            map(plain, load(IterableDataset(pipeline, rank=rank, world_size=ranks, steps=30), workers))
+        )
+        drawn += [draw for batch in batches for draw in batch["draw"]]
+        assert [real_ids(batches).count(n) for n in (100, 101, 102)] == pytest.approx([20] * 3, abs=4)
+    assert len(set(drawn)) == len(drawn)

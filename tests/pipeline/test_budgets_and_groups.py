@@ -137,3 +137,14 @@ def test_the_state_is_small_however_many_records_a_total_holds():
     with tiny.batch(max_total=1000, bucket_by="size").run() as batches:
         next(batches)
         assert len(json.dumps(batches.state())) < 500
+
+
+@pytest.mark.parametrize("options", [{"max_total": 16}, {"size": 2}])
+def test_the_entry_that_is_bucketed_by_is_padded_also_where_its_rows_happen_to_be_alike(options):
+    alike = Pipeline.from_samples([{"t": np.ones(5), "fixed": np.ones(3)}] * 2)
+    (batch,) = alike.batch(bucket_by="t", pad_multiple=8, **options)
+    assert {name: value.shape for name, value in batch.items()} == {
+        "t": (2, 8),
+        "t__length": (2,),
+        "fixed": (2, 3),
+    }

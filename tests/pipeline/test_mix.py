@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import example_bytes, framed, numbered_tar, write
 from tests.pipeline.plans import DRAW, ID, failing_on, ids, numbered, real_ids
-from tfdata import Pipeline, Skip, TFDataError, UsageError
+from tfdata import Pipeline, Skip, TFDataError, TFDataWarning, UsageError
 from tfdata.extend import check_resume
 from tfdata.pipeline.pipeline import plan_of
 from tfdata.plan.planner import place
@@ -62,7 +62,6 @@ def test_the_pattern_follows_the_seed_and_the_epoch():
         ((700, 1000), (0.7, 0.3), (700, 300)),
         ((10, 90), (1, 1), (10, 10)),
         ((50, 3), (9, 1), (27, 3)),
-        ((0, 9), (1, 1), (0, 0)),
     ],
 )
 def test_it_ends_with_the_first_source_and_knows_its_length(sizes, weights, counts, seed):
@@ -71,6 +70,11 @@ def test_it_ends_with_the_first_source_and_knows_its_length(sizes, weights, coun
     assert [n for n in found if n < 1000] == list(range(counts[0]))
     assert [n - 1000 for n in found if n >= 1000] == list(range(counts[1]))
     assert len(mixed) == len(found)
+
+
+def test_an_empty_source_ends_it_at_once_with_a_warning():
+    with pytest.warns(TFDataWarning, match="its pipeline 2 has no record"):
+        assert ids(Pipeline.mix([between(0, 9), between(0, 0)], [1, 1])) == []
 
 
 def test_with_all_it_ends_with_the_last_and_never_draws_a_weight_of_zero():

@@ -72,8 +72,9 @@ def random_plan(draws):
     ]
     names = [name for name in names if start != "in turn" or name != "buffer"]
     names.insert(draws.randint(0, len(names)), "shard")
-    names += [] if even else draws.sample(list(REGROUPING), draws.randint(0, 2))
-    names.append(draws.choice(list(BATCHES)))
+    packing = draws.sample(["pack", "split"], draws.randint(0, 1))
+    names += packing if even else draws.sample(list(REGROUPING), draws.randint(0, 2))
+    names.append(draws.choice(list(BATCHES)[even and bool(packing) :]))
     print(start, even, names)
 
     def plan(rank, ranks):
@@ -157,6 +158,19 @@ def test_an_endless_run_finishes_its_pass_and_goes_on_counting_its_steps():
     assert [len(each) for each in later] == [36] * 3
     assert sorted(seen + [n for each in later for n in each[:8]]) == sorted([*range(48)] * 2)
     assert sorted(n for each in later for n in each[8:24]) == list(range(48))
+
+
+@pytest.mark.parametrize("repeats_first", [False, True])
+def test_an_endless_mix_of_packed_rows_goes_on_with_other_even_ranks(repeats_first):
+    def plan(rank, ranks):
+        documents = Pipeline.from_samples([{"id": [n] * (1 + n % 3)} for n in range(1, 2000)])
+        packed = documents.repeat().pack("id", 4) if repeats_first else documents.pack("id", 4).repeat()
+        return Pipeline.mix([packed], [1]).shard(rank, ranks, even=True).batch(2)
+
+    seen, states = states_after(5, plan, 2)
+    later = [row for rank in range(3) for b in islice(plan(rank, 3).run(state=states), 90) for row in b["id"]]
+    counts = Counter(n for row in [*seen, *later] for n in row if n)
+    assert len(counts) > 900 and all(count == 1 + n % 3 for n, count in counts.items())
 
 
 def test_lists_that_are_not_one_state_of_every_rank_are_refused():

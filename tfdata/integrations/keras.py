@@ -1,8 +1,10 @@
 """Pipelines as Keras datasets."""
 
 import inspect
+import traceback
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -21,8 +23,8 @@ from tfdata.runtime.options import RunOptions
 
 __all__ = ["Dataset"]
 
-_PEEKED = 3
-"""Keras looks at up to so many batches to learn their shapes, and then starts again."""
+_PEEKING = "_symbolic_build", "get_tf_dataset"
+"""These of Keras's functions look at a few batches to learn their shapes, which is no epoch."""
 
 
 class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
@@ -57,6 +59,7 @@ class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
         self._length = None if tree.is_endless else self._counted()
         self._batches = self._epochs_batches(on_error)
         self._reader: FrameType | None = None
+        self._is_an_epoch = False
 
     def _counted(self) -> int:
         plan = plan_of(self._pipeline)
@@ -81,16 +84,22 @@ class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
                 if PADDING not in batch:
                     yield values
                 elif self._has_peers:
-                    yield (*values, (~batch[PADDING]).astype("float32")) if len(values) > 1 else values
+                    weights = (
+                        keras.tree.map_structure(partial(_weights, batch[PADDING]), y) for y in values[1:]
+                    )
+                    yield (*values, *weights)
                 elif (is_real := ~batch[PADDING]).any():
                     yield keras.tree.map_structure(lambda value: value[is_real], values)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         """The next batch. Keras's own shuffle of the indexes has no say."""
         # Keras reads each pass through a generator of its own, and tells of a new one in no other way.
-        if (reader := _calling_generator()) is not self._reader or self._given == self._length:
+        callers = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+        reader = next((frame for frame in callers if frame.f_code.co_flags & inspect.CO_GENERATOR), None)
+        if reader is not self._reader or not self._given or self._given == self._length:
             self._batches.close()
-            self._epoch += self._given > _PEEKED or self._given == self._length
+            self._epoch += self._is_an_epoch
+            self._is_an_epoch = not any(frame.f_code.co_name in _PEEKING for frame in callers)
             self._batches, self._given, self._reader = self._epochs_batches(self._on_error), 0, reader
         batch, self._given = next(self._batches, None), self._given + 1
         if batch is None or (self._given == self._length and next(self._batches, None) is not None):
@@ -101,11 +110,9 @@ class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
         return batch
 
 
-def _calling_generator() -> FrameType | None:
-    frame = inspect.currentframe()
-    while frame is not None and not frame.f_code.co_flags & inspect.CO_GENERATOR:
-        frame = frame.f_back
-    return frame
+def _weights(is_padding: Any, target: Any) -> Any:
+    """With the axes of `target`, so that they fit a loss for each step of a row too."""
+    return (~is_padding).astype("float32").reshape(-1, *[1] * (target.ndim - 1))
 
 
 def _selected(batch: dict[str, Any], names: str | Sequence[str]) -> Any:

@@ -26,6 +26,8 @@ class Counted(Over):
     """Whether later steps join the work beneath it, so that records which they skip do not count either."""
     renumbers: bool = False
     """Whether each record's place becomes its number, as if it came from a new source."""
+    run: int | None = None
+    """For a loader process's part of a mix: `start` and `step` count runs of so many records."""
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -54,7 +56,9 @@ class Counted(Over):
         return super().placed(needs if is_aligned else needs._replace(batch_size=None))
 
     def _kept(self, length: int) -> int:
-        return len(range(self.start, min(self.stop, length), self.step))
+        runs, rest = divmod(min(self.stop, length), self.run or 1)
+        own = len(range(self.start, runs, self.step))
+        return own * (self.run or 1) + rest * (runs % self.step == self.start)
 
     def length(self, context: Context) -> int:
         if self.input.is_endless and not self.is_endless:
@@ -75,6 +79,8 @@ class Counted(Over):
         return None if self.renumbers else self.input.records_at(places)
 
     def stream(self, context: Context, state: State) -> Stream:
+        if self.run and context.dealing.for_padding:
+            return self.input.stream(context, {})
         if (seen := state.get("seen", 0)) >= self.stop:
             return no_chunks()
         return self._counted(self.input.stream(context, state.get("from", {})), seen)
@@ -86,7 +92,8 @@ class Counted(Over):
                 is_record[list(chunk.table.gaps())] = False
                 counts = np.append(seen, seen + np.cumsum(is_record))
                 numbers, seen = counts[:-1], int(counts[-1])
-                is_wanted = (numbers >= self.start) & ((numbers - self.start) % self.step == 0)
+                runs = numbers // (self.run or 1)
+                is_wanted = (runs >= self.start) & ((runs - self.start) % self.step == 0)
                 if len(slots := np.flatnonzero((is_wanted | ~is_record) & (numbers < self.stop))):
                     yield self._chunk(chunk, slots, counts)
                 del chunk

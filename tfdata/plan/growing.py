@@ -63,7 +63,7 @@ def _sunk(node: Node, stage: Ordering) -> Node:
         ordering: Sequence[object] = (*node.ordering, stage)
         return replace(node, ordering=ordering)  # type: ignore[arg-type]
     if node.lets_pass(stage):
-        return node.passed_by(stage).with_inputs(lambda each: _sunk(closed(each), stage))
+        return node.passed_by(stage, lambda each: _sunk(closed(each), stage))
     if not isinstance(stage, Shuffle):
         return _counted(node, stage)
     if stage.buffer_size is None:

@@ -19,6 +19,8 @@ class Handover(NamedTuple):
     rank: int = 0
     world_size: int = 1
     """With `rank`, who takes over."""
+    may_be_uneven: bool = False
+    """Whether a later stage gives the ranks equal steps however many records each takes over."""
 
     def of_rank(self, context: Context, rank: int) -> Context:
         """`context` as one of the old ranks had it."""

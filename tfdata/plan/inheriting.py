@@ -57,8 +57,9 @@ class Heir(Over):
                     (outcome,) = table.rows()
                     counts[rank] += outcome is not None
                     is_padded = is_padded or (isinstance(outcome, dict) and PADDING in outcome)
-        if sum(counts) and not self.gives_batches and any(shard.even for shard in self.open_shards):
-            reason = "its open windows would leave the new ranks uneven; use distribute() instead of shard()"
+        is_even = not handover.may_be_uneven and any(shard.even for shard in self.open_shards)
+        if sum(counts) and is_even and not self.gives_batches:
+            reason = "its open windows would leave the new ranks uneven; go on with the old number of ranks"
             raise UsageError(reason, stage=self.input.name)
         legacies = _legacies(states, counts, handover, is_padded)
         return self.input.redealt(context, ends, handover) | {"legacies": legacies}

@@ -88,9 +88,9 @@ class Node:
         """Whether `stage` is to be applied beneath this node instead."""
         return False
 
-    def passed_by(self, stage: Ordering) -> "Node":
-        """This node, as it is to be once `stage` is beneath it."""
-        return self
+    def passed_by(self, stage: Ordering, sink: Callable[["Node"], "Node"]) -> "Node":
+        """This tree with a `stage` that it lets pass. `sink` applies that to an input."""
+        return self.with_inputs(sink)
 
     def placed(self, needs: Needs) -> "Node":
         """This tree as it runs, with its steps chosen, fused and put on their devices."""

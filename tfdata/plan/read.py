@@ -1,5 +1,6 @@
 """The leaf of a plan: a source's items, in the order that its shards, shuffles, takes and skips make."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -164,14 +165,18 @@ class Read(Node):
         return {}
 
     def _first_arranged(self, context: Context) -> Arrangement:
-        last_batch, shard_size, rotation, for_padding = context.dealing
+        last_batch, shard_size, rotation, for_padding, _, passes = context.dealing
         shards = [stage for stage in self._ordering(context) if isinstance(stage, Shard)]
         even = any(shard.even for shard in shards)
         is_fixed = even or (last_batch == "fill" and bool(shards))
         counted = is_fixed or for_padding or (last_batch == "drop" and not self.source.one_shot)
+        rounds = passes // math.prod(shard.world_size for shard in shards)
         ordering = [
-            stage for stage in self._ordering(context) if not (for_padding and isinstance(stage, Slice))
+            replace(stage, index=(stage.index + rounds) % stage.count) if isinstance(stage, Slice) else stage
+            for stage in self._ordering(context)
+            if not (for_padding and isinstance(stage, Slice))
         ]
+        rotation += passes
         if shard_size is not None:
             is_fixed = even or last_batch == "fill"
             slices = sum(isinstance(stage, Slice) for stage in ordering)

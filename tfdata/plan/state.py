@@ -162,7 +162,7 @@ class States:
         if list(map(type, old_tree.walk())) != list(map(type, self._tree.walk())):
             raise _of_another_plan("it differs in having shard(), or in even=")
         deal = Deal(old.world_size, old.even, old.by, seeds, {})
-        handover = Handover(deal, starts[0].deals, shard.rank, shard.world_size)
+        handover = Handover(deal, starts[0].deals, shard.rank, shard.world_size, self._tree.is_endless)
         options = replace(options, seed=seeds[shard.rank % len(seeds)] if seed is None else seed, epoch=epoch)
         with closing(with_heirs(place(self._tree, options))) as tree:
             stream = tree.redealt(Context.of(options), [start.stream for start in starts], handover)

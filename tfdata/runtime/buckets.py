@@ -92,7 +92,9 @@ class Buckets:
                 start, consumed, left, passed = end, 0, 0, 0
 
     def _is_full(self, pool: list[_Pooled], total: float) -> bool:
-        is_heavy = self.max_total is not None and total >= self.max_total * self.batches
+        is_heavy = self.max_total is not None and (
+            total >= self.max_total * self.batches or len(pool) >= 2 * MOST_ROWS
+        )
         return is_heavy or len(pool) == self.size * self.batches
 
     def _measured(self, sample: Sample) -> tuple[bytes, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Collate:
     pad_value: float | Mapping[str, float] = 0
     multiple: int = 1
     """What the length of a padded axis is rounded up to a multiple of."""
+    ragged: str | None = None
+    """An entry that counts as ragged if it holds arrays, though nothing else declares that."""
 
     def lines(self) -> Iterator[Line]:
         return iter(())
@@ -55,6 +57,7 @@ class Collate:
                 (type(column) is np.ndarray or is_on_gpu(column))
                 and not self._pads_every_axis(name, samples)
                 and samples.info_of(name).ragged_axis is None
+                and (name != self.ragged or cast(Any, column).ndim == 1)
             ):
                 batch[name] = column
             else:
@@ -114,6 +117,7 @@ class Collate:
         info = samples.info_of(name)
         pads_every_axis = self._pads_every_axis(name, samples)
         is_ragged = info.ragged_axis is not None or pads_every_axis
+        is_ragged = is_ragged or (name == self.ragged and bool(getattr(values[0], "shape", ())))
         if any(issubclass(kind, Row) for kind in kinds):
             if len(kinds) == 1 and not is_ragged and len({row.rows.shape[1:] for row in values}) == 1:
                 return {name: self.stack_rows(values)}

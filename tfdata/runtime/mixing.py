@@ -6,6 +6,7 @@ and how many each has given is all that a state needs to know.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -17,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.columns import Ordinals
+from tfdata.core.errors import TFDataWarning
 from tfdata.core.random import GOLDEN, Random, mix_array
 from tfdata.core.sizes import sizes_of
 from tfdata.core.table import Table
@@ -186,6 +188,9 @@ def mixed(lanes: Sequence[Lane], awaited: Set[int], context: Context) -> Stream:
                     yield from _merged(lanes, {lane: lane.waiting})
                 continue
             if is_the_end := not any(each.number in awaited for each in live if each is not lane):
+                if not (lane.known or awaited or context.deals or context.dealing.for_padding):
+                    message = f"this mix gives nothing, since its pipeline {lane.number + 1} has no record"
+                    warnings.warn(message, TFDataWarning, stacklevel=1)
                 yield from _merged(lanes, {each: each.begun_by(lane.known / lane.share) for each in live})
             yield from _merged(lanes, {lane: lane.waiting})
             lane.mark = ENDED.copy

@@ -154,7 +154,7 @@ class Tally:
 
 
 class Dealing(NamedTuple):
-    """What a `batch` asks of the sharding beneath it."""
+    """What a `batch` or a `mix` asks of the sharding beneath it."""
 
     last_batch: str = "partial"
     shard_size: int | None = None
@@ -162,6 +162,10 @@ class Dealing(NamedTuple):
     """What is added to the rank."""
     for_padding: bool = False
     """Whether a rank's whole share is wanted, to pad with."""
+    rotates: bool = False
+    """Whether each pass of an endless `repeat` moves the shares on, so that all meet a small source."""
+    passes: int = 0
+    """By how many they have moved."""
 
 
 @dataclass(frozen=True)

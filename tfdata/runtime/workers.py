@@ -116,9 +116,7 @@ class Workers:
             jobs = self._jobs(chunks, consumed, context.stop)
             # While a first batch has to load and start things, others would only take the GIL from it.
             is_cold = any(step.is_cold() for step in self._worker.steps)
-            done = ordered_map(
-                self._do, jobs, threads, ahead, lambda job: job.chunk.bytes, context.stop, is_cold
-            )
+            done = ordered_map(self._do, jobs, threads, ahead, self._bytes_of, context.stop, is_cold)
             with closing(done):
                 for chunk, slots, stats in done:
                     chunker.observe(slots, stats.seconds)
@@ -128,6 +126,10 @@ class Workers:
                     del chunk
         if context.stop.is_set():
             raise CancelledError  # Or the nodes above would take this for the end of the records.
+
+    def _bytes_of(self, job: _Job) -> int:
+        """Whole batches are bounded by their number, or the workers would take them one at a time."""
+        return 0 if self._whole else job.chunk.bytes
 
     def _needs_threads(self, is_scattered: bool) -> bool:
         if self._in_processes or not self._is_light:

@@ -13,7 +13,7 @@ from tfdata.plan.stages.batch import Batch
 from tfdata.plan.stages.combining import every_stage, rewritten
 from tfdata.plan.stages.distribute import Distribute, Turns
 from tfdata.plan.stages.map_windows import MapWindows
-from tfdata.plan.stages.mix import Mix
+from tfdata.plan.stages.mix import Mixed
 from tfdata.plan.stages.pack import Pack
 from tfdata.plan.stages.pipe import Pipe
 from tfdata.plan.stages.unique import Unique
@@ -51,8 +51,9 @@ def sharded(pipeline: Pipeline, shard: Shard | None, worker: int, workers: int) 
         )
     shares: list[PlanStage] = [] if shard is None else [shard]
     if workers > 1:
-        # Each pipeline of a mix is sliced by itself, and gives only some of a batch's rows.
-        is_mixed = any(isinstance(stage, Mix) for stage in every_stage(stages))
+        # Each pipeline of an endless mix is sliced by itself, and gives only some of a batch's rows.
+        nodes = plan_of(pipeline).tree.walk()
+        is_mixed = any(isinstance(node, Mixed) and node.is_endless for node in nodes)
         size = next((stage.size for stage in stages if isinstance(stage, Batch) and not is_mixed), None)
         shares.append(Slice(worker, workers, size or 1))
     return Pipeline(source, [*stages[:position], *shares, *stages[position:]])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import repeat
 from numbers import Real
 from typing import Literal
 
@@ -107,7 +108,9 @@ class Batch(Stage):
         }
 
     def onto(self, node: Node, planning: Planning) -> Node:
-        return Batched(node, self, Collate(self.pad, self.pad_value, self.pad_multiple))
+        is_padded = isinstance(self.bucket_by, str) and (self.max_total or self.pad_multiple > 1)
+        ragged = str(self.bucket_by) if is_padded else None
+        return Batched(node, self, Collate(self.pad, self.pad_value, self.pad_multiple, ragged))
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +187,10 @@ class Batched(Over):
         extremes = None if self.is_undone else self.input.extremes(dealing)
         if extremes is None or not self._must_run_to_count:
             return extremes and self._count(*extremes)
+        return self._steps(dealing)
+
+    def _steps(self, dealing: Context, starts: Sequence[State] = ()) -> int:
+        """By running every rank, from its state if there are `starts`."""
         if len(shards := set(self.input.open_shards)) > 1:
             reason = (
                 "to give the ranks equal steps, pack, max_total and group_by need the plan to have one shard"
@@ -192,12 +199,12 @@ class Batched(Over):
         own = [dealing.shard] if dealing.shard else shards
         everyones = [replace(shard, rank=rank) for shard in own for rank in range(shard.world_size)]
         contexts = [replace(dealing, shard=each) for each in everyones] or [dealing]
-        counts = [self._run_and_count(each.aside()) for each in contexts]
+        counts = [self._run_and_count(it.aside(), start) for it, start in zip(contexts, starts or repeat({}))]
         return min(counts) if self.options.last_batch == "drop" else max(counts)
 
-    def _run_and_count(self, dealing: Context) -> int:
+    def _run_and_count(self, dealing: Context, start: State) -> int:
         fewest_rows = self.options.last_batch == "drop" and self.options.full_size
-        with closing(self.groups(dealing, {})) as groups:
+        with closing(self.groups(dealing, start)) as groups:
             return sum(isinstance(each, Group) and each.length >= (fewest_rows or 1) for each in groups)
 
     def extremes(self, context: Context) -> Extremes:
@@ -229,7 +236,17 @@ class Batched(Over):
         return state | {"finishing": "open" in state}
 
     def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
-        return {"from": self.input.redealt(self.dealing(context), beneath(states), handover)}
+        dealing, states = self.dealing(context), beneath(states)
+        is_packed = any(isinstance(node, Packed) for node in self.walk())
+        if self.is_undone or not is_packed or self.input.extremes(dealing) is None:
+            return {"from": self.input.redealt(dealing, states, handover)}
+        # The rows that the old ranks had open count too, and only each new rank's state has those.
+        starts = [
+            {"from": self.input.redealt(dealing, states, handover._replace(rank=rank, may_be_uneven=True))}
+            for rank in range(handover.world_size)
+        ]
+        steps = self._steps(replace(dealing, deals=[*handover.earlier, handover.deal]), starts)
+        return starts[handover.rank] | {"steps": steps}
 
     def stream(self, context: Context, state: State) -> Stream:
         dealing, options = self.dealing(context), self.options

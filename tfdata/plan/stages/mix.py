@@ -5,7 +5,7 @@ The work that gives one record for each is done after the mixing. So it is share
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -18,11 +18,13 @@ from tfdata.core.random import Random, stage_key
 from tfdata.core.step import Line, Loading, Step
 from tfdata.formats.source import Source
 from tfdata.order.arrange import Ordering, Shard, Shuffle, Slice
+from tfdata.order.orders import CountedOrder
 from tfdata.plan.branches import Branch, Branches
+from tfdata.plan.counted import Counted
 from tfdata.plan.growing import NewSource
 from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import READER, Extremes, Needs, Node, Planning, UnsizedError
-from tfdata.plan.read import first_read
+from tfdata.plan.read import first_read, ordering_text
 from tfdata.plan.stages.combining import Combined, Combining
 from tfdata.plan.work import Work, peeled
 from tfdata.runtime.gather import reopened
@@ -118,8 +120,12 @@ class Mixed(Combined):
     def lets_pass(self, stage: Ordering) -> bool:
         return isinstance(stage, Shard | Shuffle | Slice)
 
-    def passed_by(self, stage: Ordering) -> Node:
-        return self if isinstance(stage, Shuffle) else replace(self, unsharded=self.unsharded or self)
+    def passed_by(self, stage: Ordering, sink: Callable[[Node], Node]) -> Node:
+        if isinstance(stage, Slice) and not self.is_endless:
+            # Parts of each pipeline would not add up to whole batches, and so not to the plan's length.
+            return Counted(self, ordering_text(stage), stage.index, step=stage.count, run=stage.batch_size)
+        unsharded = (self.unsharded or self) if isinstance(stage, Shard) else self.unsharded
+        return replace(self, unsharded=unsharded).with_inputs(sink)
 
     def placed(self, needs: Needs) -> Node:
         if self.source is None:
@@ -169,7 +175,12 @@ class Mixed(Combined):
         )
         return fewest, most
 
+    def places(self, context: Context) -> CountedOrder:
+        raise UnsizedError("the records of a mix have no positions; use concat() and a sampler", stage="mix")
+
     def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
+        context = _rotating(context)
+
         def own(state: State | None, number: int) -> State | None:
             return None if state is None else state.get("lanes", {}).get(str(number), {})
 
@@ -188,11 +199,15 @@ class Mixed(Combined):
         key, lanes = stage_key(context.options.seed, context.epoch, "mix", nth), []
         for number, plan in self._drawn.items():
             start = state.get("lanes", {}).get(str(number), {})
-            stream = reopened(partial(plan.stream, context), start)
+            stream = reopened(partial(plan.stream, _rotating(context)), start)
             random = Random.for_record(key, Origin(first_read(plan).branch))
             first, share = self.firsts[number], self.shares[number]
             lanes.append(Lane(number, stream, start, share, random.key, first, plan.unloaded))
         return mixed(lanes, self._awaited(context), context)
+
+
+def _rotating(context: Context) -> Context:
+    return replace(context, dealing=context.dealing._replace(rotates=True))
 
 
 def _placed(needs: Needs, plan: Node, share: float) -> Node:

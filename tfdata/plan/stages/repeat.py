@@ -68,7 +68,11 @@ class Repeated(Over):
         return isinstance(stage, Shard | Shuffle | Slice)
 
     def _pass(self, context: Context, number: int) -> Context:
-        return replace(context, epoch=context.epoch * (self.count or _ENDLESS_PASSES) + number)
+        dealing = context.dealing
+        dealing = dealing._replace(passes=number) if dealing.rotates and self.count is None else dealing
+        return replace(
+            context, epoch=context.epoch * (self.count or _ENDLESS_PASSES) + number, dealing=dealing
+        )
 
     def length(self, context: Context) -> int:
         if self.count is None:

@@ -17,7 +17,7 @@ class GpuCollate(Collate):
     """Stacks and pads on the GPU whatever is there already. `ending` says where the arrays go then."""
 
     def __init__(self, like: Collate, device: str, ending: Ending) -> None:
-        super().__init__(like.pad, like.pad_value, like.multiple)
+        super().__init__(like.pad, like.pad_value, like.multiple, like.ragged)
         self.backend = CudaBackend(device)
         self._ending = ending
 
