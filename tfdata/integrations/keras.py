@@ -23,7 +23,7 @@ from tfdata.runtime.options import RunOptions
 
 __all__ = ["Dataset"]
 
-_PEEKING = "_symbolic_build", "get_tf_dataset"
+_PEEKING = "_symbolic_build", "_maybe_symbolic_build", "get_tf_dataset"
 """These of Keras's functions look at a few batches to learn their shapes, which is no epoch."""
 
 
