@@ -65,15 +65,14 @@ def _globally_shuffled(folder: Path):
     return augmented(records(folder, shuffle=None), **TRAINING)
 
 
-def _mixed(folder: Path, shuffle=loaders.SHUFFLE_BUFFER):
+def mixing(folder: Path, ranks: int = 1, shuffle=loaders.SHUFFLE_BUFFER, filters: bool = False):
+    """An epoch's worth of images for one rank."""
     from tfdata import Pipeline
 
-    return augmented(Pipeline.mix([records(folder, shuffle).repeat()] * 2, [0.7, 0.3]), **TRAINING)
-
-
-def mixing(folder: Path, ranks: int, shuffle=loaders.SHUFFLE_BUFFER):
-    """An epoch's worth of images for one rank."""
-    batches = _mixed(folder, shuffle).batch(BATCH * ranks).take(IMAGES // BATCH)
+    stream = records(folder, shuffle).repeat()
+    stream = stream.filter(lambda sample: sample["cls"] % 10) if filters else stream
+    samples = augmented(Pipeline.mix([stream] * 2, [0.7, 0.3]), **TRAINING)
+    batches = samples.batch(BATCH * ranks).take(IMAGES // BATCH)
     whole = loaders.tfdata_loader(folder, **WHOLE, shuffle=0)
     return _timed(epochs_of(batches.distribute(0, ranks) if ranks > 1 else batches), whole)
 
@@ -81,7 +80,8 @@ def mixing(folder: Path, ranks: int, shuffle=loaders.SHUFFLE_BUFFER):
 def compare_mixes(bench: Bench) -> None:
     sides = {
         "tfdata": partial(ours, cores=CORES),
-        "mixed": partial(mixing, ranks=1),
+        "mixed": mixing,
+        "mixed, with a filter in each": partial(mixing, filters=True),
         "mixed, rank 0 of 8": partial(mixing, ranks=8),
         "the same, with global shuffles": partial(mixing, ranks=8, shuffle=None),
     }

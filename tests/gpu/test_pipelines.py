@@ -316,6 +316,7 @@ def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
         "joined first",
         "flat_map",
         "mixed first",
+        "mixed after a filter",
         "distributed",
         "mixed and distributed",
     )

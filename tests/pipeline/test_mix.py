@@ -1,5 +1,6 @@
 import io
 import json
+import tracemalloc
 from collections import Counter
 from contextlib import closing
 from itertools import islice
@@ -270,6 +271,18 @@ def test_the_bytes_of_a_long_mix_are_counted_once_so_that_its_workers_run_side_b
         (mixing,) = (node for node in tree.walk() if node.name == "mix")
         counted = sum(chunk.bytes for chunk in mixing.stream(Context.of(RunOptions()), {}))
     assert counted <= is_filtered * 2 * 9 * 2 * len(records)
+
+
+def test_an_endless_mix_lets_go_of_what_it_has_read(here):
+    path = write("large", framed(*[example_bytes(id=[1], filling=[bytes(20_000)])] * 100))
+    source = Pipeline.from_tfrecord(path).repeat().to_samples(ID)
+    with Pipeline.mix([source] * 2, [2, 1]).batch(100).run(epoch=0, workers=0) as run:
+        next(run)
+        tracemalloc.start()
+        next(islice(run, 100, None))  # That is 200 MB.
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert held < 40e6
 
 
 def test_sources_that_are_read_alike_share_the_column_parser(capsys):

@@ -57,6 +57,8 @@ class Needs(NamedTuple):
     """Whether anything looks at the origins and the info of batches."""
     source: Source | None = None
     """The source, in the form in which to read it."""
+    feeds_a_gpu: bool = False
+    """Whether operators on a GPU take the records."""
 
     def of_rows(self, ending: Ending = "host") -> "Needs":
         return Needs(self.options, ending)

@@ -36,9 +36,8 @@ def build_steps(
     steps = _with_one_serializer(narrowed(list(map(copy, asked))))
     for step in steps:
         step.is_exact = needs.options.is_exact
-    feeds_a_gpu = device != "cpu" and any(map(is_operator, leaves(steps)))
     if source is not None:
-        source = replace(source, mapped=True) if feeds_a_gpu else source
+        source = replace(source, mapped=True) if feeds_a_gpu(steps, needs) else source
         steps, source = _with_loading(steps, source, needs)
     steps = [
         _placed(step, steps[position + 1 :], needs, False)
@@ -54,6 +53,10 @@ def build_steps(
         steps = with_transfers(steps, device, needs.ending, on_gpu=collate is not None)
         steps = with_helpers(steps, needs.options.workers)
     return steps, source
+
+
+def feeds_a_gpu(steps: Sequence[Step], needs: Needs) -> bool:
+    return needs.feeds_a_gpu or (needs.options.device != "cpu" and any(map(is_operator, leaves(steps))))
 
 
 def _with_one_serializer(steps: list[Step]) -> list[Step]:

@@ -10,7 +10,7 @@ from tfdata.order.arrange import Ordering, Shard, Slice
 from tfdata.order.orders import CountedOrder
 from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import CALLER, Needs, Node, Over, UnsizedError
-from tfdata.plan.rewrites import blame_for_rows, build_steps
+from tfdata.plan.rewrites import blame_for_rows, build_steps, feeds_a_gpu
 from tfdata.runtime.collate import Collate
 from tfdata.runtime.endless import fruitful
 from tfdata.runtime.expansion import expanded
@@ -76,7 +76,8 @@ class Work(Over):
         if needs.columns and (given := _given_columns(steps, self.input)) is not None:
             blame_for_rows(given)
         ending: Ending = "anywhere" if self.input.gives_batches else "host"
-        placed = self.input.placed(Needs(needs.options, ending, None, keeps_columns, source=source))
+        wanted = Needs(needs.options, ending, None, keeps_columns, source=source)
+        placed = self.input.placed(wanted._replace(feeds_a_gpu=feeds_a_gpu(self.steps, needs)))
         workers = Workers(steps, source, options, None if self.expands else needs.batch_size)
         return Work(placed, tuple(steps), self.on_caller, workers)
 

@@ -7,7 +7,7 @@ and how many each has given is all that a state needs to know.
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -94,7 +94,8 @@ class Lane:
         self.known: int = start.get("given", 0)
         """How many records have been given or are waiting."""
         self._key, self._first = key, first
-        self._waiting: Chunk | None = None
+        self._waiting: list[Chunk] = []
+        """Not joined, since a table that is always joined to the next keeps all the blocks before it."""
         self._numbers: Ordinals = np.array([self.known])
         """For each waiting slot and for the one after, how many records come before it."""
         self._times = np.empty(0)
@@ -119,11 +120,11 @@ class Lane:
             if not len(slots):
                 return True
             chunk = chunk.take(slots)
-        self._waiting = chunk if self._waiting is None else Chunk.join([self._waiting, chunk])
-        is_record = np.ones(len(self._waiting), np.int64)
+        self._waiting.append(chunk)
+        is_record = np.ones(len(chunk), np.int64)
         if self.source is None:
-            is_record[list(self._waiting.table.gaps())] = 0
-        self._numbers = np.concatenate([self._numbers[:1], is_record]).cumsum()
+            is_record[list(chunk.table.gaps())] = 0
+        self._numbers = np.concatenate([self._numbers, self.known + is_record.cumsum()])
         self.known = int(self._numbers[-1])
         # An error goes with the record after it, so that no state lies between the two.
         self._times = _turns(self._numbers[:-1], self.share, self._key)
@@ -142,16 +143,23 @@ class Lane:
         return int(self._numbers[:-1].searchsorted(_begun_by(time, self.share)))
 
     def take(self, count: int) -> _Piece:
-        chunk, numbers = self._waiting, self._numbers
-        assert chunk is not None
+        chunk, numbers = Chunk.join(list(self._first_chunks(count))), self._numbers
         table, states = chunk.table[:count], partial(_lane_state, chunk.relative_states(), numbers)
         table.files = table.files + self._first
-        # Bytes that were counted with each piece anew would soon leave the workers one piece at a time.
-        size = chunk.bytes * count // len(chunk)
-        piece = _Piece(table, self._times[:count], states, size if self.source is None else 0)
-        self._waiting = replace(chunk.cut(count), bytes=chunk.bytes - size) if count < len(chunk) else None
+        piece = _Piece(table, self._times[:count], states, chunk.bytes if self.source is None else 0)
         self._numbers, self._times, self.mark = numbers[count:], self._times[count:], partial(states, count)
         return piece
+
+    def _first_chunks(self, count: int) -> Iterator[Chunk]:
+        while count:
+            chunk = self._waiting.pop(0)
+            if count < len(chunk):
+                # Bytes that counted for both parts would soon leave the workers one piece at a time.
+                size = chunk.bytes * count // len(chunk)
+                self._waiting.insert(0, replace(chunk.cut(count), bytes=chunk.bytes - size))
+                chunk = replace(chunk.cut(0, count), bytes=size)
+            count -= len(chunk)
+            yield chunk
 
     def fetch(self, piece: _Piece) -> _Piece:
         assert self.source is not None
