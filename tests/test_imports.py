@@ -52,5 +52,10 @@ def test_no_module_uses_the_private_names_of_another():
         for path in root.rglob("*.py")
         if private_names_of_others(path.read_text())
     }
-    # These use private names of Numba, Ray and gcsfs.
-    assert users <= {"core/jit.py", "sinks/cluster.py", "storage/remote/gcs.py"}
+    # These use private names of Numba, Lightning, Ray and gcsfs.
+    assert users <= {
+        "core/jit.py",
+        "integrations/torch/trainers.py",
+        "sinks/cluster.py",
+        "storage/remote/gcs.py",
+    }

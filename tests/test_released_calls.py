@@ -58,6 +58,7 @@ def todays_calls():
 
 
 def still_fits(old, new):
+    new = [each.partition("=")[0] if each.partition("=")[0] in old else each for each in new]
     positions = old.index("*") if "*" in old else len(old)
     added = set(new) - set(old) - {"*"}
     return (
@@ -70,6 +71,8 @@ def still_fits(old, new):
     [
         ("a b=1 c=2 * k=3 m=4", True),
         ("a b=1 k=3", True),
+        ("a=0 b=1 * k=3", True),
+        ("a b * k=3", False),
         ("a c=2 b=1 * k=3", False),
         ("a b=2 * k=3", False),
         ("a * b=1 k=3", False),

@@ -118,6 +118,8 @@ def shuffle(chain, draws):
 
 
 def shard(chain, draws):
+    if "pack(" in chain.text:  # Each rank would pack its own records, into other rows.
+        return chain
     ranks = draws.randint(1, 3)
     shares, rank = [chain.pipeline.shard(rank, ranks) for rank in range(ranks)], draws.randrange(ranks)
 

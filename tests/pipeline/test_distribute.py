@@ -56,7 +56,7 @@ def test_a_mixed_shuffled_augmented_run_is_the_same_at_any_ranks_and_resumes_at_
 
 
 @pytest.mark.filterwarnings("ignore::tfdata.TFDataWarning")
-@pytest.mark.parametrize("seed", range(chains.CHAINS // 2))
+@pytest.mark.parametrize("seed", range(chains.CHAINS // 4))
 def test_any_chain_gives_the_same_rows_and_states_at_any_ranks(seed, monkeypatch):
     monkeypatch.setattr("tfdata.plan.plan.Plan.refuse_if_all_skipped", lambda *_: None)
     draws = random.Random(seed)

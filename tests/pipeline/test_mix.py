@@ -29,8 +29,10 @@ def stored(name, start, stop):
 
 
 def owners(weights, count, **options):
-    mixed = Pipeline.mix([between(n, n + 1).repeat() for n in range(len(weights))], weights)
-    return np.array(ids(mixed.take(count), **options))
+    mixed = Pipeline.mix(
+        [Pipeline.from_samples([{"id": n}] * 500).repeat() for n in range(len(weights))], weights
+    )
+    return np.concatenate(ids(mixed.take(count).batch(1000), **options))
 
 
 @pytest.mark.parametrize("weights", [[1, 1], [0.7, 0.3], [99, 1], [5, 0, 3, 1, 1], list(range(1, 11))])

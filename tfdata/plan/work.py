@@ -6,6 +6,7 @@ from functools import partial
 
 from tfdata.core.step import Line, Step, leaves
 from tfdata.core.table import Table
+from tfdata.formats.tfrecord.parsing import ParseStep
 from tfdata.order.arrange import Ordering, Shard, Slice
 from tfdata.order.orders import CountedOrder
 from tfdata.plan.handover import Handover, RankStates, beneath
@@ -78,7 +79,9 @@ class Work(Over):
         ending: Ending = "anywhere" if self.input.gives_batches else "host"
         wanted = Needs(needs.options, ending, None, keeps_columns, source=source)
         placed = self.input.placed(wanted._replace(feeds_a_gpu=feeds_a_gpu(self.steps, needs)))
-        workers = Workers(steps, source, options, None if self.expands else needs.batch_size)
+        borrows = any(isinstance(step, ParseStep) and step.borrows for step in steps)
+        in_bulk = needs.feeds_a_gpu and borrows and not self.expands
+        workers = Workers(steps, source, options, None if self.expands else needs.batch_size, in_bulk)
         return Work(placed, tuple(steps), self.on_caller, workers)
 
     def lines(self) -> Iterator[Line]:

@@ -85,7 +85,12 @@ class Run(StreamReader):
 
     def state(self) -> dict[str, Any]:
         """Where this run stands, as JSON. It counts what has been consumed, not what has been prefetched."""
-        return bookmark(self)()
+        return self.bookmark()()
+
+    def bookmark(self) -> Callable[[], dict[str, Any]]:
+        """A function that gives the present `state()`, and costs next to nothing unless it is called."""
+        save, (states, slots, skipped) = self._opened.save, self._consumed.reached
+        return lambda: save(states(slots), skipped)
 
     def stats(self) -> Stats:
         """Time and counts by stage so far, prefetched work included. Print it for a table."""
@@ -100,12 +105,6 @@ class Run(StreamReader):
     def close(self) -> None:
         super().close()
         self._opened.close()
-
-
-def bookmark(run: Run) -> Callable[[], dict[str, Any]]:
-    """The state that `run` has now, to be worked out only if it is asked for."""
-    save, (states, slots, skipped) = run._opened.save, run._consumed.reached
-    return lambda: save(states(slots), skipped)
 
 
 def _watched(opened: Opened) -> Stream:

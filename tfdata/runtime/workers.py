@@ -32,6 +32,7 @@ _MOST_ROWS = 512
 _MOST_UNFORESEEABLE = 64
 """For work that may turn slow or give large results at any record: a chunk cannot be stopped."""
 _MOST_FILES = 32
+_BULK = 256
 _BATCHES_IN_USE = 4
 _SPARE_BATCHES_PER = 4
 """For this many workers, one more whole batch may be under way, so that a slow one does not idle the rest."""
@@ -70,11 +71,17 @@ class Workers:
     """The threads of `options`, each with a process behind it on request. With none, the caller works.
 
     `source` is the one whose items the tables hold, if they have yet to be loaded. With `batch_size`, the
-    last step may write its results straight into batches of that size.
+    last step may write its results straight into batches of that size. With `in_bulk`, the records stay in
+    their mapped files and go on to a GPU, whose pace only chunks as large as batches can keep.
     """
 
     def __init__(
-        self, steps: Sequence[Step], source: Source | None, options: RunOptions, batch_size: int | None = None
+        self,
+        steps: Sequence[Step],
+        source: Source | None,
+        options: RunOptions,
+        batch_size: int | None = None,
+        in_bulk: bool = False,
     ) -> None:
         self._worker = Worker(steps, options.seed, options.epoch, None if source is None else source.files)
         self._source = source
@@ -86,6 +93,7 @@ class Workers:
         self._in_processes = options.processes and options.workers > 0 and not self._keeps_columns
         self._batch_size = None if self._in_processes or self._is_light else batch_size
         self._whole = self._batch_size is not None and any(step.whole_batches for step in self._steps)
+        self._whole = self._whole or in_bulk
         self._pool: ProcessPool | None = None
 
     def apply(self, table: Table) -> Table:
@@ -144,8 +152,8 @@ class Workers:
     def _chunker(self, adapts: bool, period: int | None) -> Chunker:
         most = _MOST_FILES if self._is_slow else _MOST_ROWS if self._is_light else _MOST_UNFORESEEABLE
         longest = min(step.most_slots for step in self._steps)
-        if self._whole and self._batch_size:
-            most = self._batch_size
+        if self._whole:
+            most = self._batch_size or _BULK
         elif self._keeps_columns:
             most, adapts = longest, False
         else:

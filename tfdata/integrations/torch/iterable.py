@@ -31,7 +31,6 @@ from tfdata.pipeline.pipeline import plan_of, planned
 from tfdata.plan.stages.distribute import makes_batches_in_vain
 from tfdata.plan.state import STATE_VERSION
 from tfdata.runtime.options import RunOptions
-from tfdata.runtime.run import bookmark
 
 _MOST_AHEAD = 1 << 14
 _PADS_WHOLE_BATCHES = (
@@ -248,13 +247,13 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
 
     def _records(self, current: _Pass, wanted: int | None, worker: int) -> Iterator[Any]:
         with current.run as run:
-            counted, before = run.skipped, bookmark(run)
+            counted, before = run.skipped, run.bookmark()
             for record in islice(run, wanted):
                 if run.skipped > counted:
                     self._skipped[worker] += run.skipped - counted
                     counted = run.skipped
                 current.recent.append(before)
-                before = bookmark(run)
+                before = run.bookmark()
                 current.steps += 1
                 yield plain(record)
             self._skipped[worker] += run.skipped - counted
