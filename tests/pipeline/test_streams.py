@@ -110,7 +110,7 @@ def test_a_state_stays_small_and_nests():
     plan = plan.map_windows(reversed, 7).repeat().shuffle(20).batch(4)
     with plan.run(epoch=0) as run:
         states = [json.dumps(run.state()) for _ in itertools.islice(run, 300)]
-    assert max(map(len, states)) < 600 and json.loads(states[-1])["version"] == 2
+    assert max(map(len, states)) < 600 and json.loads(states[-1])["version"] == 3
     assert check_resume(plan, limit=40) == 41
 
 

@@ -23,10 +23,10 @@ from tfdata.plan.stages.distribute import ranks_sharing
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.stream import Context, State, pruned
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 _DEFAULTS: dict[int, dict[str, Any]] = {
     1: version_1.DEFAULTS,
-    2: {"seed": 0, "epoch": 0, "skipped": 0, "stream": {}},
+    **{version: {"seed": 0, "epoch": 0, "skipped": 0, "stream": {}} for version in (2, 3)},
 }
 _UNCHECKED = "check", "about", "loader"
 """The last two have no say in what a run gives. A torch dataset keeps its own counters in "loader"."""
