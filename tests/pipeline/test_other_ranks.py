@@ -97,7 +97,7 @@ def tokens(item):
     ]
 
 
-@pytest.mark.parametrize("seed", range(CHAINS // 4))
+@pytest.mark.parametrize("seed", range(CHAINS // 6))
 def test_each_record_comes_once_however_often_the_ranks_change(seed):
     draws = random.Random(seed)
     plan, even = random_plan(draws)

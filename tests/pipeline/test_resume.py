@@ -146,7 +146,7 @@ def test_a_state_from_other_files_or_another_plan_is_refused():
             other.run(state=state)
     for options, message in (
         ({"state": state, "epoch": 3}, "epoch=2, not 3"),
-        ({"state": state | {"version": 3}}, "version 3"),
+        ({"state": state | {"version": 4}}, "version 4"),
         ({"state": state | {"position": [None, 1]}}, "damaged"),
         ({"state": json.dumps(state)}, "parse it"),
     ):

@@ -197,4 +197,4 @@ def test_the_missing_fields_of_a_state_get_their_defaults(stored):
     for each in (bare, older | {"check": fingerprint.fingerprint(older)}):
         assert_goes_on(plan, saved | {"state": each})
     with pytest.raises(UsageError, match="damaged"):
-        plan.run(state={name: value for name, value in bare.items() if name != "rows"})
+        plan.run(state={name: value for name, value in bare.items() if name not in ("rows", "stream")})
