@@ -9,8 +9,6 @@ import json
 import sys
 from pathlib import Path
 
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-
 from tfdata import Pipeline
 
 LENGTH, GLOBAL_BATCH = 128, 16
@@ -23,18 +21,10 @@ if not corpora:
         corpora[-1].write_text("\n".join(json.dumps({"text": sentence * (1 + n % 20)}) for n in range(200)))
 texts = [Pipeline.from_manifest(path).select("text") for path in corpora]
 
-tokenizer = Tokenizer(models.BPE())
-tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel()
-alphabet = pre_tokenizers.ByteLevel.alphabet()
-trainer = trainers.BpeTrainer(
-    special_tokens=["<pad>", "<end>"], initial_alphabet=alphabet, show_progress=False
-)
-tokenizer.train_from_iterator([each["text"] for corpus in texts for each in corpus.take(10_000)], trainer)
-
 
 def tokenise(batch):
-    end = tokenizer.token_to_id("<end>")
-    return {"tokens": [[*each.ids, end] for each in tokenizer.encode_batch(batch["text"])]}
+    """A token for each byte, after 0 for padding and 1 for the end. Your model's tokeniser goes here."""
+    return {"tokens": [[*(byte + 2 for byte in text.encode()), 1] for text in batch["text"]]}
 
 
 sources = []
