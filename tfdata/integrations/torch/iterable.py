@@ -252,8 +252,9 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
                 if run.skipped > counted:
                     self._skipped[worker] += run.skipped - counted
                     counted = run.skipped
-                current.recent.append(before)
-                before = run.bookmark()
+                if current.recent.maxlen:
+                    current.recent.append(before)
+                    before = run.bookmark()
                 current.steps += 1
                 yield plain(record)
             self._skipped[worker] += run.skipped - counted
@@ -267,10 +268,9 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
         if saved := self._pending_states(worker):
             return _of_all(saved) if self._saved_is_of_all else dict(saved[0])
         state = self._own_state(worker, workers, calling)
-        ranks = self._shard().world_size
         if not calling.saves or self._distributes or not has_process_group():
             return state
-        if ranks != torch.distributed.get_world_size():
+        if (ranks := self._shard().world_size) != torch.distributed.get_world_size():
             return state
         states = [state] * ranks
         torch.distributed.all_gather_object(states, state)

@@ -144,8 +144,12 @@ class Batched(Over):
         return self.options.size
 
     @cached_property
+    def _is_packed(self) -> bool:
+        return any(isinstance(node, Packed) for node in self.walk())
+
+    @property
     def _must_run_to_count(self) -> bool:
-        return not self.options.is_regular or any(isinstance(node, Packed) for node in self.walk())
+        return not self.options.is_regular or self._is_packed
 
     def placed(self, needs: Needs) -> Node:
         wanted = Needs(needs.options, "rows", self.rows_to_work_on, columns=True)
@@ -237,8 +241,7 @@ class Batched(Over):
 
     def redealt(self, context: Context, states: RankStates, handover: Handover) -> State:
         dealing, states = self.dealing(context), beneath(states)
-        is_packed = any(isinstance(node, Packed) for node in self.walk())
-        if self.is_undone or not is_packed or self.input.extremes(dealing) is None:
+        if self.is_undone or not self._is_packed or self.input.extremes(dealing) is None:
             return {"from": self.input.redealt(dealing, states, handover)}
         # The rows that the old ranks had open count too, and only each new rank's state has those.
         starts = [

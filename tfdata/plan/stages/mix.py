@@ -169,8 +169,9 @@ class Mixed(Combined):
         each = [(math.inf,) * 2 if it.is_endless else it.extremes(context) for it in self._drawn.values()]
         if self.is_endless or None in each:
             return None
+        awaited = self._awaited(context)
         fewest, most = (
-            mixed_length(dict(zip(self._drawn, lengths)), self.shares, self._awaited(context))
+            mixed_length(dict(zip(self._drawn, lengths)), self.shares, awaited)
             for lengths in zip(*filter(None, each))
         )
         return fewest, most
