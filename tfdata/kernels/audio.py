@@ -104,6 +104,16 @@ class Mix(NamedTuple):
         return shape, FLOAT32
 
 
+class Convolve(NamedTuple):
+    """y[t] = the sum over k of impulse[k] * x[t + start - k], along axis 0. x is 0 outside the signal."""
+
+    impulse: np.ndarray[Shape, DType]
+    start: int
+
+    def output(self, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
+        return shape, FLOAT32
+
+
 class Blank(NamedTuple):
     """The input, with `value` at the indices from start to stop - 1 of `axis`, for each of `spans`."""
 

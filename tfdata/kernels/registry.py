@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
-from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis, Project, Spectrum
+from tfdata.kernels.audio import Blank, Convolve, Decibels, Mix, Preemphasis, Project, Spectrum
 from tfdata.kernels.decode import DecodeImage
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.resample import Resample
@@ -24,6 +24,7 @@ KERNELS: dict[type, tuple[str, str]] = {
     Decibels: ("audio", "decibels"),
     Spectrum: ("audio", "spectrum"),
     Mix: ("audio", "mix"),
+    Convolve: ("audio", "convolve"),
     Blank: ("audio", "blank"),
     DecodeImage: ("decode", "decode_image"),
     PixelMap: ("pixels", "pixel_map"),

@@ -99,7 +99,7 @@ def _resample(resample: Resample, shape: Shape, dtype: DType) -> None:
         _wholes("an Axis's length", [axis.length], 1)
         _numbers("an Axis", axis)
         _require(axis.divisor != 0 and axis.stretch > 0, "an Axis", "with a divisor and a stretch", axis)
-    _is_image(shape, (1, 2, 3, 4) if resample.filter in RADII else None)
+    _is_image(shape, None)
     if resample.filter in RADII:
         check_has_levels(dtype)
     if resample.store is not None:
