@@ -8,8 +8,10 @@ from tfdata.image.base import GeometricAugmentation, ImageAugmentation, ImageOpe
 from tfdata.image.colour import scale_levels
 from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
 from tfdata.kernels.audio import Blank, Decibels, Mix, Preemphasis
+from tfdata.kernels.patches import Erase
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.resample import Axis, Resample
+from tfdata.kernels.tones import AutoLevels, ColourMatrix, Lookup, Smooth
 from tfdata.kernels.warp import Warp
 from tfdata.operators.base import Augmentation, Operator
 from tfdata.operators.parameters import Flag, Scalar, flag, scalar
@@ -20,16 +22,20 @@ from tfdata.tensor.base import TensorOperator
 __all__ = [
     "AudioOperator",
     "Augmentation",
+    "AutoLevels",
     "Axis",
     "Blank",
     "BoxBlur",
+    "ColourMatrix",
     "Combine",
     "Decibels",
+    "Erase",
     "Flag",
     "Format",
     "GeometricAugmentation",
     "ImageAugmentation",
     "ImageOperator",
+    "Lookup",
     "Mix",
     "Operator",
     "PixelMap",
@@ -39,6 +45,7 @@ __all__ = [
     "Reshape",
     "Scalar",
     "Scatter",
+    "Smooth",
     "Source",
     "SpectrogramOperator",
     "Standardize",

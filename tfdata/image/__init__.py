@@ -1,6 +1,7 @@
 """Decoding and augmenting images."""
 
 from tfdata.image.annotations import Boxes, Keypoints, Masks
+from tfdata.image.box_formats import ConvertBoxes
 from tfdata.image.colour import (
     Blend,
     Brightness,
@@ -26,48 +27,84 @@ from tfdata.image.crops import (
     SsdRandomCrop,
 )
 from tfdata.image.decoders import Decode, DecodeRandomCrop, DecodeRaw, DecodeSlice
-from tfdata.image.effects import Blur, Fog, Jitter, Pixelate, Rain, Snow, SnpNoise, Vignette
+from tfdata.image.effects import Blur, Fog, GaussianBlur, Jitter, Pixelate, Rain, Snow, SnpNoise, Vignette
 from tfdata.image.encoders import Encode, Reencode
+from tfdata.image.erasing import RandomErasing
+from tfdata.image.mixing import CutMix, MixUp
+from tfdata.image.mosaic import Mosaic
+from tfdata.image.padding import Pad
+from tfdata.image.policies import AutoAugment, RandAugment, TrivialAugment
+from tfdata.image.projections import Perspective, RandomAffine
 from tfdata.image.resizing import Resize, ResizeOnnx
+from tfdata.image.tones import (
+    AutoContrast,
+    ColorJitter,
+    Equalize,
+    Grayscale,
+    Invert,
+    Posterize,
+    Sharpness,
+    Solarize,
+)
 from tfdata.image.warps import FishEye, LensCorrection, Rotate, WarpAffine
+from tfdata.operators.containers import Compose, OneOf
 
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "AutoAugment",
+    "AutoContrast",
     "Blend",
     "Blur",
     "Boxes",
     "Brightness",
     "CenterCrop",
+    "ColorJitter",
     "ColorTemp",
     "ColorTwist",
+    "Compose",
     "Contrast",
     "Convert",
+    "ConvertBoxes",
     "Crop",
     "CropFixed",
     "CropMirrorNormalize",
     "CropResize",
     "CropRoi",
+    "CutMix",
     "Decode",
     "DecodeRandomCrop",
     "DecodeRaw",
     "DecodeSlice",
     "Encode",
+    "Equalize",
     "Exposure",
     "FishEye",
     "Flip",
     "Fog",
     "Gamma",
+    "GaussianBlur",
+    "Grayscale",
     "Hue",
+    "Invert",
     "Jitter",
     "Keypoints",
     "LensCorrection",
     "Masks",
+    "MixUp",
+    "Mosaic",
     "Normalize",
+    "OneOf",
+    "Pad",
+    "Perspective",
     "Phase",
     "Pixelate",
+    "Posterize",
     "Rain",
+    "RandAugment",
+    "RandomAffine",
     "RandomCrop",
+    "RandomErasing",
     "RandomResizedCrop",
     "Reencode",
     "Resize",
@@ -76,9 +113,12 @@ __all__ = [
     "ResizeOnnx",
     "Rotate",
     "Saturation",
+    "Sharpness",
     "Snow",
     "SnpNoise",
+    "Solarize",
     "SsdRandomCrop",
+    "TrivialAugment",
     "Vignette",
     "WarpAffine",
 ]

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,12 +21,13 @@ from tfdata.kernels.headers import Encoded, image_format
 from tfdata.kernels.resample import RADII, Resample
 from tfdata.kernels.warp import Warp
 from tfdata.operators.annotations import Annotation, Move, Pixels, compare_annotations
-from tfdata.operators.base import check_name
+from tfdata.operators.base import Operator, check_name
 from tfdata.operators.parameters import check_number
 from tfdata.operators.trace import Trace, as_array
 
 Floats = NDArray[np.float64]
 
+BOX_FORMATS = "ltrb", "xywh", "cxcywh", "tlbr"
 _NORMALIZED_LIMIT = 1.5
 """A normalised coordinate past this is no rounding error."""
 _SLIVER = 1e-3
@@ -73,9 +75,9 @@ class _Coordinates(Annotation):
     def moved(self, points: Floats, name: str, move: Move) -> Floats:
         if move.matrix is None:
             raise UsageError(f"the {self.noun} {name!r} cannot follow this operator, which bends lines")
-        matrix = np.reshape(move.matrix, (2, 3))
+        matrix = np.reshape(move.matrix, (-1, 3))
         moved: Floats = (points[..., None, :] * matrix[:, :2]).sum(-1) + matrix[:, 2]
-        return moved
+        return moved if len(matrix) == 2 else moved[..., :2] / moved[..., 2:]
 
 
 @tagged("Boxes")
@@ -114,9 +116,27 @@ class Boxes(_Coordinates):
     def check(self) -> None:
         super().check()
         self.check_units(self.normalized)
-        check_choice("format", self.format, ("ltrb", "xywh", "cxcywh", "tlbr"))
+        check_choice("format", self.format, BOX_FORMATS)
         check_number("min_visible_fraction", self.min_visible_fraction, 0, 1)
         self.keep("fields", tuple(dict.fromkeys(_names("fields", self.fields))))
+
+    def check_earlier(self, earlier: Sequence[Any]) -> None:
+        """Also refuse to call boxes by another format, unless a stage since may have rewritten them."""
+        super().check_earlier(earlier)
+        units = {"format": self.format, "normalized": self.normalized}
+        for stage in takewhile(lambda stage: isinstance(stage, Operator), reversed(earlier)):
+            if stage.target != self.key:
+                continue
+            held = {name: getattr(stage, name, None) for name in units}
+            if stage.has_kernel or not units:
+                return
+            if any(held[name] not in (None, units[name]) for name in units):
+                raise UsageError(
+                    f"{self.key!r} is declared already, and declaring it again converts nothing; write "
+                    f"ConvertBoxes({self.format!r}, normalized={self.normalized})",
+                    stage="Boxes",
+                )
+            units = {name: value for name, value in units.items() if held[name] is None}
 
     def apply(self, sample: Sample, random: Random) -> None:
         if isinstance(self.key, str):
@@ -151,7 +171,8 @@ class Boxes(_Coordinates):
             corners[:, 1] += corners[:, 0]
         return (corners[..., ::-1] if self.format == "tlbr" else corners) * self.units(size)
 
-    def _written(self, corners: Floats, size: Pixels) -> NDArray[np.float32]:
+    def written(self, corners: Floats, size: Pixels) -> NDArray[np.float32]:
+        """The reverse of `corners`."""
         corners = corners / self.units(size)
         if self.format.endswith("wh"):
             corners[:, 1] -= corners[:, 0]
@@ -175,7 +196,7 @@ class Boxes(_Coordinates):
         note("boxes clipped to their image", int((changed & kept).sum()))
         note("empty boxes dropped", int((~kept).sum()))
         if changed.any():
-            sample[name] = np.where(changed[:, None], self._written(clipped, size), sample[name])
+            sample[name] = np.where(changed[:, None], self.written(clipped, size), sample[name])
         self.keep_rows(sample, name, kept)
 
     def move(self, sample: Sample, name: str, move: Move) -> None:
@@ -186,7 +207,7 @@ class Boxes(_Coordinates):
         clipped = np.clip(hull, 0, move.new[::-1])
         sides, whole = clipped[:, 1] - clipped[:, 0], (hull[:, 1] - hull[:, 0]).prod(axis=1)
         visible = sides.prod(axis=1) >= (self.min_visible_fraction - _ROUNDING) * whole
-        sample[name] = self._written(clipped, move.new)
+        sample[name] = self.written(clipped, move.new)
         self.keep_rows(sample, name, (sides > _SLIVER).all(axis=1) & visible)
 
     def keep_rows(self, sample: Sample, name: str, kept: NDArray[np.bool_]) -> None:
@@ -274,7 +295,7 @@ class Keypoints(_Coordinates):
         if self.format == "xyv":
             points[..., 2] *= ((moved > -_SLIVER) & (moved < np.add(move.new[::-1], _SLIVER))).all(axis=-1)
         assert move.matrix is not None
-        if move.matrix[0] * move.matrix[4] < move.matrix[1] * move.matrix[3]:
+        if np.linalg.det(np.reshape((*move.matrix, 0, 0, 1)[:9], (3, 3))) < 0:
             for left, right in self.flip_pairs:
                 points[..., [left, right], :] = points[..., [right, left], :]
         sample[name] = points
@@ -344,6 +365,9 @@ class Masks(Annotation):
             mask.add(primitive if picks else Resample(primitive.rows, primitive.columns, "round_prefer_ceil"))
         elif isinstance(primitive, Warp):
             mask.add(primitive._replace(linear=False, fill=fill))
+        elif isinstance(primitive, list):
+            for indices, axis in primitive:
+                mask.add(Take(indices, len(mask.shape) + axis))
         else:
             frames = mask.shape[:-3]
             shape = (*frames, *move.new, mask.shape[-1])
@@ -363,12 +387,19 @@ def _decoded_mask(data: Encoded) -> Any:
     return _DECODE_MASK[is_deep](data)[..., 0]
 
 
-def _compare_if_decoded(sample: Sample, name: str) -> None:
+def size_of(sample: Sample, name: str) -> Pixels | None:
+    """The height and width of the entry `name`, if that is a decoded image."""
     image = sample.get(name)
     shape = getattr(image, "shape", ())
-    if len(shape) > 1:
-        layout = (image.held if type(image) is Trace else sample.info_of(name).layout) or guess_layout(shape)
-        compare_annotations(sample, name, (shape[layout.index("H")], shape[layout.index("W")]))
+    if len(shape) < 2:
+        return None
+    layout = (image.held if type(image) is Trace else sample.info_of(name).layout) or guess_layout(shape)
+    return shape[layout.index("H")], shape[layout.index("W")]
+
+
+def _compare_if_decoded(sample: Sample, name: str) -> None:
+    if (size := size_of(sample, name)) is not None:
+        compare_annotations(sample, name, size)
 
 
 def _names(parameter: str, names: Any) -> tuple[str, ...]:

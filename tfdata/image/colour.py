@@ -108,7 +108,7 @@ class Hue(ColourAugmentation):
 
     def lower(self, trace: Trace, random: Random) -> None:
         (hue,) = self.draw(trace.sample, random)
-        _twist(trace, 1.0, 0.0, hue, 1.0)
+        twist(trace, 1.0, 0.0, hue, 1.0)
 
 
 @tagged("Saturation")
@@ -121,7 +121,7 @@ class Saturation(ColourAugmentation):
     channels = (3,)
 
     def lower(self, trace: Trace, random: Random) -> None:
-        _twist(trace, 1.0, 0.0, 0.0, *self.draw(trace.sample, random))
+        twist(trace, 1.0, 0.0, 0.0, *self.draw(trace.sample, random))
 
 
 @tagged("ColorTwist")
@@ -141,7 +141,7 @@ class ColorTwist(ColourAugmentation):
     channels = (3,)
 
     def lower(self, trace: Trace, random: Random) -> None:
-        _twist(trace, *self.draw(trace.sample, random))
+        twist(trace, *self.draw(trace.sample, random))
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ def scale_levels(trace: Trace, factor: float, *shifts: float) -> None:
     trace.add(Store((factor,) * len(offsets), offsets, trace.dtype, trace.dtype.kind == "f"))
 
 
-def _twist(trace: Trace, alpha: float, beta: float, hue: float, saturation: float) -> None:
+def twist(trace: Trace, alpha: float, beta: float, hue: float, saturation: float) -> None:
     # Exchanging red and blue mirrors the colour wheel.
     degrees = -hue if trace.bgr else hue
     trace.add(PixelMap("hsv", (degrees % 360, saturation, alpha, beta)))

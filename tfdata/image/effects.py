@@ -1,21 +1,25 @@
 """Blur, noise and weather. None of them moves boxes, masks or keypoints."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
-from tfdata.image.base import ImageAugmentation
+from tfdata.image.base import ImageAugmentation, Size, check_size
 from tfdata.image.colour import ColourAugmentation, in_channel_order
 from tfdata.kernels.arrays import View
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.resample import Axis, Resample
+from tfdata.kernels.tones import Smooth
 from tfdata.kernels.warp import Warp
 from tfdata.operators.parameters import Bounds, Choice, Entry, Parameter, Scalar, Uniform, effect, scalar
 from tfdata.operators.trace import Trace
 
 _MAX_KERNEL = 255
+_FELT_SIGMAS = 5
+"""Past so many, a bell curve adds less than a millionth."""
 _NOISE_STEPS = 2**24
 _FLAKE = bytes(
     [0, 50, 75, 50, 0, 40, 80, 120, 80, 40, 75, 120, 255, 120, 75, 40, 80, 120, 80, 40, 0, 50, 75, 50, 0]
@@ -60,6 +64,42 @@ class Blur(ImageAugmentation):
             raise TFDataError(f"as kernel_size it must be odd, not {size}", field=self.kernel_size.name)
         if size > 1:
             trace.add(BoxBlur(int(size) | 1))
+
+
+@tagged("GaussianBlur")
+@dataclass(frozen=True)
+class GaussianBlur(ImageAugmentation):
+    """Blurs by a bell curve of `sigma` pixels, with the picture mirrored past its edges.
+
+    The curve is cut off at `kernel_size`, which is odd: one number, or (height, width). By default it reaches
+    three times `sigma` each way.
+    """
+
+    sigma: Scalar = scalar((0.1, 2.0), low=1e-3, high=_MAX_KERNEL // 6)
+    kernel_size: Size | None = field(default=None, kw_only=True)
+
+    channels = None
+    _size: ClassVar[tuple[int, int] | None]
+
+    def check(self) -> None:
+        self.keep("_size", None if self.kernel_size is None else check_size("kernel_size", self.kernel_size))
+        if any(size % 2 == 0 or size > _MAX_KERNEL for size in self._size or ()):
+            raise UsageError(
+                f"kernel_size must be odd and at most {_MAX_KERNEL}, not {shown(self.kernel_size)}"
+            )
+
+    def lower(self, trace: Trace, random: Random) -> None:
+        (sigma,) = self.draw(trace.sample, random)
+        rows, columns = self._size or (2 * math.ceil(3 * sigma) + 1,) * 2
+        down = _bell(sigma, rows)
+        trace.add(Smooth(down, down if columns == rows else _bell(sigma, columns)))
+
+
+def _bell(sigma: float, size: int) -> tuple[float, ...]:
+    reach = min(size // 2, math.ceil(_FELT_SIGMAS * sigma))
+    heights = [math.exp(-0.5 * (tap / sigma) ** 2) for tap in range(-reach, reach + 1)]
+    total = sum(heights)
+    return tuple([height / total for height in heights])
 
 
 @tagged("Jitter")

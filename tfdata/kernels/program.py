@@ -32,11 +32,20 @@ class Primitive(Protocol):
         """The shape and dtype of the result, given those of the input."""
 
 
+class Intermediate:
+    """An array that programs read, and that is computed only once: `primitives` applied to `source`."""
+
+    __slots__ = ("dtype", "primitives", "shape", "source")
+
+    def __init__(self, source: Any, primitives: list[Any], shape: Shape, dtype: DType) -> None:
+        self.source, self.primitives, self.shape, self.dtype = source, primitives, shape, dtype
+
+
 class Program(NamedTuple):
     """How to compute one entry of one sample: apply `primitives` in turn to `source`."""
 
     source: Any
-    """An array, on the host or the device and with any strides; or bytes, if the first primitive decodes."""
+    """An array, on the host or the device and with any strides; an `Intermediate`; or bytes to decode."""
     primitives: list[Any]
     shape: Shape
     dtype: DType

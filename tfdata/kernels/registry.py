@@ -8,8 +8,10 @@ from typing import Any, Literal
 from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
 from tfdata.kernels.audio import Blank, Convolve, Decibels, Mix, Preemphasis, Project, Spectrum
 from tfdata.kernels.decode import DecodeImage
+from tfdata.kernels.patches import Erase, MixRows, Paste
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.resample import Resample
+from tfdata.kernels.tones import AutoLevels, ColourMatrix, Lookup, Smooth
 from tfdata.kernels.warp import Warp
 
 KERNELS: dict[type, tuple[str, str]] = {
@@ -30,6 +32,13 @@ KERNELS: dict[type, tuple[str, str]] = {
     PixelMap: ("pixels", "pixel_map"),
     BoxBlur: ("pixels", "box_blur"),
     Scatter: ("pixels", "scatter"),
+    Lookup: ("tones", "look_up"),
+    AutoLevels: ("tones", "auto_levels"),
+    ColourMatrix: ("tones", "colour_matrix"),
+    Smooth: ("tones", "smooth"),
+    Erase: ("patches", "erase"),
+    Paste: ("patches", "paste"),
+    MixRows: ("patches", "mix_rows"),
     Resample: ("resample", "resample"),
     Warp: ("warp", "warp"),
 }

@@ -12,12 +12,14 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, check_choice, listed, shown
 from tfdata.kernels.arrays import Combine, Reshape, Standardize, Store, Take, View
 from tfdata.kernels.audio import Blank, Border, Decibels, Mix, Preemphasis
+from tfdata.kernels.patches import Erase
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.program import FLOAT32, LEVELS, DType, Shape
 from tfdata.kernels.resample import RADII, Axis, Filter, Resample
+from tfdata.kernels.tones import AutoLevels, ColourMatrix, Lookup, Smooth
 from tfdata.kernels.warp import Warp
 
-_WARP_PARAMETERS = {"affine": 6, "fish_eye": 0, "lens": 2, "jitter": 1}
+_WARP_PARAMETERS = {"affine": 6, "fish_eye": 0, "lens": 2, "jitter": 1, "perspective": 9}
 _PIXEL_PARAMETERS = {"gamma": 1, "vignette": 1, "fog": 1, "salt_pepper": 4, "hsv": 4}
 
 
@@ -142,6 +144,52 @@ def _scatter(scatter: Scatter, shape: Shape, dtype: DType) -> None:
     check_has_levels(dtype)
 
 
+def _lookup(lookup: Lookup, shape: Shape, dtype: DType) -> None:
+    for name, table in zip(lookup._fields, lookup):
+        _require(isinstance(table, bytes) and len(table) == 256, name, "256 bytes", table)
+    _is_image(shape, (1, 3))
+    check_has_levels(dtype)
+
+
+def _auto_levels(levels: AutoLevels, shape: Shape, dtype: DType) -> None:
+    check_choice("function", levels.function, ("stretch", "contrast", "equalize"))
+    _numbers("factor", [levels.factor])
+    _numbers("shares", levels.shares, 3)
+    _is_image(shape, (1, 3))
+    check_has_levels(dtype)
+
+
+def _colour_matrix(matrix: ColourMatrix, shape: Shape, dtype: DType) -> None:
+    _require(
+        isinstance(matrix.rows, _SEQUENCES) and len(matrix.rows) in (1, 3), "rows", "1 or 3", matrix.rows
+    )
+    for row in matrix.rows:
+        _numbers("a row", row, 4)
+    _is_image(shape, (3,))
+    check_has_levels(dtype)
+
+
+def _smooth(smooth: Smooth, shape: Shape, dtype: DType) -> None:
+    for name, weights in (("rows", smooth.rows), ("columns", smooth.columns)):
+        _numbers(name, weights)
+        _require(len(weights) % 2 == 1 and len(weights) <= 255, name, "of an odd length up to 255", weights)
+    _numbers("centre and detail", [smooth.centre, smooth.detail or 0])
+    _is_image(shape, None)
+    check_has_levels(dtype)
+
+
+def _erase(erase: Erase, shape: Shape, dtype: DType) -> None:
+    _wholes("the window", erase[:4], 0)
+    _is_image(shape, None)
+    height, width, channels = (*shape[-2:], shape[-3]) if erase.planar else shape[-3:]
+    _numbers("fill", erase.fill, 1, channels)
+    _numbers("noise", [erase.noise])
+    _wholes("key", [erase.key], 0, 2**64 - 1)
+    check_has_levels(dtype)
+    if erase.top + erase.height > height or erase.left + erase.width > width:
+        raise TFDataError(f"the window {erase[:4]} leaves the {height} × {width} image")
+
+
 def _preemphasis(preemphasis: Preemphasis, shape: Shape, dtype: DType) -> None:
     check_choice("border", preemphasis.border, get_args(Border))
     _numbers("coeff", [preemphasis.coeff])
@@ -184,6 +232,11 @@ _CHECKS: dict[type, Callable[[Any, Shape, DType], None]] = {
     PixelMap: _pixel_map,
     BoxBlur: _box_blur,
     Scatter: _scatter,
+    Lookup: _lookup,
+    AutoLevels: _auto_levels,
+    ColourMatrix: _colour_matrix,
+    Smooth: _smooth,
+    Erase: _erase,
     Preemphasis: _preemphasis,
     Decibels: _decibels,
     Mix: _mix,

@@ -11,6 +11,7 @@ class Warp(NamedTuple):
     Output pixel (x, y) samples the input at (sx, sy), computed in float64. By `mapping`:
 
     - "affine", with parameters (a, b, c, d, e, f): (a*x + b*y + c, d*x + e*y + f).
+    - "perspective", with three more, (g, h, i): those two, each divided by g*x + h*y + i.
     - "fish_eye": with u = 2x/W - 1, v = 2y/H - 1 and d = hypot(u, v), the fill where d > 1. Elsewhere
       g = (d + 1 - sqrt(1 - d²)) / (2d), or 0 at d = 0, and (floor((1 + u*g) * W/2), floor((1 + v*g) * H/2)).
     - "lens", with (strength, zoom): (u, v) is the offset from (W // 2, H // 2), r = strength * hypot(u, v) /
@@ -24,7 +25,7 @@ class Warp(NamedTuple):
     so the picture does not fade into the fill, and a mask keeps the outline of its image.
     """
 
-    mapping: Literal["affine", "fish_eye", "lens", "jitter"]
+    mapping: Literal["affine", "fish_eye", "lens", "jitter", "perspective"]
     parameters: tuple[float, ...]
     height: int
     width: int

@@ -1,6 +1,6 @@
 """Entries that describe an image, such as boxes, and so must move whenever it does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -19,9 +19,9 @@ class Move(NamedTuple):
     new: Pixels
     matrix: tuple[float, ...] | None
     """(a, b, c, d, e, f) takes (x, y) to (ax + by + c, dx + ey + f), with the image's corner at (0, 0).
-    It is `None` where straight lines bend."""
+    A perspective has three more, (g, h, i), and divides by gx + hy + i. It is `None` where straight lines bend."""
     primitive: Any
-    """What does it to the pixels."""
+    """What does it to the pixels: a `View`, a `Resample`, a `Warp`, or a list of `Take`s with axes from the end."""
 
 
 class Declaration(NamedTuple):
@@ -117,6 +117,15 @@ def followers(trace: Trace) -> list[tuple[str, Annotation]]:
                 raise UsageError(f"{what}, and cannot follow {trace.name!r} as well; leave out `out`")
             found.append((name, operator))
     return found
+
+
+def move_followers(trace: Trace, old: Pixels, move: Callable[[], Move]) -> None:
+    """Move the annotations of an image whose size was `old`. Most have none, so `move` is made on demand."""
+    if following := followers(trace):
+        compare_annotations(trace.sample, trace.key, old)
+        made = move()
+        for name, annotation in following:
+            annotation.move(trace.sample, name, made)
 
 
 def refuse_followers(trace: Trace) -> None:

@@ -1,9 +1,11 @@
 """The base classes of operators."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, NoReturn, TypeVar
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence, Set, Sized
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, cached_property, lru_cache
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,8 @@ from tfdata.core.origin import Origin
 from tfdata.core.random import Random
 from tfdata.core.sample import EntryInfo, Sample, make_sample
 from tfdata.kernels.cpu.backend import evaluate
-from tfdata.operators.parameters import FLAG, Flag, Parameter, parameters_of
+from tfdata.operators.foreign import check_arguments
+from tfdata.operators.parameters import FLAG, Entry, Flag, Parameter, parameters_of
 from tfdata.operators.subclassing import check_class, lower_checked
 from tfdata.operators.trace import Trace, as_array, encoded_bytes, evaluate_traces
 from tfdata.transform.stages import Draws, Transformation
@@ -25,6 +28,7 @@ class _NoDraws(Random):
 
 
 NO_DRAWS = _NoDraws(0)
+_NOWHERE = Origin()
 Geometry = Literal["stays", "scales", "moves"]
 _Part = TypeVar("_Part", bound="Operator")
 
@@ -62,6 +66,11 @@ class Operator(Transformation):
     _is_ours: ClassVar[bool] = False
     _has_random_part: ClassVar[bool] = False
     _last_program: ClassVar[tuple[object, Sequence[Any]]] = None, ()
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        if options and cls._is_ours:
+            check_arguments(cls.__name__, options, _argument_names(cls))
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         try:
@@ -102,6 +111,18 @@ class Operator(Transformation):
         self.keep("_has_random_part", self._has_random_part or part.is_random)
         return part
 
+    def on(self, entry: str) -> Self:
+        """This operator, working on another entry in place."""
+        if self.key != self._target or not self.has_kernel:
+            raise UsageError(
+                f"{self!r} names entries of its own, so it cannot work on {entry!r}; put it before"
+            )
+        return replace(self, key=entry, out=None)
+
+    def may_read(self, entries: Set[str]) -> bool:
+        """Whether it may need the value of one of `entries`. Nothing says what a user's operator reads."""
+        return not self._is_ours or any(_reads(getattr(self, each.name), entries) for each in fields(self))
+
     @property
     def target(self) -> str:
         """The entry that it writes."""
@@ -139,9 +160,12 @@ class Operator(Transformation):
         else:
             lower_checked(self.lower, trace, random)
 
+    def skip(self, sample: Sample) -> None:
+        """Do what later stages count on even where `p` has passed the operator over."""
+
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
-        """The transformed sample, with the draws of seed 0 and epoch 0."""
-        return self.transform_random(sample, self._random_for(sample, 0))
+        """The transformed sample. One that a reader gave has the draws of seed 0, and any other new ones."""
+        return self(sample, seed=0 if getattr(sample, "origin", _NOWHERE) != _NOWHERE else None)  # type: ignore[no-any-return]
 
     def transform_random(self, sample: Mapping[str, Any], random: Random) -> Sample:
         return self._computed(sample.copy() if isinstance(sample, Sample) else Sample(sample), random)
@@ -150,21 +174,40 @@ class Operator(Transformation):
         self.apply(sample, random)
         return evaluate_traces(sample)
 
-    def _random_for(self, sample: Mapping[str, Any], seed: int) -> Random:
+    def _called(self, sample: Sample, seed: int | None) -> Sample:
+        return self._computed(sample, self.random_for(sample, seed))
+
+    def random_for(self, sample: Sample, seed: int | None, draws: Draws | None = None) -> Random:
+        """The draws of a call. Without a seed they come from the system, so forked processes differ too."""
         if not self._draws:
             return NO_DRAWS
-        return Draws(self.stage_name, 0).random(seed, 0, getattr(sample, "origin", Origin()))
+        if seed is None:
+            return Random(int.from_bytes(os.urandom(8)))
+        return (draws or Draws(self.stage_name, 0)).random(seed, 0, sample.origin)
 
     @cached_property
     def _draws(self) -> bool:
         return self.is_random
 
-    def __call__(self, value: Any, *, layout: str | None = None, seed: int = 0, **entries: Any) -> Any:
-        """The result for one array or encoded file. `entries` are the other entries that it reads.
+    def __call__(
+        self, value: Any, *, layout: str | None = None, seed: int | None = None, **entries: Any
+    ) -> Any:
+        """The result for an array, a tensor, a Pillow image or an encoded file; or for a dict, a sample.
 
-        If `layout` starts with N, `value` and `entries` are batches, and each item has its own draws.
+        `entries` are the other entries that it reads. Each call draws afresh, unless it has a `seed`. If
+        `layout` starts with N, `value` and `entries` are batches, and each item has its own draws. An operator
+        that mixes the rows of a batch gives a tuple: the images, then `entries`.
         """
+        if isinstance(value, dict | Mapping):
+            sample = value.copy() if isinstance(value, Sample) else Sample(value)
+            sample.update(entries)
+            if layout is not None:
+                sample.describe(self.key, layout=layout)
+            return self._called(sample, seed)
         layout = layout or self.assumed_layout(value)
+        if self.takes_batches:
+            batch = self({self.key: value}, layout=layout, seed=seed, **entries)
+            return tuple([batch[name] for name in (self._target, *entries)])
         if layout is None or not layout.startswith("N"):
             return self._call_one(entries | {self.key: value}, layout, seed, 0)
         if not len(value):
@@ -186,12 +229,12 @@ class Operator(Transformation):
         """The layout of what the operator is called on, where the caller gives none."""
         return None
 
-    def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int, record: int) -> Any:
+    def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int | None, record: int) -> Any:
         value = entries[self.key]
         if self.reuses_program and not self._draws and len(entries) == 1 and _is_plain_array(value):
             return evaluate(value, self._primitives_for(value, layout))
         sample = make_sample(entries, *_placed(self.key, layout, record))
-        return self._computed(sample, self._random_for(sample, seed))[self._target]
+        return self._called(sample, seed)[self._target]
 
     def _primitives_for(self, array: NDArray[Any], layout: str | None) -> Sequence[Any]:
         kind, (last_kind, primitives) = (array.shape, array.dtype.char, layout), self._last_program
@@ -236,6 +279,8 @@ class Augmentation(Operator):
         trace = self.open(sample)
         if self._chance.fixed or self._chance.value(sample, random):
             self._lower(trace, random)
+        else:
+            self.skip(sample)
 
 
 @dataclass(frozen=True)
@@ -264,6 +309,20 @@ class Decoder(Operator):
 def _placed(key: str, layout: str | None, record: int) -> tuple[Origin, Mapping[str, EntryInfo]]:
     """The origin and info of the sample that stands for an array."""
     return Origin(0, record), {key: EntryInfo(layout=layout)}
+
+
+@cache
+def _argument_names(kind: type[Operator]) -> list[str]:
+    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
+    return [each.name for each in parameters if each.kind != each.VAR_POSITIONAL]
+
+
+def _reads(value: Any, entries: Set[str]) -> bool:
+    if isinstance(value, tuple):
+        return any(_reads(each, entries) for each in value)
+    if isinstance(value, Operator):
+        return value.may_read(entries)
+    return isinstance(value, Entry) and value.name in entries
 
 
 def _is_plain_array(value: Any) -> bool:

@@ -215,6 +215,14 @@ class Parameter:
         return bool(number) if bounds.flag else round(number) if bounds.integer else number
 
 
+def around(name: str, given: Any, centre: float, low: float = -math.inf) -> Any:
+    """One number as the range that reaches so far each way from `centre`, as torchvision reads it."""
+    if not isinstance(given, Real):
+        return given
+    reach = check_number(name, given, low=0)
+    return max(centre - reach, low), centre + reach
+
+
 FLAG = Bounds(0, 1, integer=True, flag=True)
 
 

@@ -18,28 +18,31 @@ def is_fusable(stage: Named) -> bool:
 
 
 def group_stages(stages: Iterable[Named]) -> list[list[Named]]:
-    """Split `stages` into runs of operators that work on one entry in turn, and single other stages."""
+    """Split `stages` into runs of operators that work on one entry and its copies, and single others."""
     groups: list[list[Named]] = []
-    is_open, entry = False, None
+    is_open, traced = False, set[str]()
     for stage in stages:
         operator = stage.transformation
-        if is_open and is_fusable(stage) and _can_follow(operator, entry):
+        if is_open and is_fusable(stage) and _can_follow(operator, traced):
             groups[-1].append(stage)
         else:
             groups.append([stage])
-            entry = None
+            traced = set()
         is_open = is_fusable(stage) and not operator.ends_step
         if is_open and operator.has_kernel:
-            entry = operator.target
+            traced.add(operator.target)
     return groups
 
 
-def _can_follow(operator: Operator, entry: str | None) -> bool:
-    if entry is None:
+def _can_follow(operator: Operator, traced: set[str]) -> bool:
+    """The entries that are `traced` have no values until the step is over."""
+    if not traced:
         return True
     if not operator.has_kernel:
-        return operator.target != entry
-    return not operator.starts_step and operator.key == operator.target == entry
+        return operator.target not in traced
+    if operator.starts_step or operator.key not in traced:
+        return False
+    return traced == {operator.target} or not operator.may_read(traced)
 
 
 class OperatorStep(Step):

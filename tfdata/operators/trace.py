@@ -1,6 +1,8 @@
 """Entries whose value is still to be computed."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +12,7 @@ from tfdata.core.errors import TFDataError, shown
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample
 from tfdata.kernels.arrays import Reshape, Store, View
 from tfdata.kernels.cpu.backend import evaluate
-from tfdata.kernels.program import UINT8, DType, Primitive, Program, Shape, extend
+from tfdata.kernels.program import UINT8, DType, Intermediate, Primitive, Program, Shape, extend
 from tfdata.kernels.resample import Resample
 
 _BYTES = (bytes, bytearray, memoryview)
@@ -36,6 +38,7 @@ class Trace:
         "normalization",
         "primitives",
         "ragged_axis",
+        "rows",
         "sample",
         "sample_rate",
         "shape",
@@ -58,6 +61,8 @@ class Trace:
         self.normalization = info.normalization
         self.annotation = info.annotation
         self.bgr = info.bgr
+        self.rows: Any = None
+        """What a batch knows of its rows, for an operator that leaves that true."""
         self.vet: Callable[[Trace, Primitive], None] | None = None
         """It is shown each primitive that a user's operator adds."""
         self.unfollowed = 0
@@ -69,6 +74,7 @@ class Trace:
         """The trace that makes the entry `out` from the array `key`."""
         value = sample[key]
         if type(value) is cls:
+            value = value if key == out else value._branch(out)
             value.key = key
             return value
         info = sample.info_of(key)
@@ -80,6 +86,19 @@ class Trace:
                 f"the layout is {info.layout}, but the shape is {trace.shape}; {advice}", field=key
             )
         return trace
+
+    def value(self) -> Any:
+        """What stands for the result so far, which others may now read. It will be computed only once."""
+        if self.primitives:
+            self.source = Intermediate(self.source, self.primitives, self.shape, self.dtype)
+            self.primitives = []
+        return self.source
+
+    def _branch(self, name: str) -> "Trace":
+        self.value()
+        twin = self.sample[name] = copy(self)
+        twin.name, twin.primitives = name, []
+        return twin
 
     def add(self, primitive: Primitive) -> None:
         if self.vet is not None:
@@ -119,7 +138,8 @@ class Trace:
         if self.held != self.layout:
             self.hold(self.layout)
         known = self.layout, self.sample_rate, self.ragged_axis, self.normalization, self.annotation, self.bgr
-        self.sample.set_info(self.name, _entry_info(*known))
+        info = _entry_info(*known)
+        self.sample.set_info(self.name, info if self.rows is None else replace(info, rows=self.rows))
         in_place = self.ragged_axis is None and -1 not in self.shape
         return Program(
             self.source, self.primitives, self.shape, self.dtype, self.name, row if in_place else None
@@ -156,7 +176,8 @@ def as_array(value: Any, key: str) -> Any:
     if not isinstance(value, np.ndarray) and isinstance(getattr(value, "dtype", None), np.dtype):
         return np.asarray(value) if isinstance(value, np.generic) else value
     try:
-        array = np.asarray(value)
+        # A torch tensor may be on a GPU, or carry a gradient.
+        array = np.asarray(value.numpy(force=True) if hasattr(value, "requires_grad") else value)
     except ValueError as error:
         raise TFDataError("expected one array, found a list of several shapes", field=key) from error
     if array.dtype.kind not in "biuf":

@@ -73,7 +73,7 @@ from tfdata.sinks.writing import Sink, SinkOptions, check_ends, engine_for, writ
 from tfdata.storage.compression import Compression
 from tfdata.storage.paths import Path, PathLike, Paths
 from tfdata.transform.selecting import checked_names
-from tfdata.transform.stages import check_order, check_transformation
+from tfdata.transform.stages import check_order, unpack
 
 _CALLS = {"concat": "Pipeline.concat([a, b])", "mix": "Pipeline.mix([a, b], [0.7, 0.3])"}
 
@@ -230,19 +230,18 @@ class Pipeline:
     def transform(self, *transformations: Any) -> "Pipeline":
         """Apply transformations or operators to each record, in order.
 
-        After `batch`, an operator does to each row what it would have done before, and any other
-        transformation gets whole batches.
+        After `batch`, an operator does to each row what it would have done before. `MixUp`, `CutMix` and any
+        transformation that is no operator get whole batches.
         """
-        for transformation in transformations:
-            check_transformation(transformation)
+        chain = unpack(transformations)
         # None stands for a stage that may make new entries.
         earlier = [
             stage.transformation if isinstance(stage, Transform) else None
             for stage in self._stages
             if isinstance(stage, Stage) and stage.makes_entries
         ]
-        check_order([*earlier, *transformations])
-        return self._then(*map(Transform, transformations))
+        check_order([*earlier, *chain])
+        return self._then(*map(Transform, chain))
 
     def map(self, function: Callable[..., Any], random: bool = False) -> "Pipeline":
         """Replace each sample, Example or batch by `function(record)`, a dict or an Example.

@@ -22,14 +22,18 @@ class NewSource(Over):
     ordering: tuple[Ordering, ...]
 
 
-def with_step(node: Node, step: Step, on_caller: bool = False) -> Node:
+def with_step(node: Node, step: Step, on_caller: bool = False, is_apart: bool = False) -> Node:
     # To skip a batch would be to lose good records, and to leave the ranks uneven.
     step.is_fatal = step.is_fatal or (node.gives_batches and not step.filters)
     if isinstance(node, Counted) and node.is_limit and not step.filters and not step.expands:
-        return replace(node, input=with_step(node.input, step, on_caller))
-    if isinstance(node, Work) and (node.on_caller == on_caller or on_caller):
+        return replace(node, input=with_step(node.input, step, on_caller, is_apart))
+    if (
+        isinstance(node, Work)
+        and not (is_apart or node.is_apart)
+        and (node.on_caller == on_caller or on_caller)
+    ):
         return replace(node, own_steps=(*node.own_steps, step))
-    return Work(closed(node), (step,), on_caller)
+    return Work(closed(node), (step,), on_caller, is_apart=is_apart)
 
 
 def with_ordering(node: Node, stage: Ordering, changes_follow: bool) -> Node:

@@ -182,7 +182,7 @@ def _operator_steps(steps: Sequence[TransformStep], collate: Collate | None, dev
     # Imported late, so that a plain conversion loads none of the operators' libraries.
     from tfdata.plan.fusion import fuse
 
-    if collate is None:
+    if collate is None or steps[0].stage.traits.takes_batches:
         yield from fuse([step.stage for step in steps], device)
         return
     kinds = groupby(

@@ -20,6 +20,8 @@ from tfdata.runtime.stream import Context, State, Stream
 from tfdata.runtime.workers import Workers
 from tfdata.transform.steps import ToSamplesStep
 
+_BATCH_THREADS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Work(Over):
@@ -29,6 +31,8 @@ class Work(Over):
     on_caller: bool = False
     workers: Workers | None = None
     """Once it has been placed."""
+    is_apart: bool = False
+    """Whether it is one operator on whole batches. Each is large, so few threads may hold one."""
 
     @property
     def steps(self) -> Sequence[Step]:
@@ -70,6 +74,8 @@ class Work(Over):
         keys = (name for step in leaves(self.steps) for name in step.key_names)
         needs = needs._replace(options=needs.options.with_keys(keys))
         options = replace(needs.options, workers=0) if self.on_caller else needs.options
+        if self.is_apart:
+            options = replace(options, workers=min(options.workers, _BATCH_THREADS), processes=False)
         steps, source = build_steps(
             self.steps, self.input.unloaded, self.input.collate, needs._replace(options=options)
         )
@@ -82,7 +88,7 @@ class Work(Over):
         borrows = any(isinstance(step, ParseStep) and step.borrows for step in steps)
         in_bulk = needs.feeds_a_gpu and borrows and not self.expands
         workers = Workers(steps, source, options, None if self.expands else needs.batch_size, in_bulk)
-        return Work(placed, tuple(steps), self.on_caller, workers)
+        return Work(placed, tuple(steps), self.on_caller, workers, self.is_apart)
 
     def lines(self) -> Iterator[Line]:
         yield from self.input.lines()

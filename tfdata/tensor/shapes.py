@@ -48,6 +48,8 @@ class Copy(TensorOperator):
 class Nop(Operator):
     """Changes nothing. With `out`, the same value gets a second name."""
 
+    starts_step = True
+
     @property
     def has_kernel(self) -> bool:  # type: ignore[override]
         # A second name needs the finished value, so it cannot sit inside a fused step.

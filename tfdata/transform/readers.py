@@ -25,6 +25,7 @@ from tfdata.transform.stages import (
     bind,
     check_order,
     name_stages,
+    unpack,
 )
 
 T = TypeVar("T")
@@ -77,7 +78,7 @@ class _Transformer(_Wrapper[T]):
     ) -> None:
         functions: list[_Function] = []
         super().__init__(reader, functions, on_error)
-        check_order(transformations)
+        check_order(unpack(transformations))
         for stage in name_stages(transformations, self._stage_names):
             if not hasattr(stage.transformation, method):
                 raise UsageError(f"{stage.name} has no {method}, so {type(self).__name__} cannot apply it")

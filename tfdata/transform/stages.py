@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 from tfdata.core.errors import UsageError
 from tfdata.core.example import TFExample, as_example
@@ -10,6 +10,8 @@ from tfdata.core.identity import tag_of
 from tfdata.core.origin import EPOCH_SHIFT, Origin
 from tfdata.core.random import Random, stage_key
 from tfdata.core.sample import Sample
+
+GATHERED = "__gathered__"
 
 
 @runtime_checkable
@@ -30,6 +32,16 @@ class TFExampleTransformation(Protocol):
 
 class Transformation:
     """What a transformation may tell the planner. One that is no subclass gets these answers."""
+
+    takes_batches: ClassVar[bool] = False
+    """Whether it is an operator that works on a whole batch, and not on each of its rows."""
+    gathers: ClassVar[int] = 1
+    """Of how many records it makes one. The others come in the first one's entry `GATHERED`."""
+
+    @property
+    def unpacked(self) -> tuple[Any, ...]:
+        """The stages that it stands for in a chain."""
+        return (self,)
 
     @property
     def is_random(self) -> bool:
@@ -129,10 +141,18 @@ class Named(NamedTuple):
 def name_stages(transformations: Iterable[Any], earlier: Counter[str]) -> list[Named]:
     """`earlier` counts the names already in the chain, and is updated."""
     stages = []
-    for transformation in transformations:
-        check_transformation(transformation)
+    for transformation in unpack(transformations):
         stages.append(Named(transformation, Draws.next(traits_of(transformation).stage_name, earlier)))
     return stages
+
+
+def unpack(transformations: Iterable[Any]) -> list[Any]:
+    """The checked transformations, with a plain `Compose` replaced by its operators."""
+    chain: list[Any] = []
+    for each in transformations:
+        check_transformation(each)
+        chain += each.unpacked if isinstance(each, Transformation) else [each]
+    return chain
 
 
 def check_transformation(candidate: Any) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tfdata.core.columns import Row
 from tfdata.core.step import BatchRows
 from tfdata.kernels.cpu.copying import copy_into
-from tfdata.kernels.program import Program
+from tfdata.kernels.program import Intermediate, Program
 from tfdata.kernels.registry import kernel_for
 
 
@@ -42,6 +42,9 @@ class CpuBackend:
 
 def evaluate(source: Any, primitives: Sequence[Any], out: NDArray[Any] | None = None) -> Any:
     """The result of a program, written to `out` if that is given."""
+    if type(source) is Intermediate:
+        source.source, source.primitives = evaluate(source.source, source.primitives), []
+        source = source.source
     if not primitives:
         return source
     value = source

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import carray
 from numpy.typing import NDArray
 
 from tfdata.kernels.arrays import Store
@@ -12,7 +11,8 @@ from tfdata.kernels.cpu.arithmetic import run_store
 from tfdata.kernels.cpu.box import BYTE_BOX_SIZES, blur_bytes
 from tfdata.kernels.cpu.levels import Rows, read_levels, row_address, rows_of, write_levels
 from tfdata.kernels.cpu.lines import Line, fast, inlined, load, save, with_dense_rows
-from tfdata.kernels.cpu.machine import clamp, pointer, random_bits
+from tfdata.kernels.cpu.machine import clamp, random_bits
+from tfdata.kernels.cpu.tones import look_up_bytes
 from tfdata.kernels.pixels import BoxBlur, PixelMap, Scatter
 from tfdata.kernels.program import FLOAT16, FLOAT32, INT8, LEVELS, UINT8
 
@@ -45,23 +45,13 @@ def _gamma(gamma: float, source: Array, out: Array) -> Array:
         table = np.rint(255 * _UNIT_STEPS**gamma).astype(UINT8)
         if source.dtype == INT8:
             table = np.roll(table ^ 0x80, 128)
-        _look_up(rows_of(source), rows_of(out), source.shape[-2] * source.shape[-1], table)
-        return out
+        return look_up_bytes(table, source, out)
     white = 255 / LEVELS[source.dtype][0]
     unit = run_store(
         Store((1 / white,), (0.0,), FLOAT32, True), source, out if out.dtype == FLOAT32 else None
     )
     np.power(unit, np.float32(gamma), out=unit)
     return out if unit is out else run_store(Store((white,), (0.0,), out.dtype), unit, out)
-
-
-@fast
-def _look_up(source: Rows, out: Rows, length: int, table: NDArray[np.uint8]) -> None:
-    for row in range(source[2]):
-        old = carray(pointer(row_address(source, row)), length, np.uint8)
-        new = carray(pointer(row_address(out, row)), length, np.uint8)
-        for i in range(length):
-            new[i] = table[old[i]]
 
 
 @fast

@@ -17,6 +17,7 @@ from tfdata.kernels.cuda.card import Card, Task, find_card
 from tfdata.kernels.cuda.decode import decode_on_cpu
 from tfdata.kernels.cuda.schedule import (
     EVEN_SCRATCH,
+    INTERMEDIATES,
     JPEG_SCRATCH,
     ODD_SCRATCH,
     TABLES,
@@ -103,7 +104,7 @@ class CudaBackend:
             bases, held, loans = [0] * len(sizes), [], []
             bases[UPLOADS] = task.scratch(sizes[UPLOADS] + sizes[TABLES])
             bases[TABLES] = bases[UPLOADS] + sizes[UPLOADS]
-            for region in (EVEN_SCRATCH, ODD_SCRATCH, JPEG_SCRATCH):
+            for region in (EVEN_SCRATCH, ODD_SCRATCH, JPEG_SCRATCH, INTERMEDIATES):
                 bases[region] = task.scratch(sizes[region])
             # The kernel writes these straight to the host.
             bases[VERDICTS], verdicts = task.pinned(sizes[VERDICTS])

@@ -18,7 +18,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 INSTALL_ADVICE = "install tfdata's 'gpu' extra"
 BLOCK_THREADS = 256
 OFFSET_BITS = 44
-UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, JPEG_SCRATCH, VERDICTS = range(6)
+UPLOADS, TABLES, EVEN_SCRATCH, ODD_SCRATCH, JPEG_SCRATCH, INTERMEDIATES, VERDICTS = range(7)
 """The regions that every schedule has. One follows for each output, and for each input that is on the GPU."""
 
 _ALIGNMENT = 16

@@ -1,7 +1,8 @@
 """From the programs of a chunk to a few kernel launches.
 
 Programs advance together in waves of one primitive each, and all the jobs that a wave has for one kernel are
-one launch. A wave reads what the one before it wrote, so two scratch regions serve in turn.
+one launch. A wave reads what the one before it wrote, so two scratch regions serve in turn. An
+`Intermediate` has memory of its own, and the programs that read it start in the wave after its last.
 """
 
 import math
@@ -20,6 +21,7 @@ from tfdata.kernels.cuda.jpeg import decoding_work, is_for_the_gpu, jpeg_row
 from tfdata.kernels.cuda.schedule import (
     BLOCK_THREADS,
     EVEN_SCRATCH,
+    INTERMEDIATES,
     JPEG_SCRATCH,
     OFFSET_BITS,
     TABLES,
@@ -35,7 +37,8 @@ from tfdata.kernels.cuda.schedule import (
     kind_of,
 )
 from tfdata.kernels.decode import DecodeImage
-from tfdata.kernels.program import UINT8, DType, Program, Shape
+from tfdata.kernels.patches import Paste
+from tfdata.kernels.program import UINT8, DType, Intermediate, Program, Shape
 from tfdata.kernels.registry import kernel_for
 
 _MOST_BLOCKS = 1 << 15
@@ -113,6 +116,8 @@ class Scheduler:
         self._jobs: dict[tuple[int, int, Kernel], list[bytes]] = defaultdict(list)
         self._threads: dict[tuple[int, int, Kernel], int] = defaultdict(int)
         self._scratch: dict[int, int] = defaultdict(int)
+        self._intermediates: dict[Intermediate, tuple[Array, int]] = {}
+        """Each with the first wave that may read it."""
         self._program = self._wave = self._phase = 0
 
     def launch(self, kernel: Kernel, threads: int, *fields: float) -> None:
@@ -123,6 +128,13 @@ class Scheduler:
             self._jobs[group].append(kernel.job.pack(*fields))
             if threads > self._threads[group]:
                 self._threads[group] = threads
+
+    def launch_together(self, kernel: Kernel, threads: int, jobs: Sequence[Sequence[float]]) -> None:
+        """As `launch`, for jobs that need not wait for one another."""
+        phase = self._phase
+        for job in jobs:
+            self._phase = phase
+            self.launch(kernel, threads, *job)
 
     def constant(self, data: bytes) -> int:
         if data not in self._constants:
@@ -141,7 +153,9 @@ class Scheduler:
         return EVEN_SCRATCH + self._wave % 2 << OFFSET_BITS | offset
 
     def input(self, array: Any) -> Array:
-        """An array of the host or the GPU, with any strides."""
+        """An array of the host or the GPU, with any strides, or an `Intermediate` that is scheduled."""
+        if type(array) is Intermediate:
+            return self._intermediates[array][0]
         if not is_on_gpu(array):
             return self._upload(array, [], array.shape, array.dtype)
         region = self.new_region(0)
@@ -159,8 +173,11 @@ class Scheduler:
         self._sizes.append(size)
         return len(self._sizes) - 1
 
-    def add(self, number: int, program: Program, result_address: int) -> None:
-        self._program, self._wave = number, 0
+    def add(self, number: int, program: Program | Intermediate, result_address: int) -> None:
+        patches = [patch for each in program.primitives if type(each) is Paste for patch in each.patches]
+        needed = [each for each in (program.source, *patches) if type(each) is Intermediate]
+        self._wave = max([self._ready(number, each) for each in needed]) if needed else 0
+        self._program = number
         value, primitives = self._start(program.source, _unmerged(program.primitives))
         while primitives and type(primitives[-1]) is Reshape:
             del primitives[-1]
@@ -179,6 +196,16 @@ class Scheduler:
             else:
                 kernel_for("cuda", primitive.__class__)(primitive, source, value, self)
             self._wave += 1
+
+    def _ready(self, number: int, array: Intermediate) -> int:
+        """The wave from which on `array` can be read. An error in it is that of the program `number`."""
+        if array not in self._intermediates:
+            address = INTERMEDIATES << OFFSET_BITS | self._sizes[INTERMEDIATES]
+            self._sizes[INTERMEDIATES] += aligned(math.prod(array.shape) * array.dtype.itemsize)
+            self.add(number, array, address)
+            result = Array(address, array.shape, array.dtype, kind_of(array.dtype))
+            self._intermediates[array] = result, self._wave
+        return self._intermediates[array][1]
 
     def _start(self, source: Any, primitives: list[Any]) -> tuple[Array, list[Any]]:
         """The first array on the GPU, and the primitives that are left for it."""

@@ -2,7 +2,7 @@
 
 #include "common.cuh"
 
-enum Mapping { AFFINE, FISH_EYE, LENS, JITTER };
+enum Mapping { AFFINE, FISH_EYE, LENS, JITTER, PERSPECTIVE };
 
 struct WarpJob {
     const void* source;
@@ -18,6 +18,10 @@ __device__ inline void locate(const WarpJob& job, i64 x, i64 y, double& sx, doub
     if (job.mapping == AFFINE) {
         sx = p[0] * x + (p[1] * y + p[2]);
         sy = p[3] * x + (p[4] * y + p[5]);
+    } else if (job.mapping == PERSPECTIVE) {
+        double depth = p[6] * x + (p[7] * y + p[8]);
+        sx = (p[0] * x + (p[1] * y + p[2])) / depth;
+        sy = (p[3] * x + (p[4] * y + p[5])) / depth;
     } else if (job.mapping == FISH_EYE) {
         double u = 2 * x / width - 1, v = 2 * y / height - 1, d = sqrt(u * u + v * v);
         double gain = d > 0 ? (d + 1 - sqrt(fmax(1 - d * d, 0.0))) / (2 * d) : 0;

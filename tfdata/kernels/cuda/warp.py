@@ -7,7 +7,7 @@ from tfdata.kernels.cuda.schedule import Array, Kernel
 from tfdata.kernels.cuda.scheduler import Scheduler
 from tfdata.kernels.warp import Warp
 
-_MAPPINGS = ("affine", "fish_eye", "lens", "jitter")
+_MAPPINGS = ("affine", "fish_eye", "lens", "jitter", "perspective")
 _WARP = Kernel("warp", "warp", "PPqqqqq qq qq PPQ")
 
 

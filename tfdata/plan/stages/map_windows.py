@@ -9,7 +9,7 @@ from typing import Any
 from tfdata.core.errors import check_count
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.step import StepContext
-from tfdata.core.table import Table
+from tfdata.core.table import Outcome, Table
 from tfdata.plan.handover import Handover, RankStates, beneath
 from tfdata.plan.node import Needs, Node, Over, Planning, Stage
 from tfdata.plan.work import Work
@@ -64,14 +64,17 @@ class Windowed(Over):
 
     def stream(self, context: Context, state: State) -> Stream:
         stream = reopened(partial(self.input.stream, context), state)
-        return _windows(gather(stream, self.size, context.tally), state.copy)
+        return _windows(gather(stream, self.size, context.tally), state.copy, self.as_one)
+
+    def as_one(self, records: list[Outcome]) -> Outcome:
+        return Window(records)
 
 
-def _windows(groups: Groups, before: Mark) -> Stream:
+def _windows(groups: Groups, before: Mark, as_one: Callable[[list[Outcome]], Outcome]) -> Stream:
     with closing(groups):
         for group in groups:
             if isinstance(group, Table):
                 yield Chunk.single(group, before, before)
                 continue
-            window = Window(record for table in group.tables for record in with_origins(table, StepContext()))
+            window = as_one([each for table in group.tables for each in with_origins(table, StepContext())])
             yield Chunk.single(group.tables[-1][-1:].with_items([window]), before, before := group.after)

@@ -11,6 +11,7 @@ from tfdata.core.schema import Schema
 from tfdata.core.step import NamesStep
 from tfdata.plan.growing import with_step
 from tfdata.plan.node import Foresee, Node, Planning, Stage
+from tfdata.plan.stages.gathered import Gathered
 from tfdata.transform.retyping import TypeStep
 from tfdata.transform.stages import name_stages
 from tfdata.transform.steps import ToExamplesStep, ToSamplesStep, step_for
@@ -26,6 +27,10 @@ class Transform(Stage):
 
     def onto(self, node: Node, planning: Planning) -> Node:
         (named,) = name_stages([self.transformation], planning.names)
+        if named.traits.takes_batches:
+            return with_step(node, step_for(named), is_apart=True)
+        if named.traits.gathers > 1:
+            node = Gathered.over(node, named)
         # A transformation of batches may count on the caller's thread, as a copy to a device does.
         return with_step(node, step_for(named), on_caller=node.gives_batches)
 

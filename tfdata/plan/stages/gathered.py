@@ -1,0 +1,48 @@
+"""Runs of records, for an operator that makes one record of several."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from tfdata.core.errors import UsageError
+from tfdata.core.sample import Sample
+from tfdata.core.table import Outcome
+from tfdata.order.arrange import Ordering, Shard, Slice
+from tfdata.plan.counted import closed
+from tfdata.plan.node import Extremes, Needs, Node
+from tfdata.plan.stages.map_windows import Windowed
+from tfdata.runtime.stream import Context
+from tfdata.transform.stages import GATHERED, Named
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered(Windowed):
+    """It gives the first record of each run, with the others in an entry of it."""
+
+    name = "gather"
+
+    @classmethod
+    def over(cls, node: Node, stage: Named) -> Self:
+        if node.gives_batches:
+            raise UsageError("it takes records, not batches; put it before batch()", stage=stage.name)
+        return cls(closed(node), stage.traits.gathers)
+
+    def lets_pass(self, stage: Ordering) -> bool:
+        return isinstance(stage, Shard | Slice)
+
+    def placed(self, needs: Needs) -> Node:
+        # What a GPU has decoded stays there.
+        return self.with_inputs(lambda each: each.placed(needs.of_rows("anywhere")))
+
+    def _runs(self, records: int) -> int:
+        return -(-records // self.size)
+
+    def length(self, context: Context) -> int:
+        return self._runs(self.input.length(context))
+
+    def extremes(self, context: Context) -> Extremes:
+        extremes = self.input.extremes(context)
+        return extremes and (self._runs(extremes[0]), self._runs(extremes[1]))
+
+    def as_one(self, records: list[Outcome]) -> Outcome:
+        first, *others = records
+        return first.with_entries(first | {GATHERED: others}) if isinstance(first, Sample) else first
