@@ -33,6 +33,13 @@ def result(operator, sample, seed=0):
     return run([operator], sample, seed=seed)[operator.target]
 
 
+def changed(operator, **changes):
+    """As `dataclasses.replace`, which cannot pass a container its operators."""
+    settings = {field.name: getattr(operator, field.name) for field in dataclasses.fields(operator)} | changes
+    held = settings.pop("operators", ())
+    return type(operator)(*held if isinstance(held, tuple) else [held], **settings)
+
+
 def assert_same(found, expected):
     np.testing.assert_array_equal(found, expected, strict=True)
 
@@ -102,14 +109,14 @@ def test_takes_read_only_arrays_with_any_strides(case):
 @each(lambda case: case.operator.has_kernel and case.operator.key in case.samples[0])
 def test_writes_to_out(case):
     operator, sample = case.operator, case.samples[0]
-    elsewhere = dataclasses.replace(operator, out="elsewhere")
+    elsewhere = changed(operator, out="elsewhere")
     if any(info.annotation for info in sample.info.values()):
         with pytest.raises(UsageError, match="cannot follow 'elsewhere' as well"):
             run([elsewhere], sample)
         return
     after = run([elsewhere], sample)
     assert_same(after["elsewhere"], result(operator, sample))
-    if isinstance(operator, Decoder):
+    if isinstance(operator, Decoder) or operator.gathers > 1:
         assert operator.key not in after
     else:
         assert_same(after[operator.key], sample[operator.key])
@@ -118,7 +125,7 @@ def test_writes_to_out(case):
 @each(lambda case: isinstance(case.operator, Augmentation))
 def test_does_nothing_with_a_probability_of_zero(case):
     for sample in case.samples[:4]:
-        assert_same(result(dataclasses.replace(case.operator, p=0), sample), sample[case.operator.key])
+        assert_same(result(changed(case.operator, p=0), sample), sample[case.operator.key])
 
 
 @each(lambda case: case.operator.has_kernel and case.operator.key in case.samples[0])
@@ -137,7 +144,7 @@ def test_refuses_bad_arguments_by_name(case):
     ]
     for changes in nonsense + case.bad:
         with pytest.raises(UsageError) as caught:
-            dataclasses.replace(case.operator, **changes)
+            changed(case.operator, **changes)
             pytest.fail(f"{changes} was accepted")
         assert any(name in caught.value.reason for name in changes), changes
         assert caught.value.stage == type(case.operator).__name__

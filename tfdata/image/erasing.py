@@ -27,8 +27,8 @@ class RandomErasing(ImageAugmentation):
     Its share of the area is drawn from `area_fraction`, and its width / height from `aspect` (evenly in the
     logarithm), up to `attempts` times until it fits. Boxes, masks and keypoints stay as they are.
 
-    `value` is stored as it is, so after `Normalize` 0 is the mean colour. It is one number, one for each channel,
-    or "random": standard normal noise in floats, and in integers noise of 64 levels around mid grey.
+    `value` is stored as it is, so after `Normalize` 0 is the mean colour. It is one number, one for each
+    channel, or "random": standard normal noise in floats, and in integers noise of 64 levels around mid grey.
     """
 
     area_fraction: float | Range = (0.02, 0.33)

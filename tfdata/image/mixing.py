@@ -131,11 +131,12 @@ def _numbers(value: Any) -> NDArray[Any]:
 @tagged("MixUp")
 @dataclass(frozen=True)
 class MixUp(_Mixing):
-    """After `batch`, blends each row with the one before it, by one ratio that is drawn from Beta(alpha, alpha).
+    """After `batch`, blends each row with the one before it, by one ratio from Beta(alpha, alpha).
 
     The entry `label` holds numbers from 0 to `classes` - 1, or a row of weights for each image. It becomes
-    float32 of (rows, classes), mixed by the same ratio, also where `p` leaves a batch unmixed. `smoothing` is the
-    share of each label that is spread over all classes. Rows that `__padding__` marks are left out of the mixing.
+    float32 of (rows, classes), mixed by the same ratio, also where `p` leaves a batch unmixed. `smoothing` is
+    the share of each label that is spread over all classes. Rows that `__padding__` marks are left out of the
+    mixing.
 
     >>> images, labels = MixUp(0.2, classes=10)(np.zeros((4, 3, 8, 8), np.float32), label=[1, 2, 3, 4])
     """
@@ -146,8 +147,8 @@ class MixUp(_Mixing):
 class CutMix(_Mixing):
     """After `batch`, gives each row a rectangle of the one before it. The arguments are those of `MixUp`.
 
-    The rectangle's share of the area is drawn from Beta(alpha, alpha), and its centre lies anywhere. The labels
-    are weighed by what is left of it inside the image.
+    The rectangle's share of the area is drawn from Beta(alpha, alpha), and its centre lies anywhere. The
+    labels are weighed by what is left of it inside the image.
     """
 
     def mixing(self, trace: Trace, whole: MixRows, random: Random) -> MixRows:

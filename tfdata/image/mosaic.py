@@ -36,12 +36,13 @@ from tfdata.transform.stages import GATHERED
 class Mosaic(ImageOperator):
     """Makes one record of each four, whose pictures meet at one point of a canvas of `size`.
 
-    Each picture is resized to fit half the canvas's height and width, keeping its aspect ratio, and what passes
-    the edge is cut off. The point lies at `x_fraction` and `y_fraction` of the canvas. `fill` is the level (0 to
-    255, or one for each channel) of the rest. Fewer than four records at the end are used in turn.
+    Each picture is resized to fit half the canvas's height and width, keeping its aspect ratio, and what
+    passes the edge is cut off. The point lies at `x_fraction` and `y_fraction` of the canvas. `fill` is the
+    level (0 to 255, or one for each channel) of the rest. Fewer than four records at the end are used in
+    turn.
 
-    Boxes with their `fields`, keypoints and masks are put together. `__key__` joins the keys with "+". Any other
-    entry describes only one of the four, and is left out. As a function, it takes a list of samples.
+    Boxes with their `fields`, keypoints and masks are put together. `__key__` joins the keys with "+". Any
+    other entry describes only one of the four, and is left out. As a function, it takes a list of samples.
     """
 
     size: Size
@@ -138,7 +139,6 @@ class Mosaic(ImageOperator):
             *firsts, total = accumulate((tile.shape[0] for tile in tiles), initial=0)
             frames, starts = (total,), [(frame, *start[1:]) for frame, start in zip(firsts, starts)]
         patches = tuple([tile.value() for tile in tiles[1:]])
-        first.value()
         first.add(View.window(tuple([-n for n in starts[0]]), (*frames, *self._size, first.shape[-1]), fill))
         first.add(Paste(patches, tuple(starts[1:])))
         return first

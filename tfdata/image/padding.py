@@ -22,8 +22,8 @@ class Pad(GeometricAugmentation):
     """Adds `padding` pixels: one number, (left and right, top and bottom), or (left, top, right, bottom).
 
     By `padding_mode` they have the level `fill` ("constant"), repeat the last pixel ("edge"), or mirror the
-    picture about its last pixel ("reflect") or about its edge ("symmetric"). Masks get the same kind of border.
-    To pad up to a size, use `CenterCrop` or `CropFixed` with a `fill`.
+    picture about its last pixel ("reflect") or about its edge ("symmetric"). Masks get the same kind of
+    border. To pad up to a size, use `CenterCrop` or `CropFixed` with a `fill`.
     """
 
     padding: int | tuple[int, ...]

@@ -131,14 +131,14 @@ def _matrix(name: str, amount: float, scale: _Scale, height: int, width: int) ->
 @tagged("RandAugment")
 @dataclass(frozen=True)
 class RandAugment(_Policy):
-    """`num_ops` operations, each drawn from 14, at `magnitude` on a scale of `num_magnitude_bins` steps from 0.
+    """`num_ops` operations, each drawn from 14, at a `magnitude` from 0 to `num_magnitude_bins` - 1.
 
     With `style="timm"` it is timm's "rand-m9-mstd0.5-inc1" instead. That has 15 operations, which all grow
-    stronger with the magnitude, on a scale from 0 to 10. Each is applied half of the time, with normal noise of
-    `magnitude_std` on its magnitude.
+    stronger with the magnitude, on a scale from 0 to 10. Each is applied half of the time, with normal noise
+    of `magnitude_std` on its magnitude.
 
-    `interpolation` and `fill` are for shears, shifts and turns: by default "nearest" and 0, and for timm's style
-    "linear" and 128. Boxes, masks and keypoints follow those.
+    `interpolation` and `fill` are for shears, shifts and turns: by default "nearest" and 0, and for timm's
+    style "linear" and 128. Boxes, masks and keypoints follow those.
     """
 
     num_ops: int = 2

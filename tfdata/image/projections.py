@@ -70,7 +70,8 @@ class RandomAffine(_Projection):
     - `degrees`: clockwise, unlike `Rotate`. One number d stands for the range from -d to d.
     - `translate`: the largest shift across and down, as fractions of the width and the height.
     - `scale`: a factor, or a range of them.
-    - `shear`: degrees along x, as for `degrees`; or four numbers, of which the last two are the range along y.
+    - `shear`: degrees along x, as for `degrees`; or four numbers, of which the last two are the range along
+      y.
 
     `fill` is the level (0 to 255, or one for each channel) where there is no source.
     """

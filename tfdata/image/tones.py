@@ -177,9 +177,10 @@ class Grayscale(ColourAugmentation):
 class ColorJitter(ColourAugmentation):
     """Changes the brightness, contrast, saturation and hue, in a random order.
 
-    The first three are factors, which blend with black, with the image's mean grey, and with each pixel's grey.
-    One number b stands for the range from 1 - b to 1 + b. `hue` is a share of the colour wheel, and h stands for
-    the range from -h to h. A pair, a distribution or an `Entry` gives the factor or the share itself.
+    The first three are factors, which blend with black, with the image's mean grey, and with each pixel's
+    grey. One number b stands for the range from 1 - b to 1 + b. `hue` is a share of the colour wheel, and h
+    stands for the range from -h to h. A pair, a distribution or an `Entry` gives the factor or the share
+    itself.
 
     >>> jitter = ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8)
     """

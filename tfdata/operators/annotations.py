@@ -19,9 +19,10 @@ class Move(NamedTuple):
     new: Pixels
     matrix: tuple[float, ...] | None
     """(a, b, c, d, e, f) takes (x, y) to (ax + by + c, dx + ey + f), with the image's corner at (0, 0).
-    A perspective has three more, (g, h, i), and divides by gx + hy + i. It is `None` where straight lines bend."""
+    A perspective has three more, (g, h, i), and divides by gx + hy + i.
+    It is `None` where straight lines bend."""
     primitive: Any
-    """What does it to the pixels: a `View`, a `Resample`, a `Warp`, or a list of `Take`s with axes from the end."""
+    """What does it to the pixels: a `View`, a `Resample`, a `Warp`, or `Take`s with negative axes."""
 
 
 class Declaration(NamedTuple):

@@ -195,8 +195,8 @@ class Operator(Transformation):
         """The result for an array, a tensor, a Pillow image or an encoded file; or for a dict, a sample.
 
         `entries` are the other entries that it reads. Each call draws afresh, unless it has a `seed`. If
-        `layout` starts with N, `value` and `entries` are batches, and each item has its own draws. An operator
-        that mixes the rows of a batch gives a tuple: the images, then `entries`.
+        `layout` starts with N, `value` and `entries` are batches, and each item has its own draws. An
+        operator that mixes the rows of a batch gives a tuple: the images, then `entries`.
         """
         if isinstance(value, dict | Mapping):
             sample = value.copy() if isinstance(value, Sample) else Sample(value)

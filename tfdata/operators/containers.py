@@ -37,7 +37,7 @@ class _Container(Augmentation):
 
     def check_names(self) -> None:
         if not self.operators:
-            raise UsageError("give it some operators")
+            raise UsageError("it has no operators")
         for each in self.operators:
             if not isinstance(each, Operator):
                 advice = (
