@@ -16,7 +16,7 @@ MODULES = {
     for path in sorted(ROOT.glob("benchmarks/*_*.py"))
     if path.stem[0] != "_"
 }
-NEED_A_GPU = {"w6", "w7"}
+NEED_A_GPU = {"w6", "w7", "w9gpu"}
 # tfx-bsl pins other versions of TensorFlow, protobuf and pyarrow than the other peers have.
 ENVIRONMENTS = {"w8": (".venv-benchmarks-tfx", f"{ROOT}[parquet]", "tfx-bsl")}
 ENVIRONMENTS |= dict.fromkeys(

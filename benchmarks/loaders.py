@@ -79,12 +79,20 @@ def tfdata_loader(folder: Path, area, aspect, flip, shuffle=SHUFFLE_BUFFER):
     return epochs_of(augmented(records(folder, shuffle), area, aspect, flip).batch(BATCH))
 
 
-def dali_loader(folder: Path, area, aspect, flip, shuffle=SHUFFLE_BUFFER, load=DALI_ENGINE_LOADS[0]):
+def dali_loader(
+    folder: Path, area, aspect, flip, shuffle=SHUFFLE_BUFFER, load=DALI_ENGINE_LOADS[0], extra=None
+):
     """It reads on from one epoch into the next, and checks no checksum."""
     from nvidia.dali import fn, pipeline_def, tfrecord, types
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-    @pipeline_def(batch_size=BATCH, num_threads=len(os.sched_getaffinity(0)), device_id=0, exec_dynamic=True)
+    @pipeline_def(
+        batch_size=BATCH,
+        num_threads=len(os.sched_getaffinity(0)),
+        device_id=0,
+        exec_dynamic=True,
+        enable_conditionals=extra is not None,
+    )
     def pipeline():
         record = fn.readers.tfrecord(
             path=shard_paths(folder),
@@ -106,6 +114,8 @@ def dali_loader(folder: Path, area, aspect, flip, shuffle=SHUFFLE_BUFFER, load=D
             preallocate_height_hint=max(height for _, height in photographs.LARGE_SIZES),
         )
         images = fn.resize(images, size=(SIZE, SIZE), interp_type=types.INTERP_LINEAR, antialias=True)
+        if extra is not None:
+            images = extra(images)
         mirror = fn.random.coin_flip(probability=flip)
         images = fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=mirror, dtype=types.FLOAT16)
         return images, record["cls"].gpu()

@@ -30,7 +30,8 @@ def _timed(batches):
     return run
 
 
-def ours(folder: Path):
+def ours(folder: Path, extra=lambda image: ()):
+    """`extra(image)` gives more operators for the training batches, which come before `Normalize`."""
     from tfdata import FeatureType, Pipeline, image
 
     def batches(area, aspect, flip):
@@ -41,6 +42,7 @@ def ours(folder: Path):
                 image.Decode(key="jpg"),
                 image.RandomResizedCrop(SIZE, area, aspect),
                 image.Flip(horizontal=flip),
+                *(extra(image) if flip else ()),
                 image.Normalize(MEAN, STD, layout="CHW", dtype="float32"),
             )
             .batch(BATCH)
@@ -52,14 +54,21 @@ def ours(folder: Path):
     return _timed(batches)
 
 
-def dali(folder: Path):
+def dali(folder: Path, extra=None):
     from functools import cache
 
     from nvidia.dali import fn, pipeline_def, tfrecord, types
 
     # With no GPU stage there is nothing to overlap, and a prefetch would run during another side's turn.
     @cache
-    @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None, exec_pipelined=False, exec_async=False)
+    @pipeline_def(
+        batch_size=BATCH,
+        num_threads=CORES,
+        device_id=None,
+        exec_pipelined=False,
+        exec_async=False,
+        enable_conditionals=extra is not None,
+    )
     def pipeline(area, aspect, flip):
         record = fn.readers.tfrecord(
             path=str(folder / "images.tfrecord"),
@@ -73,6 +82,8 @@ def dali(folder: Path):
             record["jpg"], device="cpu", random_area=area, random_aspect_ratio=aspect
         )
         images = fn.resize(images, size=(SIZE, SIZE), interp_type=types.INTERP_LINEAR, antialias=True)
+        if extra is not None and flip:
+            images = extra(images)
         mirror = fn.random.coin_flip(probability=flip)
         return fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=mirror), record["cls"]
 
@@ -117,7 +128,7 @@ def tf_data(folder: Path):
     return _timed(lambda **window: dataset(**window).as_numpy_iterator())
 
 
-def _check(results):
+def check(results):
     seen, whole = results.pop("tfdata")
     assert len(seen) == IMAGES // BATCH and seen[0][:2] == ((BATCH, 3, SIZE, SIZE), "float32")
     for name, (their_seen, their_whole) in results.items():
@@ -126,7 +137,7 @@ def _check(results):
         assert levels.mean() < 0.5, f"{name} is {levels.mean():.2f} levels away on average"
 
 
-def main(bench: Bench) -> None:
+def write_input(bench: Bench) -> None:
     from tfdata import TFExample, TFRecordWriter
 
     with TFRecordWriter(bench.folder / "images.tfrecord") as writer:
@@ -140,5 +151,9 @@ def main(bench: Bench) -> None:
             index.append(f"{offset} {length}\n")
             offset += length
     (bench.folder / "images.index").write_text("".join(index))
+
+
+def main(bench: Bench) -> None:
+    write_input(bench)
     sides = {"tfdata": ours, "DALI": dali, "tf.data": tf_data}
-    bench.compare(f"W4: training images, {CORES} cores", IMAGES, "images", sides, _check)
+    bench.compare(f"W4: training images, {CORES} cores", IMAGES, "images", sides, check)

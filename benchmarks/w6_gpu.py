@@ -19,7 +19,7 @@ FEW_CORES, COMPARED = 4, 64
 FILTERED = "with a filter that keeps 90%"
 
 
-def _consume(batches):
+def consume(batches):
     import torch
 
     forms, labels = set(), []
@@ -32,10 +32,10 @@ def _consume(batches):
 
 def _timed(loader, whole):
     pixels, epochs = next(whole(0))[0][:COMPARED].float().cpu().numpy(), itertools.count()
-    return lambda: (*_consume(loader(next(epochs))), pixels)
+    return lambda: (*consume(loader(next(epochs))), pixels)
 
 
-def _hold_to(cores: int) -> None:
+def hold_to(cores: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 
 
@@ -85,19 +85,21 @@ def compare_mixes(bench: Bench) -> None:
         "mixed, rank 0 of 8": partial(mixing, ranks=8),
         "the same, with global shuffles": partial(mixing, ranks=8, shuffle=None),
     }
-    bench.compare("W6: two endless streams, mixed", IMAGES, "images", sides, _check)
+    bench.compare("W6: two endless streams, mixed", IMAGES, "images", sides, check)
 
 
 def ours(folder: Path, cores: int, plan=_plain):
-    _hold_to(cores)
+    hold_to(cores)
     whole = loaders.tfdata_loader(folder, **WHOLE, shuffle=0)
     return _timed(epochs_of(plan(folder).batch(BATCH)), whole)
 
 
-def dali(folder: Path, cores: int):
-    _hold_to(cores)
+def dali(folder: Path, cores: int, extra=None):
+    hold_to(cores)
     whole = loaders.dali_loader(folder, **WHOLE, shuffle=0)
-    return _timed(loaders.best_dali_loader(folder, TRAINING, _consume, trial_batches=48), whole)
+    return _timed(
+        loaders.best_dali_loader(folder, TRAINING | {"extra": extra}, consume, trial_batches=48), whole
+    )
 
 
 def _amount(side: str) -> int:
@@ -106,7 +108,7 @@ def _amount(side: str) -> int:
     )
 
 
-def _check(results):
+def check(results):
     for name, (forms, count, pixels) in results.items():
         assert (forms, count) == ({((BATCH, 3, SIZE, SIZE), "torch.float16", "cuda")}, _amount(name)), name
         distance = loaders.mean_distance(pixels, results["tfdata"][2])
@@ -127,5 +129,5 @@ def main(bench: Bench) -> None:
             "DALI": partial(dali, cores=cores),
         }
         amounts = {name: _amount(name) for name in sides}
-        bench.compare(f"W6: training images on a GPU, {cores} cores", amounts, "images", sides, _check)
+        bench.compare(f"W6: training images on a GPU, {cores} cores", amounts, "images", sides, check)
     compare_mixes(bench)
