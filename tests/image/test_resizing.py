@@ -49,6 +49,11 @@ def onnx_resize(pixels, sizes=None, scales=None, **attributes):
         ({"size": (100, 300), "max_size": 200}, (100, 200)),
         ({"shorter": 200, "longer": 400, "scaling_mode": "min_max"}, (200, 266)),
         ({"shorter": 200, "longer": 240, "scaling_mode": "min_max"}, (180, 240)),
+        ({"shorter": 200}, (200, 267)),
+        ({"shorter": 200, "rounding": "floor"}, (200, 266)),
+        ({"width": 101, "rounding": "floor"}, (75, 101)),
+        ({"shorter": 200, "max_size": 201, "rounding": "floor"}, (151, 201)),
+        ({"shorter": 200, "longer": 201, "scaling_mode": "min_max", "rounding": "floor"}, (150, 200)),
     ],
 )
 def test_the_size_from_480_by_640(options, expected):
@@ -177,3 +182,55 @@ def test_resize_onnx_on_a_third_axis():
     assert_within(by_scale[..., 0], onnx_resize(volume, None, (0.5, 1, 2), mode="nearest"), 0)
     with pytest.raises(TFDataError, match="no third axis"):
         operator(volume[0])
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_resize_onnx_takes_a_third_axis_that_stays_in_any_mode(mode):
+    volume = picture(8, 4, 5).transpose(2, 0, 1)
+    expected = onnx_resize(volume, (5, 4, 6), mode=mode).clip(0, 255)
+    by_size, by_scale = (
+        image.ResizeOnnx((5, 4, 6), mode=mode),
+        image.ResizeOnnx(scale=(1, 0.5, 1.5), mode=mode),
+    )
+    for operator, layout in itertools.product((by_size, by_scale), ("CHW", "FHW")):
+        assert_within(operator(volume, layout=layout), expected, 0.51)
+    assert_within(image.ResizeOnnx((1, 4, 6), mode=mode)(volume[0]), expected[0], 0.51)
+    with pytest.raises(TFDataError, match='only mode="nearest" can make 5 of the 3 channels'):
+        by_size(volume[:3], layout="CHW")
+
+
+@pytest.mark.parametrize("options", [each for each in _MODES if each["mode"] != "nearest"], ids=str)
+@pytest.mark.parametrize("transform", ["half_pixel", "half_pixel_symmetric", "asymmetric"])
+def test_resize_onnx_antialiases_and_keeps_the_aspect_ratio(transform, options):
+    options = options | {"coordinate_transformation_mode": transform, "antialias": 1}
+    scale = (0.3125, 1.625)
+    assert_onnx_agrees(
+        image.ResizeOnnx(scale=scale, **options), lambda x: onnx_resize(x, None, scale, **options)
+    )
+    for policy in ("stretch", "not_larger", "not_smaller"):
+        kept = options | {"keep_aspect_ratio_policy": policy}
+        assert_onnx_agrees(
+            image.ResizeOnnx((3, 3), **kept), lambda x, kept=kept: onnx_resize(x, (3, 3), **kept)
+        )
+
+
+def test_resize_onnx_passes_onnxs_own_node_cases():
+    helper = pytest.importorskip("onnx.helper")
+    # Importing an operator's module makes its cases. `collect_testcases` would make those of all operators.
+    from onnx.backend.test.case.node import _NodeTestCases, resize  # noqa: F401
+
+    passed = 0
+    for case in _NodeTestCases:
+        node = case.model.graph.node[0]
+        if node.op_type != "Resize" or "tf_crop_and_resize" in case.name:
+            continue
+        options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        options = {name: each.decode() if isinstance(each, bytes) else each for name, each in options.items()}
+        (((pixels, given), (expected,)),) = case.data_sets
+        by_axis = dict(zip(options.pop("axes", range(4)), given.tolist(), strict=True))
+        assert by_axis.pop(0, 1) == 1
+        options[node.input[-1].removesuffix("s")] = tuple(by_axis[axis] for axis in sorted(by_axis))
+        found = image.ResizeOnnx(**options)(pixels, layout="NCHW")
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, strict=True, err_msg=case.name)
+        passed += 1
+    assert passed >= 35

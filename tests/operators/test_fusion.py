@@ -28,6 +28,7 @@ MOVES = [
     image.Resize(shorter=(30, 200)),
     image.Resize((45, 64), interpolation="nearest"),
     image.Resize(width=90, interpolation="lanczos"),
+    image.Resize(shorter=(30, 200), interpolation="bicubic", rounding="floor"),
     image.ResizeOnnx(scale=0.8, mode="cubic", exclude_outside=True),
     image.Rotate(p=0.7),
     image.Convert(layout="CHW"),
@@ -72,7 +73,17 @@ def primitives(chain):
 
 
 @pytest.mark.parametrize(
-    "chain", [TRAINING, [image.Decode(), image.Resize(shorter=64), image.CenterCrop(48), NORMALIZE]]
+    "chain",
+    [
+        TRAINING,
+        [image.Decode(), image.Resize(shorter=64), image.CenterCrop(48), NORMALIZE],
+        [
+            image.Decode(),
+            image.Resize(shorter=64, interpolation="bicubic"),
+            image.CenterCrop(48),
+            *TRAINING[2:],
+        ],
+    ],
 )
 def test_the_usual_chains_are_a_partial_decode_and_one_pass(chain):
     decode, resample = primitives(chain)

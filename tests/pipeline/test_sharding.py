@@ -9,7 +9,7 @@ from scipy import stats
 
 from tests.helpers import example_bytes, framed, numbered_records, numbered_tar, write
 from tests.pipeline.plans import ID, failing_on, ids, numbered, plain, real_ids
-from tfdata import Pipeline, Skip, TFDataError
+from tfdata import Pipeline, Skip, TFDataError, TFDataWarning
 from tfdata.transform import SampleF
 
 COUNTS = st.lists(st.integers(0, 12), min_size=1, max_size=6)
@@ -129,6 +129,19 @@ def test_the_last_batch_options_are_the_same_for_every_source(ten, rank, options
     assert [batch["id"] for batch in batches] == expected
     marks = [mark for batch in batches for mark in batch.get("__padding__", [])]
     assert marks == sorted(marks) and sum(marks) == padding
+
+
+@pytest.mark.parametrize(("last_batch", "expected"), [("partial", [[6, 7, 8], [9]]), ("drop", [[6, 7, 8]])])
+def test_a_shard_size_beyond_the_shard_warns_unless_it_is_filled(ten, last_batch, expected):
+    shard = ten.shard(2, 3)
+    for use, result in (ids, expected), (len, len(expected)):
+        with pytest.warns(TFDataWarning, match="shard_size is 6, but the shard ends after 4 records"):
+            assert use(shard.batch(3, last_batch=last_batch, shard_size=6)) == result
+    assert ids(shard.batch(3, last_batch=last_batch, shard_size=4)) == expected
+    assert ids(shard.batch(3, last_batch="fill", pad_last_batch=False, shard_size=6)) == [
+        [6, 7, 8],
+        [9, 6, 7],
+    ]
 
 
 def test_ranks_can_move_on_to_the_next_shard_each_epoch(ten):

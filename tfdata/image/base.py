@@ -11,6 +11,7 @@ from tfdata.core.sample import Sample
 from tfdata.kernels.program import LEVELS, DType
 from tfdata.kernels.requirements import check_has_levels
 from tfdata.operators.base import Augmentation, Operator
+from tfdata.operators.parameters import Entry
 from tfdata.operators.trace import Trace
 
 Size: TypeAlias = int | tuple[int, int]
@@ -27,7 +28,8 @@ MAX_PIXELS = 2**28
 class ImageOperator(Operator):
     """An operator on an image or a sequence of frames, which `lower` sees with the channels last."""
 
-    channels: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
+    channels: ClassVar[tuple[int, ...] | None] = (1, 2, 3, 4)
+    """The numbers of channels that it takes, or `None` for any."""
     any_dtype: ClassVar[bool] = False
     """Whether it also takes dtypes that have no levels, such as the int32 of a label map."""
 
@@ -35,7 +37,7 @@ class ImageOperator(Operator):
         trace = Trace.of(sample, self.key, self._target)
         if trace.held != "HWC":
             hold_channels_last(trace)
-        if trace.shape[-1] not in self.channels:
+        if self.channels is not None and trace.shape[-1] not in self.channels:
             wanted = "1 to 4" if len(self.channels) == 4 else " or ".join(map(str, self.channels))
             advice = f"; the layout was taken to be {trace.layout}" * (trace.shape[-1] > 4)
             raise TFDataError(f"expected {wanted} channels, found {trace.shape[-1]}{advice}")
@@ -58,6 +60,7 @@ class ImageAugmentation(ImageOperator, Augmentation):
 class GeometricAugmentation(ImageAugmentation):
     """One that moves pixels, by the functions of `moves`, so that boxes, masks and keypoints move too."""
 
+    channels: ClassVar[tuple[int, ...] | None] = None
     any_dtype = True
     geometry = "moves"
 
@@ -82,8 +85,8 @@ def guess_layout(shape: tuple[int, ...]) -> str:
         if shape[-1] <= 4:
             return "F" * (len(shape) - 3) + "HWC"
     raise TFDataError(
-        f"the shape {shape} is not that of an image; if it is one, declare its layout, "
-        'as in sample.describe(key, layout="FHW") or operator(array, layout="NHW")'
+        f"the shape {shape} is not that of an image of up to 4 channels; declare its layout, "
+        'as in sample.describe(key, layout="HWC") or operator(array, layout="NHW")'
     )
 
 
@@ -93,6 +96,32 @@ def check_size(name: str, size: Any) -> tuple[int, int]:
         raise UsageError(f"{name} must be one number or (height, width), not {shown(size)}")
     height, width = (check_count(name, length) for length in pair)
     return height, width
+
+
+def check_sides(name: str, size: Any) -> tuple[int | Entry, int | Entry]:
+    """A size of which either side may be an `Entry`."""
+    pair = size if isinstance(size, tuple | list) else (size, size)
+    checked = check_size(name, [1 if isinstance(side, Entry) else side for side in pair])
+    height, width = (side if isinstance(side, Entry) else length for side, length in zip(pair, checked))
+    return height, width
+
+
+def size_in(sample: Sample, size: tuple[int | Entry, int | Entry] | Entry) -> tuple[int, int]:
+    """The height and width for this sample."""
+    if isinstance(size, Entry):
+        lengths = _lengths_in(sample, size, 2)
+        return lengths[0], lengths[-1]
+    height, width = (_lengths_in(sample, side, 1)[0] if isinstance(side, Entry) else side for side in size)
+    return height, width
+
+
+def _lengths_in(sample: Sample, entry: Entry, most: int) -> list[int]:
+    numbers = entry.numbers(sample)
+    if not 1 <= len(numbers) <= most or any(number < 1 or number % 1 for number in numbers):
+        wanted = "one whole number" + " or two" * (most == 2)
+        reason = f"as a size it must be {wanted} above 0, not {shown(sample[entry.name])}"
+        raise TFDataError(reason, field=entry.name)
+    return [int(number) for number in numbers]
 
 
 def check_result_size(height: int, width: int) -> None:

@@ -7,7 +7,7 @@ from tfdata.core.errors import UsageError, check_choice
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
-from tfdata.image.base import ImageOperator, Size, check_size
+from tfdata.image.base import ImageOperator, Size, check_sides, check_size, size_in
 from tfdata.image.conversion import Normalize, Numbers
 from tfdata.image.crops import DRIFT, Crop, CropFixed, CropRoi, RandomCrop
 from tfdata.image.resizing import Resize
@@ -28,6 +28,7 @@ class CropResize(ImageOperator):
     attempts: int = 20
     interpolation: str = "triangular"
 
+    channels = None
     any_dtype = True
     geometry = "moves"
     _size: ClassVar[tuple[int, int]]
@@ -49,10 +50,11 @@ class CropResize(ImageOperator):
 class ResizeCropMirror(ImageOperator):
     """Crops first, then resizes to `size`, then mirrors left to right with probability `mirror`.
 
-    The window is that of `Crop`, or else `roi`, which is (x, y, width, height) in pixels.
+    The window is that of `Crop`, or else `roi`, which is (x, y, width, height) in pixels. `size` may be an
+    `Entry` that holds each image's own, or a pair with one for the height or the width.
     """
 
-    size: Size
+    size: int | tuple[int | Entry, int | Entry] | Entry
     height_fraction: Scalar | None = None
     width_fraction: Scalar | None = None
     x_fraction: Scalar = DRIFT
@@ -62,13 +64,14 @@ class ResizeCropMirror(ImageOperator):
     mirror: Flag = flag()
     interpolation: str = "triangular"
 
+    channels = None
     any_dtype = True
     geometry = "moves"
-    _size: ClassVar[tuple[int, int]]
+    _size: ClassVar[tuple[int | Entry, int | Entry] | Entry]
     _crop: ClassVar[Crop | CropRoi]
 
     def check(self) -> None:
-        self.keep("_size", check_size("size", self.size))
+        self.keep("_size", self.size if isinstance(self.size, Entry) else check_sides("size", self.size))
         check_choice("interpolation", self.interpolation, moves.INTERPOLATIONS)
         window = self.height_fraction, self.width_fraction, self.x_fraction, self.y_fraction
         if self.roi is None:
@@ -82,7 +85,7 @@ class ResizeCropMirror(ImageOperator):
 
     def lower(self, trace: Trace, random: Random) -> None:
         self._crop.lower(trace, random)
-        moves.resize(trace, *self._size, self.interpolation)
+        moves.resize(trace, *size_in(trace.sample, self._size), self.interpolation)
         moves.flip(trace, self.draw(trace.sample, random)[0], False)
 
 
@@ -92,8 +95,8 @@ class CropMirrorNormalize(ImageOperator):
     """`CropFixed` if there is a `size`, a left-right flip with probability `mirror`, then `Normalize`."""
 
     size: Size | None = None
-    mean: float | Numbers = 0.0
-    std: float | Numbers = 1.0
+    mean: float | Numbers | Entry = 0.0
+    std: float | Numbers | Entry = 1.0
     _: KW_ONLY
     x_fraction: Scalar = 0.5
     y_fraction: Scalar = 0.5
@@ -102,6 +105,7 @@ class CropMirrorNormalize(ImageOperator):
     layout: str | None = None
     dtype: Any = "float32"
 
+    channels = None
     geometry = "moves"
     _crop: ClassVar[CropFixed | None]
     _normalize: ClassVar[Normalize]
@@ -127,8 +131,8 @@ class CropMirrorNormalize(ImageOperator):
 class ResizeMirrorNormalize(Resize):
     """`Resize`, then a left-right flip with probability `mirror`, then `Normalize`."""
 
-    mean: float | Numbers = 0.0
-    std: float | Numbers = 1.0
+    mean: float | Numbers | Entry = 0.0
+    std: float | Numbers | Entry = 1.0
     _: KW_ONLY
     mirror: Flag = flag()
     layout: str | None = None

@@ -9,10 +9,11 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
+from tfdata.core.sample import Sample
 from tfdata.image.base import UNIT_RANGE, ImageOperator, check_dtype
 from tfdata.kernels.arrays import Combine, Standardize, Store
 from tfdata.kernels.program import LEVELS, DType
-from tfdata.operators.parameters import check_numbers
+from tfdata.operators.parameters import Entry, check_numbers
 from tfdata.operators.trace import Trace
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -30,59 +31,79 @@ class Normalize(ImageOperator):
     """(value - mean) / std, as `dtype`, in `layout` ("HWC" or "CHW"; by default as it is).
 
     `mean` and `std` are one number or one for each channel, in the input's own units: from 0 to 255 for
-    uint8.
+    uint8. Either may be an `Entry` that holds each image's own.
     """
 
-    mean: float | Numbers = 0.0
-    std: float | Numbers = 1.0
+    mean: float | Numbers | Entry = 0.0
+    std: float | Numbers | Entry = 1.0
     layout: str | None = None
     dtype: Any = "float32"
 
+    channels = None
     _plan: ClassVar[tuple[Numbers, Numbers, DType]]
+    _reads_entries: ClassVar[bool]
 
     def check(self) -> None:
-        mean, std = check_numbers("mean", self.mean), check_numbers("std", self.std)
+        mean = (0.0,) if isinstance(self.mean, Entry) else check_numbers("mean", self.mean)
+        std = (1.0,) if isinstance(self.std, Entry) else check_numbers("std", self.std)
         if min(std) <= 0:
             raise UsageError(f"std must be above 0, not {self.std!r}")
         if len(mean) != len(std) and 1 not in (len(mean), len(std)):
             raise UsageError(f"mean has {len(mean)} values, but std has {len(std)}")
         check_choice("layout", self.layout, _LAYOUTS)
         self.keep("_plan", (mean, std, check_dtype(self.dtype)))
+        self.keep("_reads_entries", isinstance(self.mean, Entry) or isinstance(self.std, Entry))
 
     def lower(self, trace: Trace, random: Random) -> None:
-        planar = _set_layout(trace, self.layout)
-        mean, std, dtype = plan = self._plan
-        if trace.bgr and mean == IMAGENET_MEAN:
-            plan = mean[::-1], std[::-1] if std == IMAGENET_STD else std, dtype
-        store, trace.normalization = _normalizing(
-            plan, planar, trace.dtype, trace.normalization, trace.shape[-1]
-        )
+        planar, channels = _set_layout(trace, self.layout), trace.shape[-1]
+        mean, std, dtype = self._plan
+        if trace.bgr and (mean == IMAGENET_MEAN or isinstance(self.mean, Entry)):
+            mean, std = mean[::-1], std[::-1] if std == IMAGENET_STD else std
+        if (count := max(len(mean), len(std))) not in (1, channels):
+            raise TFDataError(f"mean and std are for {count} channels, but the image has {channels}")
+        if isinstance(self.mean, Entry):
+            mean = _for_channels("mean", self.mean, trace.sample, channels)
+        if isinstance(self.std, Entry):
+            std = _for_channels("std", self.std, trace.sample, channels)
+            if min(std) <= 0:
+                raise TFDataError(f"as std it must be above 0, not {min(std):g}", field=self.std.name)
+        # A nearly black image's own mean and std would pass for constants in the wrong units.
+        if not self._reads_entries:
+            _check_units(mean, std, trace.dtype, trace.normalization)
+        levels = trace.normalization or LEVELS[trace.dtype]
+        store, trace.normalization = _normalizing(mean, std, dtype, planar, levels)
         _store(trace, store)
 
 
+def _for_channels(name: str, entry: Entry, sample: Sample, channels: int) -> Numbers:
+    numbers = entry.numbers(sample)
+    if len(numbers) not in (1, channels):
+        wanted = f"one number, or one for each of {channels} channels"
+        raise TFDataError(f"as {name} it must hold {wanted}, not {len(numbers)}", field=entry.name)
+    return tuple(numbers)
+
+
 @lru_cache(maxsize=256)
-def _normalizing(
-    plan: tuple[Numbers, Numbers, DType], planar: bool, source: DType, before: Any, channels: int
-) -> tuple[Store, tuple[Numbers, Numbers]]:
-    mean, std = np.broadcast_arrays(plan[0], plan[1])
-    if len(mean) not in (1, channels):
-        raise TFDataError(f"mean and std are for {len(mean)} channels, but the image has {channels}")
-    if (
-        source.kind != "f"
-        and std.max() <= 1
-        and np.abs(mean).max() <= 1
-        and (std.min() < 1 or (mean % 1).any())
-    ):
+def _check_units(mean: Numbers, std: Numbers, source: DType, before: Any) -> None:
+    are_small = max(std) <= 1 and max(map(abs, mean)) <= 1
+    if source.kind != "f" and are_small and (min(std) < 1 or any(each % 1 for each in mean)):
         raise UsageError(
             f"mean and std are for pixels from 0 to 1, but the image is {source}; multiply them by 255, "
             'use IMAGENET_MEAN and IMAGENET_STD, or put Convert("float32") first'
         )
-    if before == UNIT_RANGE and mean.min() > 1:
+    if before == UNIT_RANGE and min(mean) > 1:
         raise UsageError(
             "mean and std are for pixels from 0 to 255, but these are from 0 to 1; divide them by 255"
         )
-    gain, bias = np.array(before or LEVELS[source])
-    store = Store(_numbers(1 / std), _numbers(-mean / std), plan[2], False, planar)
+
+
+@lru_cache(maxsize=256)
+def _normalizing(
+    means: Numbers, stds: Numbers, dtype: DType, planar: bool, levels: tuple[Any, Any]
+) -> tuple[Store, tuple[Numbers, Numbers]]:
+    mean, std = np.broadcast_arrays(means, stds)
+    gain, bias = np.array(levels)
+    store = Store(_numbers(1 / std), _numbers(-mean / std), dtype, False, planar)
     return store, (_numbers(std * gain), _numbers(mean * gain + bias))
 
 
@@ -97,6 +118,8 @@ class Convert(ImageOperator):
 
     dtype: Any = None
     layout: str | None = None
+
+    channels = None
 
     def check(self) -> None:
         if self.dtype is None and self.layout is None:

@@ -41,6 +41,7 @@ class Flip(ImageAugmentation):
     vertical: Flag | None = effect(0, 0, FLAG)
 
     reuses_program = True
+    channels = None
     any_dtype = True
     geometry = "moves"
 
@@ -63,6 +64,7 @@ class CropRoi(ImageOperator):
     roi: tuple[int, int, int, int] | Entry
     format: str = "xywh"
 
+    channels = None
     any_dtype = True
     geometry = "moves"
 
@@ -97,6 +99,7 @@ class Crop(ImageAugmentation):
     x_fraction: Scalar = scalar(DRIFT, low=0, high=1)
     y_fraction: Scalar = scalar(DRIFT, low=0, high=1)
 
+    channels = None
     any_dtype = True
     geometry = "moves"
 
@@ -123,6 +126,7 @@ class CropFixed(ImageOperator):
     y: Scalar | None = scalar(None, integer=True)
     fill: float | tuple[float, ...] | None = None
 
+    channels = None
     any_dtype = True
     geometry = "moves"
     _size: ClassVar[tuple[int, int]]
@@ -163,6 +167,7 @@ class CenterCrop(ImageOperator):
     _: KW_ONLY
     fill: float | tuple[float, ...] | None = None
 
+    channels = None
     any_dtype = True
     geometry = "moves"
     _crop: ClassVar[CropFixed]
@@ -189,6 +194,7 @@ class RandomCrop(ImageAugmentation):
     y_fraction: Scalar = scalar(DRIFT, low=0, high=1)
     attempts: int = 20
 
+    channels = None
     any_dtype = True
     geometry = "moves"
 
@@ -231,6 +237,7 @@ class RandomResizedCrop(ImageOperator):
 
     always_draws = True
     geometry = "moves"
+    channels = None
     any_dtype = True
     _size: ClassVar[tuple[int, int]]
     _ranges: ClassVar[tuple[Range, Range]]
@@ -270,6 +277,7 @@ class SsdRandomCrop(ImageAugmentation):
 
     always_draws = True
     geometry = "moves"
+    channels = None
     any_dtype = True
     _ranges: ClassVar[tuple[Range, Range]]
 

@@ -12,7 +12,7 @@ from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.image import moves
-from tfdata.image.base import MAX_PIXELS, Size, check_dtype, check_size
+from tfdata.image.base import MAX_PIXELS, Size, check_dtype, check_sides, check_size
 from tfdata.image.windows import Range, check_range, inception_window, nearest
 from tfdata.kernels.arrays import View
 from tfdata.kernels.decode import DecodeImage, Mode, upright_view
@@ -228,8 +228,7 @@ class DecodeRaw(_ImageDecoder):
     def check(self) -> None:
         check_choice("layout", self.layout, ("HWC", "CHW"))
         self.keep("_dtype", check_dtype(self.dtype))
-        size = self.size if isinstance(self.size, tuple) else (self.size, self.size)
-        check_size("size", [1 if isinstance(length, Entry) else length for length in size])
+        size = check_sides("size", self.size)
         if not isinstance(self.channels, Entry):
             check_count("channels", self.channels)
         self.keep("_lengths", (*size, self.channels))

@@ -5,6 +5,7 @@ import numpy as np
 from tfdata.core.errors import TFDataError, check_choice
 from tfdata.image.base import check_result_size, check_size
 from tfdata.kernels.arrays import View
+from tfdata.kernels.program import UINT8
 from tfdata.kernels.requirements import check_has_levels
 from tfdata.kernels.resample import RADII, Axis, Filter, Resample
 from tfdata.kernels.warp import Warp
@@ -18,8 +19,11 @@ INTERPOLATIONS: dict[str, tuple[Filter, bool]] = {
     "triangular": ("tent", True),
     "lanczos": ("lanczos", True),
     "gaussian": ("gaussian", True),
+    "bilinear": ("tent", True),
+    "bicubic": ("cubic", True),
 }
 """Each one's filter, and whether it antialiases."""
+_AS_PILLOW = ("bilinear", "bicubic")
 
 
 def crop(
@@ -54,9 +58,34 @@ def resize(trace: Trace, height: int, width: int, interpolation: str) -> None:
         check_size("the size", (height, width))
     filter, antialias = INTERPOLATIONS[interpolation]
     old_height, old_width = trace.shape[-3:-1]
-    if (height, width) != (old_height, old_width):
-        rows, columns = Axis.fitting(old_height, height, antialias), Axis.fitting(old_width, width, antialias)
+    if (height, width) == (old_height, old_width):
+        return
+    rows, columns = Axis.fitting(old_height, height, antialias), Axis.fitting(old_width, width, antialias)
+    if interpolation in _AS_PILLOW:
+        _resize_as_pillow(trace, Resample(rows, columns, filter, exclude_outside=True))
+    else:
         resample(trace, Resample(rows, columns, filter))
+
+
+def _resize_as_pillow(trace: Trace, primitive: Resample) -> None:
+    """Pillow rounds and clamps integers between the two axes, so their order shows in the result."""
+    height, width = trace.shape[-3:-1]
+    # This is the choice of Pillow 13. Earlier versions go across first at all ordinary sizes.
+    is_down_first = height - primitive.rows.length > 2 * max(width - primitive.columns.length, 0)
+    if trace.dtype == UINT8:
+        resample(trace, primitive._replace(first_pass="down" if is_down_first else "across"))
+    elif trace.dtype.kind == "f":
+        resample(trace, primitive)
+    elif is_down_first:
+        resample(trace, primitive._replace(columns=_unchanged(width)))
+        resample(trace, primitive._replace(rows=_unchanged(primitive.rows.length)))
+    else:
+        resample(trace, primitive._replace(rows=_unchanged(height)))
+        resample(trace, primitive._replace(columns=_unchanged(primitive.columns.length)))
+
+
+def _unchanged(length: int) -> Axis:
+    return Axis.fitting(length, length, False)
 
 
 def resample(trace: Trace, primitive: Resample) -> None:

@@ -18,14 +18,20 @@ from tfdata.operators.parameters import Scalar, check_number, check_numbers, sca
 from tfdata.operators.trace import Trace
 
 _SCALING_MODES = ("default", "stretch", "not_smaller", "not_larger", "min_max")
+_ROUNDINGS = {"nearest": nearest, "floor": rounded_down}
 _COORDINATE_MODES = (
     "half_pixel",
+    "half_pixel_symmetric",
     "pytorch_half_pixel",
     "align_corners",
     "asymmetric",
     "tf_half_pixel_for_nn",
 )
 _NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_ASPECT_POLICIES = ("stretch", "not_larger", "not_smaller")
+
+_Scaling = tuple[int, float, int]
+"""The new length of an axis, and its scale as a numerator and a denominator."""
 
 
 @tagged("Resize")
@@ -40,7 +46,9 @@ class Resize(ImageOperator):
     - `max_size`: a limit on both sides, or (height, width) where either may be `None`. If the ratio was being
       kept, it still is.
     - `interpolation`: "triangular", "lanczos" and "gaussian" antialias; "nearest", "linear" and "cubic" do
-      not.
+      not. "bilinear" and "bicubic" antialias too, and give the pixels of Pillow's filters of those names.
+    - `rounding`: of a side that follows the aspect ratio, to the "nearest" pixel or to the "floor", as
+      torchvision does.
     """
 
     size: Size | None = None
@@ -52,7 +60,9 @@ class Resize(ImageOperator):
     scaling_mode: str = "default"
     max_size: int | tuple[int | None, int | None] | None = None
     interpolation: str = "triangular"
+    rounding: str = "nearest"
 
+    channels = None
     any_dtype = True
     geometry: ClassVar[Geometry] = "scales"
     reuses_program = True
@@ -62,6 +72,7 @@ class Resize(ImageOperator):
     def check(self) -> None:
         check_choice("scaling_mode", self.scaling_mode, _SCALING_MODES)
         check_choice("interpolation", self.interpolation, moves.INTERPOLATIONS)
+        check_choice("rounding", self.rounding, _ROUNDINGS)
         self.keep("_size", None if self.size is None else check_size("size", self.size))
         limits = self.max_size if isinstance(self.max_size, tuple) else (self.max_size, self.max_size)
         check_size("max_size", [1 if limit is None else limit for limit in limits])
@@ -84,20 +95,25 @@ class Resize(ImageOperator):
         rows, columns = trace.shape[-3:-1]
         (height, width), mode = self._size or (height, width), self.scaling_mode
         max_height, max_width = self._limits
+        rounded = _ROUNDINGS[self.rounding]
         if mode == "min_max":
             short, long = sorted((rows, columns))
-            side = shorter if shorter * long <= longer * short else nearest(longer * short / long) or 1
+            side = shorter if shorter * long <= longer * short else rounded(longer * short / long) or 1
             other = min(side * long // short, longer)
             height, width = (side, other) if rows <= columns else (other, side)
             shrink = min(1, max_height / height, max_width / width)
-            height, width = nearest(height * shrink), nearest(width * shrink)
+            height, width = rounded(height * shrink), rounded(width * shrink)
         elif shorter or longer or mode.startswith("not_") or (mode == "default" and not (height and width)):
             wanted = (shorter or longer or height, rows), (shorter or longer or width, columns)
             choose = max if shorter or (mode == "not_smaller" and not longer) else min
             # Each scale stays a pair of whole numbers, so that an exact half is rounded as one.
             scale = choose([pair for pair in wanted if pair[0]], key=_ratio)
+            if self.rounding == "floor":
+                # As in torchvision, the limits apply to the size that has already been rounded.
+                rows, columns = (rounded(side * scale[0] / scale[1]) or 1 for side in (rows, columns))
+                scale = 1, 1
             new, old = min(scale, (max_height, rows), (max_width, columns), key=_ratio)
-            height, width = nearest(rows * new / old), nearest(columns * new / old)
+            height, width = rounded(rows * new / old), rounded(columns * new / old)
         else:
             height, width = min(height or rows, max_height), min(width or columns, max_width)
         moves.resize(trace, height or 1, width or 1, self.interpolation)
@@ -110,10 +126,11 @@ def _ratio(pair: tuple[float, float]) -> float:
 @tagged("ResizeOnnx")
 @dataclass(frozen=True)
 class ResizeOnnx(ImageOperator):
-    """The Resize of ONNX, with its attributes, to a `size` or by a `scale`. It does not antialias.
+    """The Resize of ONNX, with its attributes, to a `size` or by a `scale`.
 
-    Either is one number or (height, width). With `mode="nearest"` it may also be (depth, height, width),
-    where the depth is the frames of a sequence, or else the channels. A scaled length is rounded down.
+    Either is one number, (height, width) or (depth, height, width), where the depth is the frames of a
+    sequence, or else the channels. Only `mode="nearest"` can change the depth. A scaled length is rounded
+    down. `keep_aspect_ratio_policy` scales all the axes that `size` has alike, to fit in it or to cover it.
     """
 
     size: int | tuple[int, ...] | None = None
@@ -124,7 +141,10 @@ class ResizeOnnx(ImageOperator):
     nearest_mode: Filter = "round_prefer_floor"
     cubic_coeff_a: float = -0.75
     exclude_outside: bool = False
+    antialias: bool = False
+    keep_aspect_ratio_policy: str = "stretch"
 
+    channels = None
     any_dtype = True
     geometry = "scales"
     _wanted: ClassVar[tuple[Any, ...]]
@@ -135,34 +155,47 @@ class ResizeOnnx(ImageOperator):
         check_choice("nearest_mode", self.nearest_mode, _NEAREST_MODES)
         check_number("cubic_coeff_a", self.cubic_coeff_a)
         check_choice("exclude_outside", self.exclude_outside, (False, True))
+        check_choice("antialias", self.antialias, (False, True))
+        check_choice("keep_aspect_ratio_policy", self.keep_aspect_ratio_policy, _ASPECT_POLICIES)
+        if self.antialias and self.mode == "nearest":
+            raise UsageError('antialias needs the mode "linear" or "cubic"')
         if (self.size is None) == (self.scale is None):
             raise UsageError("give either size or scale")
+        if self.size is None and self.keep_aspect_ratio_policy != "stretch":
+            raise UsageError("keep_aspect_ratio_policy needs a size, not a scale")
         name, given = ("scale", self.scale) if self.size is None else ("size", self.size)
         wanted = check_numbers(name, given)
         if name == "size":
             wanted = tuple(check_count(name, n) for n in (given if isinstance(given, tuple) else [given]))
         elif min(wanted) <= 0:
             raise UsageError(f"scale must be above 0, not {shown(given)}")
-        if len(wanted) > (3 if self.mode == "nearest" else 2):
-            raise UsageError(
-                f'{name} is (height, width), or with mode="nearest" (depth, height, width): {shown(given)}'
-            )
+        if len(wanted) > 3:
+            raise UsageError(f"{name} is (height, width) or (depth, height, width), not {shown(given)}")
+        if len(wanted) == 3 and name == "scale" and wanted[0] != 1 and self.mode != "nearest":
+            raise UsageError(f'only mode="nearest" can change the depth, but scale is {shown(given)}')
         self.keep("_wanted", wanted * 2 if len(wanted) == 1 else wanted)
 
     def lower(self, trace: Trace, random: Random) -> None:
-        *depth, height, width = self._wanted
+        depth_axis = 0 if len(trace.shape) == 4 else 2
+        sources = (trace.shape[depth_axis], *trace.shape[-3:-1])[-len(self._wanted) :]
+        *depth, rows, columns = map(self._axis, sources, self._scalings(sources))
         filters: dict[str, Filter] = {"nearest": self.nearest_mode, "linear": "tent", "cubic": "cubic"}
-        rows, columns = self._axis(trace.shape[-3], height), self._axis(trace.shape[-2], width)
         moves.resample(
             trace, Resample(rows, columns, filters[self.mode], self.cubic_coeff_a, self.exclude_outside)
         )
         if depth:
-            self._resize_depth(trace, depth[0])
+            self._resize_depth(trace, depth_axis, depth[0])
 
-    def _resize_depth(self, trace: Trace, wanted: float) -> None:
-        axis = 0 if len(trace.shape) == 4 else 2
+    def _resize_depth(self, trace: Trace, axis: int, depth: Axis) -> None:
         source = trace.shape[axis]
-        indices = tuple(self._axis(source, wanted).picked(self.nearest_mode, source).tolist())
+        if self.mode != "nearest":
+            if depth.length != source:
+                raise TFDataError(
+                    f'only mode="nearest" can make {depth.length} of the {source} '
+                    f"{'channels' if axis else 'frames'}; to keep them, give size as (height, width)"
+                )
+            return
+        indices = tuple(depth.picked(self.nearest_mode, source).tolist())
         if indices == tuple(range(source)):
             return
         if trace.layout == "HW":
@@ -170,17 +203,26 @@ class ResizeOnnx(ImageOperator):
         refuse_followers(trace)
         trace.add(Take(indices, axis))
 
-    def _axis(self, source: int, wanted: Any) -> Axis:
-        # The scale is new / old.
-        length, new, old = (
-            (wanted, wanted, source) if self.size else (rounded_down(wanted * source), wanted, 1)
-        )
+    def _scalings(self, sources: tuple[int, ...]) -> list[_Scaling]:
+        pairs = list(zip(self._wanted, sources))
+        if self.size is None:
+            return [(rounded_down(scale * source), scale, 1) for scale, source in pairs]
+        if self.keep_aspect_ratio_policy == "stretch":
+            return [(length, length, source) for length, source in pairs]
+        new, old = (min if self.keep_aspect_ratio_policy == "not_larger" else max)(pairs, key=_ratio)
+        return [(nearest(source * new / old), new, old) for source in sources]
+
+    def _axis(self, source: int, scaling: _Scaling) -> Axis:
+        length, new, old = scaling
         if not length:
-            raise TFDataError(f"a scale of {wanted:g} leaves nothing of {source} pixels")
-        mode = self.coordinate_transformation_mode
+            raise TFDataError(f"a scale of {new / old:g} leaves nothing of {source} pixels")
+        mode, stretch = self.coordinate_transformation_mode, max(old / new, 1.0) if self.antialias else 1.0
         if length == 1 and mode in ("pytorch_half_pixel", "align_corners"):
-            return Axis(1, source, 0, 1)
+            return Axis(1, source, 0, 1, stretch)
         if mode == "align_corners":
-            return Axis(length, source - 1, 0, length - 1)
+            return Axis(length, source - 1, 0, length - 1, stretch)
         start = {"asymmetric": 0, "tf_half_pixel_for_nn": old}.get(mode, old - new)
-        return Axis(length, 2 * old, start, 2 * new)
+        if mode == "half_pixel_symmetric":
+            # What the rounding of the length cuts off or adds is shared between the two ends.
+            start += source * new - length * old
+        return Axis(length, 2 * old, start, 2 * new, stretch)

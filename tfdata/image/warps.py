@@ -23,6 +23,7 @@ _QUARTER_TURNS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 class _Warp(ImageAugmentation):
     fill: float | tuple[float, ...] = field(default=0, kw_only=True)
 
+    channels = None
     any_dtype = True
     geometry = "moves"
     _fill: ClassVar[tuple[float, ...]]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfdata.kernels.arrays import Store, View
 from tfdata.kernels.decode import DecodeImage
-from tfdata.kernels.program import DType, Shape, merges
+from tfdata.kernels.program import UINT8, DType, Shape, merges
 
 Filter = Literal[
     "round_prefer_ceil", "round_prefer_floor", "floor", "ceil", "tent", "cubic", "lanczos", "gaussian"
@@ -16,6 +16,8 @@ Filter = Literal[
 
 RADII: dict[str, float] = {"tent": 1.0, "cubic": 2.0, "lanczos": 3.0, "gaussian": 1.0}
 """The filters that weigh taps. The others pick one pixel."""
+WEIGHT_BITS = 22
+"""The binary places of a weight in fixed point. Pillow has as many, and sums of bytes then fit in int32."""
 
 
 class Axis(NamedTuple):
@@ -55,7 +57,7 @@ class Resample(NamedTuple):
     """(H, W, C) or (frames, H, W, C) to another height and width, one axis at a time.
 
     The first four filters pick the pixel floor(c + 0.5), ceil(c - 0.5), floor(c) or ceil(c), clamped to the
-    axis. They copy any dtype. The others take the dtypes of `LEVELS`, with 1 to 4 channels. With
+    axis. They copy any dtype. The others take the dtypes of `LEVELS`, with any number of channels. With
     R = RADII[filter] * stretch, they weigh ceil(2 * R) taps j from ceil(c - R). For u = |j - c| / stretch:
 
     - "tent": max(0, 1 - u)
@@ -66,6 +68,10 @@ class Resample(NamedTuple):
     A tap outside the input reads the edge pixel, or weighs 0 if `exclude_outside`. Weights are divided by
     their sum. Nothing is rounded between the axes. The result is rounded to the input's dtype, and only then
     goes through `store`, so that merging changes no value.
+
+    `first_pass` asks for Pillow's arithmetic instead, where uint8 is weighed; it changes nothing elsewhere.
+    That axis is done first, and rounded to uint8. Weights are rounded to `WEIGHT_BITS` binary places, their
+    sums are exact, and halves round up.
     """
 
     rows: Axis
@@ -74,17 +80,27 @@ class Resample(NamedTuple):
     cubic_a: float = -0.5
     exclude_outside: bool = False
     store: Store | None = None
+    first_pass: Literal["across", "down"] | None = None
 
     def output(self, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
         shape = (*shape[:-3], self.rows.length, self.columns.length, shape[-1])
         return (shape, dtype) if self.store is None else self.store.output(shape, dtype)
+
+    def is_fixed_point(self, dtype: DType) -> bool:
+        return self.first_pass is not None and dtype == UINT8 and self.filter in RADII
+
+    def narrowed(self, height: int, width: int) -> tuple["Resample", tuple[int, int, int, int]]:
+        """This for only the window that it reads of an input, and that window's top, left, height, width."""
+        rows, top, height = _reach(self.rows, self.filter, height)
+        columns, left, width = _reach(self.columns, self.filter, width)
+        return Resample(rows, columns, *self[2:]), (top, left, height, width)
 
 
 @merges(Resample, Store)
 def _store_while_resampling(primitives: list[Any], store: Store, shape: Shape) -> bool:
     if primitives[-1].store is not None:
         return False
-    primitives[-1] = Resample._make((*primitives[-1][:5], store))
+    primitives[-1] = Resample._make((*primitives[-1][:5], store, primitives[-1].first_pass))
     return True
 
 
@@ -100,11 +116,11 @@ def _resample_only_the_view(primitives: list[Any], view: View, shape: Shape) -> 
         return False
     rows = old.rows.part(starts[-3], steps[-3], lengths[-3])
     columns = old.columns.part(starts[-2], steps[-2], lengths[-2])
+    new = Resample(rows, columns, *old[2:])
     if lengths != shape and len(primitives) == 2 and type(decode := primitives[0]) is DecodeImage:
-        rows, top, height = _reach(rows, old.filter, decode.height)
-        columns, left, width = _reach(columns, old.filter, decode.width)
-        primitives[0] = decode.narrowed(top, left, height, width)
-    primitives[-1] = Resample(rows, columns, *old[2:])
+        new, window = new.narrowed(decode.height, decode.width)
+        primitives[0] = decode.narrowed(*window)
+    primitives[-1] = new
     return True
 
 

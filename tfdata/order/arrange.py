@@ -1,7 +1,7 @@
 """The stages that decide which records are visited and in what order: shard, shuffle, take and skip."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -62,6 +62,8 @@ class Take:
     count: int
     padded: bool = False
     """Whether padding will bring a shorter rank up to `count`."""
+    if_fewer: Callable[[int], None] | None = None
+    """It is told how many records there are, once those prove fewer than `count`."""
 
     def __post_init__(self) -> None:
         check_count("count", self.count, minimum=0)
@@ -163,7 +165,7 @@ def arrange(
             pending.append((stage, stage_key(seed, epoch, "shuffle", shuffles)))
             shuffles += 1
         elif isinstance(stage, Take):
-            order, pending = First(shuffled(order, pending), stage.count), []
+            order, pending = First(shuffled(order, pending), stage.count, stage.if_fewer), []
             extremes = extremes and (min(extremes[0], stage.count), min(extremes[1], stage.count))
             extremes = (stage.count, stage.count) if stage.padded else extremes
         elif isinstance(stage, Slice):

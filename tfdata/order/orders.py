@@ -7,7 +7,7 @@ depend on how the records were cut into tables, so ranks that stand at one recor
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -318,6 +318,8 @@ class Windows(Around):
 @dataclass(frozen=True)
 class First(Around):
     count: int
+    if_fewer: Callable[[int], None] | None = None
+    """It is told how many records there are, once those prove fewer than `count`."""
 
     def tables(self, position: Position = START) -> Tables:
         (checkpoint, before), skip = position[0] or (None, 0), position[1]
@@ -327,11 +329,17 @@ class First(Around):
                 table, (checkpoint, skip) = upcoming
                 yield table[: self.count - given], ([checkpoint, given - skip], skip)
                 given += len(table)
+        self._report(given)
 
     def counted(self) -> CountedOrder:
-        if isinstance(self.inner, Ranges):
-            return self.inner.counted(self.count)
-        return self.inner.counted().cut(0, self.count)
+        inner = self.inner
+        first = inner.counted(self.count) if isinstance(inner, Ranges) else inner.counted().cut(0, self.count)
+        self._report(len(first))
+        return first
+
+    def _report(self, found: int) -> None:
+        if found < self.count and self.if_fewer is not None:
+            self.if_fewer(found)
 
 
 @dataclass(frozen=True)

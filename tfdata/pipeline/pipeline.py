@@ -403,7 +403,7 @@ class Pipeline:
         - `last_batch`: a short last batch is kept, dropped or filled with rows that `__padding__` marks.
         - `pad_last_batch`: fill by repeating the last record, or else by reading on.
         - `stick_to_shard`: if false, epoch e reads shard (rank + e) mod world_size.
-        - `shard_size`: the length of an epoch, in records.
+        - `shard_size`: the length of an epoch, in records. A shorter shard warns, unless it is filled.
         - `pad`: entries to pad on every axis, such as images of different sizes.
         - `bucket_by`: an entry or a function; records of like length among each `bucket_batches` batches'
           worth go together.

@@ -10,7 +10,7 @@ from tfdata.kernels.cpu.jpeg import compile_decoder
 def compile_images() -> None:
     compile_decoder()
     operators = [
-        *(image.Resize(48, interpolation=each) for each in ("triangular", "nearest")),
+        *(image.Resize(48, interpolation=each) for each in ("triangular", "bicubic", "nearest")),
         *(image.Rotate(30, interpolation=each) for each in ("linear", "nearest")),
         image.Flip(horizontal=1),
         image.Normalize(image.IMAGENET_MEAN, image.IMAGENET_STD, layout="CHW"),

@@ -2,13 +2,14 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap
 
-from tfdata.core.errors import UsageError
+from tfdata.core.errors import TFDataWarning, UsageError
 from tfdata.core.origin import BRANCH_SHIFT
 from tfdata.core.step import Line
 from tfdata.core.table import Table
@@ -180,13 +181,23 @@ class Read(Node):
         if shard_size is not None:
             is_fixed = even or last_batch == "fill"
             slices = sum(isinstance(stage, Slice) for stage in ordering)
-            ordering.insert(len(ordering) - slices, Take(shard_size, padded=is_fixed))
+            if_fewer = None if is_fixed else partial(_warn_of_short_epoch, shard_size)
+            ordering.insert(len(ordering) - slices, Take(shard_size, is_fixed, if_fewer))
         arranged = arrange(self.source, ordering, context.options.seed, context.epoch, counted, rotation)
         return arranged if is_fixed else Arrangement(arranged.order)
 
     def stream(self, context: Context, state: State) -> Stream:
         order, position = self.order(context), tuple(state.get("position", START))
         return chunks_of(order.tables(position), context.offset, context.tally)
+
+
+def _warn_of_short_epoch(shard_size: int, records: int) -> None:
+    warnings.warn(
+        f"shard_size is {shard_size:,}, but the shard ends after {records:,} records, and so does its epoch; "
+        'to read on, batch with last_batch="fill" and pad_last_batch=False',
+        TFDataWarning,
+        stacklevel=1,
+    )
 
 
 def first_read(tree: Node) -> Read:

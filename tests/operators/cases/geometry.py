@@ -3,6 +3,7 @@ from tfdata import image
 from tfdata.operators import Entry
 
 _NORMALIZED = Pictures(levels_apart=None)
+_ROUNDED_TWICE = Pictures(levels_apart=1.5)
 
 CASES = [
     Case(image.Flip(0.5, 0.5), bad=[{"horizontal": 1.5}, {"vertical": -1}, {"p": 2}]),
@@ -28,9 +29,28 @@ CASES = [
         for each in ("nearest", "linear", "cubic", "gaussian")
     ),
     Case(
-        image.ResizeOnnx((20, 70)), bad=[{"scale": 2}, {"size": None}, {"size": (2, 20, 70)}, {"size": 1.5}]
+        image.Resize(shorter=(20, 60), interpolation="bicubic", rounding="floor"),
+        _ROUNDED_TWICE,
+        bad=[{"rounding": "ceil"}],
     ),
-    Case(image.ResizeOnnx(scale=(0.7, 1.3), mode="cubic", exclude_outside=True), bad=[{"scale": 0}]),
+    Case(image.RandomResizedCrop((9, 40), interpolation="bilinear"), _ROUNDED_TWICE),
+    Case(
+        image.ResizeOnnx((20, 70)),
+        bad=[{"scale": 2}, {"size": None}, {"size": (1, 2, 20, 70)}, {"size": 1.5}],
+    ),
+    Case(
+        image.ResizeOnnx(
+            20,
+            antialias=True,
+            keep_aspect_ratio_policy="not_larger",
+            coordinate_transformation_mode="half_pixel_symmetric",
+        ),
+        bad=[{"mode": "nearest"}, {"size": None, "scale": 2}, {"keep_aspect_ratio_policy": "fit"}],
+    ),
+    Case(
+        image.ResizeOnnx(scale=(0.7, 1.3), mode="cubic", exclude_outside=True),
+        bad=[{"scale": 0}, {"scale": (2, 1, 1)}],
+    ),
     Case(image.ResizeOnnx(25, mode="nearest", coordinate_transformation_mode="align_corners")),
     Case(image.WarpAffine(), bad=[{"matrix": (1, 0, 0)}, {"interpolation": "cubic"}, {"size": 0}]),
     Case(
@@ -42,6 +62,11 @@ CASES = [
     Case(image.CropResize((16, 24)), bad=[{"area_fraction": 2}]),
     Case(image.ResizeCropMirror((16, 24), mirror=0.5), bad=[{"mirror": 2}]),
     Case(image.ResizeCropMirror(16, roi=(0, 0, 30, 20), mirror=1), bad=[{"width_fraction": 0.5}]),
+    Case(
+        image.ResizeCropMirror(Entry("size"), mirror=0.5),
+        Pictures(entries={"size": [16, 24]}),
+        bad=[{"size": (0, Entry("size"))}],
+    ),
     Case(
         image.CropMirrorNormalize((20, 30), 100, 50, mirror=0.5, layout="CHW"),
         _NORMALIZED,
@@ -59,6 +84,11 @@ CASES = [
         Pictures(channels=(3,), levels_apart=None),
         "float32",
         bad=[{"std": (1, 0, 1)}, {"mean": (1, 2)}, {"layout": "WHC"}, {"dtype": "float64"}],
+    ),
+    Case(
+        image.Normalize(Entry("mean"), Entry("std")),
+        Pictures(entries={"mean": [90, 100, 110], "std": 50}, channels=(3,), levels_apart=None),
+        "float32",
     ),
     Case(image.Convert("float16", "CHW"), dtype="float16", bad=[{"dtype": None, "layout": None}]),
     Case(image.Convert("int8"), dtype="int8"),

@@ -81,7 +81,7 @@ def tiled(affine: NDArray[np.float32], length: int) -> NDArray[np.float32]:
 def _store(source: Frames, affine: Line, to_unit: bool, planes: int, out: int, out_kind: int) -> None:
     address, kind, frames, height, width, channels, frame_bytes, row_bytes = source
     # Whole vectors leave no pixels for the slow end of each loop.
-    piece = min(width, max(1, _LONGEST_LINE // channels // 64 * 64))
+    piece = min(width, max(64, _LONGEST_LINE // channels // 64 * 64))
     affine = tiled(affine, piece * channels)
     line, scratch = np.empty(piece * channels, np.float32), np.empty(piece * channels, np.float32)
     out_pixel = ITEM_SIZES[out_kind] * channels // planes

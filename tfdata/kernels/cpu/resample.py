@@ -4,10 +4,9 @@ Between the two axes a band is transposed, so that a tap across is one multiplic
 """
 
 import itertools
-import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba import carray
@@ -17,16 +16,13 @@ from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import coefficients, run_store
 from tfdata.kernels.cpu.lines import ITEM_SIZES, KINDS, U8, Frames, fast, frames_of, save, with_dense_rows
 from tfdata.kernels.cpu.machine import address_of, keep_alive, pointer, read, write
+from tfdata.kernels.cpu.taps import PlainAxis, PlainFilter, find_taps, plain_axis, plain_filter
 from tfdata.kernels.cpu.vectors import HAS_WIDE_REGISTERS, Total, Vector, joined, transposed, vectorised
 from tfdata.kernels.program import FLOAT32, UINT8
 from tfdata.kernels.resample import RADII, Axis, Resample
 
 Array = NDArray[Any]
-_Axis: TypeAlias = tuple[int, float, float, float, float]
-_Filter: TypeAlias = tuple[int, float, float, bool]
 
-_TENT, _CUBIC, _LANCZOS, _GAUSSIAN = range(4)
-_SHAPES = {"tent": _TENT, "cubic": _CUBIC, "lanczos": _LANCZOS, "gaussian": _GAUSSIAN}
 _BAND = 16
 """The rows in a band, and the lanes of a vector."""
 _VECTOR_BYTES = 4 * _BAND
@@ -38,8 +34,8 @@ _picked = lru_cache(maxsize=64)(Axis.picked)
 
 
 def resample(primitive: Resample, source: Array, out: Array | None) -> Array:
-    rows, columns, filter, cubic_a, exclude_outside, store = primitive
-    if store is not None and (filter not in RADII or source.dtype != UINT8 or store.clamp):
+    rows, columns, filter, _, _, store, first_pass = primitive
+    if store is not None and (filter not in RADII or source.dtype != UINT8 or store.clamp or first_pass):
         return run_store(store, resample(primitive._replace(store=None), source, None), out)
     out = np.empty(*primitive.output(source.shape, source.dtype)) if out is None else out
     if not out.size:
@@ -49,13 +45,17 @@ def resample(primitive: Resample, source: Array, out: Array | None) -> Array:
         return _pick(
             with_dense_rows(source), _picked(rows, filter, height), _picked(columns, filter, width), out
         )
+    if primitive.is_fixed_point(source.dtype):
+        from tfdata.kernels.cpu.fixed_point import resample_bytes
+
+        return resample_bytes(primitive, source, out)
     source = _weighable(source)
     scale, offset, _, _, planar = store or _AS_FLOAT
     _resample(
         frames_of(source),
-        (rows[0], float(rows[1]), float(rows[2]), float(rows[3]), float(rows[4])),
-        (columns[0], float(columns[1]), float(columns[2]), float(columns[3]), float(columns[4])),
-        (_SHAPES[filter], RADII[filter], float(cubic_a), bool(exclude_outside)),
+        plain_axis(rows),
+        plain_axis(columns),
+        plain_filter(primitive),
         (store is not None, coefficients(scale, offset), planar),
         out.ctypes.data,
         KINDS[out.dtype],
@@ -112,49 +112,6 @@ def _gather(
         for x in range(roomy, columns.size):
             for i in range(pixel):
                 write(end + x * pixel + i, np.uint8(read(start + offsets[x] + i, np.uint8)))
-
-
-@fast
-def _weight(u: float, shape: int, a: float) -> float:
-    if shape == _TENT:
-        return max(0.0, 1.0 - u)
-    if shape == _CUBIC:
-        if u <= 1:
-            return ((a + 2) * u - (a + 3)) * u * u + 1
-        return a * (((u - 5) * u + 8) * u - 4) if u < 2 else 0.0
-    if shape == _GAUSSIAN:
-        return math.exp(-4 * u * u)
-    if u < 1e-9 or u >= 3:
-        return 1.0 if u < 3 else 0.0
-    return 3 * math.sin(math.pi * u) * math.sin(math.pi * u / 3) / (math.pi * u) ** 2
-
-
-@fast
-def _taps(axis: _Axis, filter: _Filter, source: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """For each output index, its first tap and its weights, all inside the input."""
-    length, step, start, divisor, stretch = axis
-    shape, radius, a, exclude_outside = filter
-    count = math.ceil(2 * radius * stretch)
-    kept = min(count, source)
-    firsts, weights = np.empty(length, np.int64), np.empty((length, kept), np.float32)
-    sums, shrink = np.empty(kept, np.float64), 1 / stretch
-    for i in range(length):
-        centre = (i * step + start) / divisor
-        first = math.ceil(centre - radius * stretch)
-        firsts[i] = min(max(first, 0), source - kept)
-        for tap in range(kept):
-            sums[tap] = 0.0
-        total = 0.0
-        for j in range(first, first + count):
-            if 0 <= j < source or not exclude_outside:
-                weight = _weight(abs(j - centre) * shrink, shape, a)
-                sums[min(max(j, 0), source - 1) - firsts[i]] += weight
-                total += weight
-        if total == 0:
-            sums[0 if centre < 0 else kept - 1] = total = 1.0
-        for tap in range(kept):
-            weights[i, tap] = sums[tap] * (1 / total)
-    return firsts, weights
 
 
 def _weighing_down(dtype: Any) -> Callable[..., None]:
@@ -235,17 +192,17 @@ def _aligned(array: Array) -> Any:
 @fast
 def _resample(
     source: Frames,
-    rows: _Axis,
-    columns: _Axis,
-    filter: _Filter,
+    rows: PlainAxis,
+    columns: PlainAxis,
+    filter: PlainFilter,
     store: tuple[bool, NDArray[np.float32], bool],
     out: int,
     out_kind: int,
 ) -> None:
     """`store` is whether there is one, its scales and offsets, and whether it is planar."""
     address, kind, frames, source_height, source_width, channels, frame_bytes, row_bytes = source
-    tops, row_weights = _taps(rows, filter, source_height)
-    lefts, column_weights = _taps(columns, filter, source_width)
+    tops, row_weights = find_taps(rows, filter, source_height, np.float32)
+    lefts, column_weights = find_taps(columns, filter, source_width, np.float32)
     height, width, row_taps, taps = rows[0], columns[0], row_weights.shape[1], column_weights.shape[1]
     end = max((max(lefts[0], lefts[width - 1]) + taps) * channels, _STRIP)
     start = min(min(lefts[0], lefts[width - 1]) * channels, end - _STRIP)
@@ -253,10 +210,11 @@ def _resample(
     planes, padded = channels if planar else 1, -(-width // _BAND) * _BAND
     pitch = (padded * channels + _BAND) * 4
 
-    # A tile of up to `_STRIP` vectors, the transposed band, and the finished rows.
-    memory = np.zeros((_STRIP + end - start + 1) * _VECTOR_BYTES + _BAND * pitch, np.uint8)
+    # A tile that holds a strip or a square of pixels, the transposed band, and the finished rows.
+    tile_vectors = max(_STRIP, _BAND * channels)
+    memory = np.zeros((tile_vectors + end - start + 1) * _VECTOR_BYTES + _BAND * pitch, np.uint8)
     tile = _aligned(memory)
-    band = tile + _STRIP * _VECTOR_BYTES
+    band = tile + tile_vectors * _VECTOR_BYTES
     lines = band + (end - start) * _VECTOR_BYTES
     pixel_bytes = channels * _VECTOR_BYTES
     per_pixel, per_channel = (

@@ -1,15 +1,7 @@
 // Resampling, with the store that follows it. A thread makes one pixel at a time.
 
 #include "common.cuh"
-
-enum Filter { ROUND_PREFER_CEIL, ROUND_PREFER_FLOOR, FLOOR, CEIL, TENT, CUBIC, LANCZOS, GAUSSIAN };
-
-struct Axis {
-    i64 length;
-    double step, start, divisor, stretch;
-
-    __device__ double centre(i64 i) const { return (i * step + start) / divisor; }
-};
+#include "filters.cuh"
 
 struct ResampleJob {
     const void* source;
@@ -40,15 +32,6 @@ KERNEL(pick, ResampleJob) {
         for (i64 c = 0; c < job.channels; c++)
             copy_item(job.out, pixel * job.channels + c, job.source, at + c, job.kind);
     }
-}
-
-__device__ inline float filter_weight(float u, int filter, float a) {
-    if (filter == TENT) return fmaxf(0, 1 - u);
-    if (filter == GAUSSIAN) return expf(-4 * u * u);
-    if (filter == CUBIC)
-        return u <= 1 ? ((a + 2) * u - (a + 3)) * u * u + 1 : u < 2 ? a * (((u - 5) * u + 8) * u - 4) : 0;
-    if (u < 1e-6f || u >= 3) return u < 3;
-    return 3 * sinpif(u) * sinpif(u / 3) / (9.8696044f * u * u);
 }
 
 // The taps of one output index along one axis, folded into the input: `first` to `last`, both included.
@@ -92,6 +75,7 @@ struct Taps {
 const int TILE_SIDE = 32;  // `resample.py` counts the blocks by this.
 
 // A block makes a square of pixels, and finds the taps of its rows and columns once for all of them.
+// It does at most the first `GROUP` channels; further jobs have their addresses at later ones.
 // `kind`, `channels` and `filter` are the job's. Passing constants lets the compiler drop the branches.
 __device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int channels, int filter) {
     __shared__ Taps rows[TILE_SIDE], columns[TILE_SIDE];
@@ -119,27 +103,27 @@ __device__ __forceinline__ void weigh(const ResampleJob& job, int kind, int chan
             const int row = top + i / TILE_SIDE, column = left + i % TILE_SIDE;
             if (row >= height || column >= width) continue;
             const Taps down = rows[i / TILE_SIDE], across = columns[i % TILE_SIDE];
-            float sums[4] = {};
+            float sums[GROUP] = {};
             i64 start = (frame * job.height + down.first) * pitch + (i64)across.first * channels;
 #pragma unroll 1
             for (int y = down.first; y <= down.last; y++, start += pitch) {
-                float line[4] = {}, row_weight = down.weight(y, filter);
+                float line[GROUP] = {}, row_weight = down.weight(y, filter);
                 i64 at = start;
 #pragma unroll 1
                 for (int x = across.first; x <= across.last; x++, at += channels) {
                     float weight = across.weight(x, filter);
 #pragma unroll
-                    for (int c = 0; c < 4; c++)
+                    for (int c = 0; c < GROUP; c++)
                         if (c < channels) line[c] = fmaf(weight, load(source, kind, at + c), line[c]);
                 }
 #pragma unroll
-                for (int c = 0; c < 4; c++) sums[c] = fmaf(row_weight, line[c], sums[c]);
+                for (int c = 0; c < GROUP; c++) sums[c] = fmaf(row_weight, line[c], sums[c]);
             }
             const float share = 1 / (down.total * across.total);
             const i64 pixel = (i64)row * width + column;
             void* const target = (u8*)out + frame * area * channels * item_size(store.kind);
 #pragma unroll
-            for (int c = 0; c < 4; c++)
+            for (int c = 0; c < GROUP; c++)
                 if (c < channels)
                     store.write(target, pixel, area, c, channels, rounded(sums[c] * share, kind));
         }
