@@ -88,3 +88,20 @@ def test_resampling_at_random_positions_inside_and_outside_the_image(gpu, filter
     for program, result in zip(programs, backend.download(backend.run(programs, None))):
         np.testing.assert_allclose(result, evaluate(program.source, program.primitives).astype(float), atol=1)
     backend.close()
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [image.RandAugment(1), image.RandAugment(1, style="timm"), image.TrivialAugment(interpolation="linear")],
+    ids=repr,
+)
+def test_each_sample_of_a_chunk_takes_its_own_operation(gpu, policy):
+    samples = [{"image": picture(30 + n % 7, 150 - n, seed=n) // (1 + n % 2)} for n in range(120)]
+    assert_no_errors(assert_devices_agree([policy], samples))
+
+
+def test_levels_are_measured_over_the_whole_of_a_large_image(gpu):
+    pixels = picture(700, 900) // 2 + 40
+    pixels[-1, -1] = 3, 250, 9
+    for operator in (image.Equalize(), image.AutoContrast(), image.ColorJitter(contrast=(0.1, 0.1))):
+        assert_no_errors(assert_devices_agree([operator], [{"image": pixels}]))

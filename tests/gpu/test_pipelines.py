@@ -13,6 +13,7 @@ import pytest
 from tests.extensions import Fade, Shear
 from tests.gpu.comparing import assert_alike, fetched
 from tests.image.files import encoded
+from tests.image.scenes import DECLARATIONS, scene
 from tests.operators.case import picture
 from tfdata import FeatureType, Field, Pipeline, Skip, TFDataError, TFRecordReader, audio, image, tensor
 from tfdata.core.columns import is_on_gpu
@@ -79,7 +80,26 @@ def mixed(*pipelines):
     return Pipeline.mix([each.repeat() for each in pipelines], [2, 1])
 
 
+def views(*sizes):
+    return [
+        image.Compose(image.RandomResizedCrop(n, interpolation="bicubic"), CROP[2], out=f"view {n}")
+        for n in sizes
+    ]
+
+
+MIXING = image.OneOf(*(kind(classes=50, label="cls") for kind in (image.MixUp, image.CutMix)), p=0.8)
+# Its pixels are the CPU's exactly, where a level's difference could grow in a later operator.
+EXACT_CROP = CROP[0], image.RandomResizedCrop(16, interpolation="bilinear")
+
 CHAINS = {
+    "views": lambda p: p.transform(CROP[0], *views(8, 12, 20)).drop("image").batch(8),
+    "views and the whole": lambda p: p.transform(CROP[0], *views(8), CROP[1]).batch(8),
+    "choices": lambda p: p.transform(
+        *EXACT_CROP, image.OneOf(image.Equalize(), image.Compose(image.Invert(), image.Posterize(3)), p=0.8)
+    ).batch(8),
+    "mixed rows": lambda p: p.transform(*EXACT_CROP).batch(8, last_batch="fill").transform(MIXING),
+    "mixed rows of a rank": lambda p: p.transform(*EXACT_CROP).batch(12).distribute(1, 2).transform(MIXING),
+    "mosaic": lambda p: p.transform(CROP[0], image.Mosaic(40), CROP[2]).batch(4),
     "training": lambda p: p.shuffle(20).transform(*CROP, NORMALIZE).batch(8),
     "global shuffle": lambda p: p.shuffle().transform(*CROP).batch(8, last_batch="fill"),
     "even shards": lambda p: p.shard(2, 3, even=True).transform(*CROP).batch(4, pad_last_batch=False),
@@ -178,6 +198,17 @@ def test_masks_and_boxes_follow_the_image(gpu):
     plan = Pipeline.from_samples([{"jpg": FILES[0], "mask": mask, "boxes": boxes}] * 6)
     declared = plan.transform(CROP[0], image.Masks("mask"), image.Boxes("boxes", "ltrb", normalized=False))
     assert_same_as_on_cpu(declared.transform(*CROP[1:], image.Rotate()).batch(4))
+
+
+def test_a_mosaic_has_the_annotations_that_it_has_on_the_cpu(gpu):
+    scenes = Pipeline.from_samples(list(map(scene, range(14)))).transform(*DECLARATIONS, image.Flip(0.5))
+    plan = scenes.transform(image.Mosaic((120, 150), interpolation="nearest"), image.Pad(3, 0, "edge"))
+    assert_same_as_on_cpu(plan.batch(2), 0)
+
+
+def test_a_bad_image_costs_its_views_and_no_others(gpu, tmp_path):
+    plan = records(tmp_path, bad={3, 4}).to_samples(TYPES).transform(CROP[0], *views(8, 12)).drop("image")
+    assert sum(len(batch["cls"]) for batch in assert_same_as_on_cpu(plan.batch(8), 0, on_error=Skip())) == 48
 
 
 @pytest.mark.parametrize("bucket_by", [None, "audio"])
@@ -308,6 +339,10 @@ def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
     taken = helped(CHAINS["training"](samples))
     names = "training", "global shuffle", "even shards", "renamed", "two views", "padded", "filter"
     names += (
+        "views",
+        "choices",
+        "mixed rows",
+        "mosaic",
         "filter first",
         "function first",
         "sparse",

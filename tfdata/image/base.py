@@ -18,6 +18,9 @@ Size: TypeAlias = int | tuple[int, int]
 """(height, width), or one number for both."""
 
 CHANNELS_LAST = {"HW": "HWC", "HWC": "HWC", "CHW": "HWC", "FHW": "FHWC", "FHWC": "FHWC", "FCHW": "FHWC"}
+_PILLOW_CONVERSIONS: dict[Any, str] = {"1": "L"} | dict.fromkeys(
+    ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB", "RGBX"), "RGB"
+)
 UNIT_RANGE = ((255.0,), (0.0,))
 """The `normalization` of floats that are known to go from 0 to 1."""
 MAX_PIXELS = 2**28
@@ -34,7 +37,10 @@ class ImageOperator(Operator):
     """Whether it also takes dtypes that have no levels, such as the int32 of a label map."""
 
     def open(self, sample: Sample) -> Trace:
-        trace = Trace.of(sample, self.key, self._target)
+        return self.opened(picture_trace(sample, self.key, self._target))
+
+    def opened(self, trace: Trace) -> Trace:
+        """`trace` with its channels last, if it is an image that this takes."""
         if trace.held != "HWC":
             hold_channels_last(trace)
         if self.channels is not None and trace.shape[-1] not in self.channels:
@@ -63,6 +69,16 @@ class GeometricAugmentation(ImageAugmentation):
     channels: ClassVar[tuple[int, ...] | None] = None
     any_dtype = True
     geometry = "moves"
+
+
+def picture_trace(sample: Sample, key: str, out: str) -> Trace:
+    """As `Trace.of`. A Pillow image gives its colours, and not a palette's indices or another colour space."""
+    value = sample[key]
+    if type(value) is Trace or (mode := getattr(value, "mode", None)) not in _PILLOW_CONVERSIONS:
+        return Trace.of(sample, key, out)
+    trace = Trace(sample, out, np.asarray(value.convert(_PILLOW_CONVERSIONS[mode])), sample.info_of(key))
+    trace.key = key
+    return trace
 
 
 def hold_channels_last(trace: Trace) -> None:

@@ -8,7 +8,7 @@ from tfdata.core.errors import TFDataError, UsageError, check_count
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.image.base import ImageAugmentation
+from tfdata.image.base import ImageAugmentation, picture_trace
 from tfdata.image.windows import Range, check_range
 from tfdata.kernels.patches import Erase
 from tfdata.kernels.program import LEVELS
@@ -51,10 +51,10 @@ class RandomErasing(ImageAugmentation):
         self.keep("_fill", None if self.value == "random" else check_numbers("value", self.value))
 
     def open(self, sample: Sample) -> Trace:
-        trace = Trace.of(sample, self.key, self._target)
+        trace = picture_trace(sample, self.key, self._target)
         # What `Normalize` has made planar stays so, which spares two passes.
         is_planar = trace.held in ("CHW", "FCHW") and trace.dtype in LEVELS and 0 not in trace.shape
-        return trace if is_planar else super().open(sample)
+        return trace if is_planar else self.opened(trace)
 
     def lower(self, trace: Trace, random: Random) -> None:
         planar = trace.held in ("CHW", "FCHW")

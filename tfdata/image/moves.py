@@ -9,7 +9,7 @@ from tfdata.kernels.program import UINT8
 from tfdata.kernels.requirements import check_has_levels
 from tfdata.kernels.resample import RADII, Axis, Filter, Resample
 from tfdata.kernels.warp import Warp
-from tfdata.operators.annotations import Move, compare_annotations, followers
+from tfdata.operators.annotations import Move, move_followers
 from tfdata.operators.trace import Trace
 
 INTERPOLATIONS: dict[str, tuple[Filter, bool]] = {
@@ -104,11 +104,9 @@ def warp(trace: Trace, primitive: Warp) -> None:
 
 def follow(trace: Trace, old: tuple[int, int], primitive: View | Resample | Warp) -> None:
     """Move the annotations of an image that `primitive` has changed from the size `old`."""
-    if following := followers(trace):
-        compare_annotations(trace.sample, trace.key, old)
-        move = Move(old, (trace.shape[-3], trace.shape[-2]), _matrix(primitive), primitive)
-        for name, annotation in following:
-            annotation.move(trace.sample, name, move)
+    move_followers(
+        trace, old, lambda: Move(old, (trace.shape[-3], trace.shape[-2]), _matrix(primitive), primitive)
+    )
 
 
 def _move(trace: Trace, primitive: View | Resample | Warp) -> None:
@@ -128,6 +126,10 @@ def _matrix(primitive: View | Resample | Warp) -> tuple[float, ...] | None:
         backward = (x.step / x.divisor, 0, x.start / x.divisor, 0, y.step / y.divisor, y.start / y.divisor)
     elif primitive.mapping == "affine":
         backward = primitive.parameters
+    elif primitive.mapping == "perspective":
+        to_edges, to_centres = (np.array([[1, 0, half], [0, 1, half], [0, 0, 1]]) for half in (0.5, -0.5))
+        backwards = np.reshape(primitive.parameters, (3, 3))
+        return tuple((to_edges @ np.linalg.inv(backwards) @ to_centres).ravel().tolist())
     else:
         return None
     a, b, c, d, e, f = backward

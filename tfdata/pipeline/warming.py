@@ -17,11 +17,15 @@ def compile_images() -> None:
         image.Convert("float32"),
         image.Blend("other"),
         image.Blur(3),
+        image.Equalize(),
+        image.Grayscale(),
+        image.Sharpness(2),
         *(kind() for kind in (image.Gamma, image.Hue, image.Vignette, image.Fog, image.SnpNoise, image.Rain)),
     ]
     pixels = np.zeros((64, 80, 3), np.uint8)
     for operator in operators:
         operator(pixels, other=pixels)
+    image.MixUp(classes=2)(np.stack([pixels, pixels]), label=[0, 1])
 
 
 def compile_audio() -> None:

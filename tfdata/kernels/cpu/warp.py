@@ -22,8 +22,14 @@ _Mapping: TypeAlias = tuple[int, NDArray[np.float64], np.uint64]
 _Frame: TypeAlias = tuple[int, int, int, int, int]
 """Address, height, width, and the bytes between rows and between pixels."""
 
-_AFFINE, _FISH_EYE, _LENS, _JITTER = range(4)
-_MAPPINGS = {"affine": _AFFINE, "fish_eye": _FISH_EYE, "lens": _LENS, "jitter": _JITTER}
+_AFFINE, _FISH_EYE, _LENS, _JITTER, _PERSPECTIVE = range(5)
+_MAPPINGS = {
+    "affine": _AFFINE,
+    "fish_eye": _FISH_EYE,
+    "lens": _LENS,
+    "jitter": _JITTER,
+    "perspective": _PERSPECTIVE,
+}
 _LANES = 16
 _DOUBLES = 8 if HAS_WIDE_REGISTERS else 4
 _WHOLE = np.float64(1.5 * 2**52)
@@ -66,7 +72,12 @@ def _locate(
         for x in range(xs.size if y == 0 else 0):
             xs[x], ys[x] = parameters[0] * x, parameters[3] * x
         return parameters[1] * y + parameters[2], parameters[4] * y + parameters[5]
-    if kind == _FISH_EYE:
+    if kind == _PERSPECTIVE:
+        a, b, c, d, e, f, g, h, i = parameters
+        for x in range(xs.size):
+            depth = g * x + (h * y + i)
+            xs[x], ys[x] = (a * x + (b * y + c)) / depth, (d * x + (e * y + f)) / depth
+    elif kind == _FISH_EYE:
         v = 2 * y / height - 1
         for x in range(xs.size):
             u = 2 * x / width - 1
