@@ -29,7 +29,7 @@ def scene(number):
         pixels[window], classes[window], masks[side][window] = colour_of(label), label, 1
         boxes.append([x, y, w, h])
     entries = {"image": pixels, "classes": classes, "masks": masks, "boxes": boxes, "labels": labels}
-    centres = [[x + w / 2, y + h / 2, 1] for x, y, w, h in boxes]
+    centres = [[[x + w / 2, y + h / 2, 1]] for x, y, w, h in boxes]
     return entries | {
         "centres": centres,
         "names": list(map(str, labels)),

@@ -73,3 +73,9 @@ def test_refuses_what_it_cannot_join():
         list(SampleTransformer([{"image": picture()}], MOSAIC))
     with pytest.raises(UsageError, match="a stage of its own"):
         image.Compose(MOSAIC, p=0.5)
+
+
+def test_each_persons_keypoints_are_mirrored_by_themselves():
+    person = image.Keypoints(flip_pairs=[(0, 1)])({"image": picture(10, 10), "keypoints": [[2, 5], [7, 5]]})
+    mirrored = image.Flip(1)(image.Mosaic(20, 0.5, 0.5)([person] * 4))
+    assert mirrored["keypoints"][..., 0].tolist() == [[13, 18], [3, 8]] * 2

@@ -120,7 +120,7 @@ def test_boxes_follow_the_moves_of_a_policy():
     ("make", "message"),
     [
         (lambda: Compose(image.Flip), r"write Flip\(...\)"),
-        (lambda: Compose(Rename({"a": "b"})), "none of tfdata's operators"),
+        (lambda: Compose(Rename("a", "b")), "none of tfdata's operators"),
         (lambda: Compose(DECODE, image.Flip(1), out="view"), "put it before"),
         (lambda: Compose(DECODE, p=0.5), "some records would lack 'image'"),
         (lambda: Compose(image.Flip(1), image.Boxes()), "declared after Flip"),

@@ -7,6 +7,8 @@ if find_spec("torch") is None or find_spec("torchvision") is None:
 else:
     import torch
 
+    # The pictures are tiny, and more threads would only wait for one another.
+    torch.set_num_threads(1)
     if torch.version.cuda is None and "+cpu" in torch.__version__:
         # PyPI's torchvision is built for CUDA, so beside this torch its compiled operators do not load. The
         # transforms need none of them, but the import expects these two to be declared.

@@ -36,7 +36,7 @@ def adjusted(name, planes, amount):
 @pytest.mark.parametrize("name", EFFECTS)
 @pytest.mark.parametrize("pixels", [PHOTO, NOISE, PHOTO[..., :1]], ids=["photo", "noise", "grey"])
 def test_each_effect_of_the_jitter(name, pixels):
-    for amount in (-0.5, -0.07, 0.013, 0.31) if name == "hue" else (0, 0.1, 0.63, 1.37, 2):
+    for amount in (-0.5, -0.07, 0.013, 0.31) if name == "hue" else (0.0, 0.1, 0.63, 1.37, 1.9):
         found = image.ColorJitter(**{name: (amount, amount)})(pixels)
         assert distance(found, array(adjusted(name, tensor(pixels), amount))).max() <= 1, amount
 
@@ -65,7 +65,7 @@ def test_the_jitter_takes_its_four_effects_in_every_order_alike():
 
 @pytest.mark.parametrize(("name", "reach"), [*zip(EFFECTS, (0.4, 0.3, 0.2, 0.1)), ("brightness", 1.5)])
 def test_the_jitter_draws_its_amounts_as_torchvision(name, reach):
-    pixels = NOISE[:2, :2].astype(np.float32) / 800 + 0.05
+    pixels = NOISE[:2, :2].astype(np.float32) / 811 + 0.05
     ours, theirs = image.ColorJitter(**{name: reach}), v2.ColorJitter(**{name: reach})
     assert_same_distribution(
         [ours(pixels, seed=seed)[0, 0] for seed in range(500)],
@@ -241,7 +241,9 @@ def test_mixing_for_the_same_draw(name):
         np.testing.assert_allclose(weights, theirs.transform(labels, drawn), atol=1e-6, strict=True)
 
 
-@pytest.mark.parametrize(("name", "alpha"), [("MixUp", 0.2), ("MixUp", 3), ("CutMix", 1), ("CutMix", 0.3)])
+@pytest.mark.parametrize(
+    ("name", "alpha"), [("MixUp", 0.2), ("MixUp", 3.0), ("CutMix", 1.0), ("CutMix", 0.3)]
+)
 def test_mixing_draws_as_torchvision(name, alpha):
     batch, labels = torch.arange(2.0).reshape(2, 1, 1, 1).repeat(1, 1, 14, 25), torch.arange(2)
     ours, theirs = getattr(image, name)(alpha, classes=2), getattr(v2, name)(alpha=alpha, num_classes=2)

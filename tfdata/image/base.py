@@ -12,7 +12,7 @@ from tfdata.kernels.program import LEVELS, DType
 from tfdata.kernels.requirements import check_has_levels
 from tfdata.operators.base import Augmentation, Operator
 from tfdata.operators.parameters import Entry
-from tfdata.operators.trace import Trace
+from tfdata.operators.trace import Trace, as_array
 
 Size: TypeAlias = int | tuple[int, int]
 """(height, width), or one number for both."""
@@ -53,6 +53,14 @@ class ImageOperator(Operator):
             raise TFDataError(f"the image is empty: its shape is {trace.shape}")
         return trace
 
+    def examine(self, sample: Sample) -> None:
+        pixels = sample.get(self.key)
+        if "float" in str(getattr(pixels, "dtype", "")) and sample.info_of(self.key).normalization is None:
+            pixels = as_array(pixels, self.key)
+            # A black picture says nothing of its range.
+            if isinstance(pixels, np.ndarray) and pixels.size and 0 <= pixels.min() < pixels.max() <= 1:
+                sample.describe(self.key, normalization=UNIT_RANGE)
+
     def assumed_layout(self, value: Any) -> str | None:
         return "N" + guess_layout(value.shape[1:]) if getattr(value, "ndim", 0) in (4, 5) else None
 
@@ -72,7 +80,7 @@ class GeometricAugmentation(ImageAugmentation):
 
 
 def picture_trace(sample: Sample, key: str, out: str) -> Trace:
-    """As `Trace.of`. A Pillow image gives its colours, and not a palette's indices or another colour space."""
+    """As `Trace.of`. A Pillow image gives its colours, not a palette's indices or another colour space."""
     value = sample[key]
     if type(value) is Trace or (mode := getattr(value, "mode", None)) not in _PILLOW_CONVERSIONS:
         return Trace.of(sample, key, out)

@@ -69,8 +69,7 @@ class Normalize(ImageOperator):
                 raise TFDataError(f"as std it must be above 0, not {min(std):g}", field=self.std.name)
         # A nearly black image's own mean and std would pass for constants in the wrong units.
         if not self._reads_entries:
-            is_unit = min(mean) > _FAR_PAST_WHITE and _looks_like_unit_range(trace)
-            _check_units(mean, std, trace.dtype, UNIT_RANGE if is_unit else trace.normalization)
+            _check_units(mean, std, trace.dtype, trace.normalization)
         levels = trace.normalization or LEVELS[trace.dtype]
         store, trace.normalization = _normalizing(mean, std, dtype, planar, levels)
         _store(trace, store)
@@ -142,27 +141,17 @@ class Convert(ImageOperator):
         trace.normalization = UNIT_RANGE if dtype.kind == "f" else None
 
 
-def _probes(trace: Trace) -> list[float]:
-    """A few values of an image of floats whose range nothing has declared, and nothing has changed."""
+def check_unit_range(trace: Trace) -> None:
+    """Refuse floats from 0 to 255, which clamping would turn white. A few values are enough to tell."""
     source = trace.source
     if trace.normalization is not None or not isinstance(source, np.ndarray) or source.dtype.kind != "f":
-        return []
-    if any(isinstance(each, Store | Combine | Standardize) for each in trace.primitives):
-        return []
-    values: list[float] = source.flat[:: source.size // _PROBES | 1].tolist()
-    return values
-
-
-def check_unit_range(trace: Trace) -> None:
-    """Refuse floats from 0 to 255, which clamping would turn white."""
-    if (values := _probes(trace)) and 2 * sum([value > _FAR_PAST_WHITE for value in values]) > len(values):
-        raise TFDataError("a float image goes from 0 to 1, but most of this one is far above; divide by 255")
-
-
-def _looks_like_unit_range(trace: Trace) -> bool:
-    """A black picture in levels has whole numbers, where this has fractions."""
-    values = _probes(trace)
-    return 2 * sum([0 < value < 1 for value in values]) > len(values) and bool(trace.source.max() <= 1)
+        return
+    if not any(isinstance(each, Store | Combine | Standardize) for each in trace.primitives):
+        values = source.flat[:: source.size // _PROBES | 1].tolist()
+        if 2 * sum([value > _FAR_PAST_WHITE for value in values]) > len(values):
+            raise TFDataError(
+                "a float image goes from 0 to 1, but most of this one is far above; divide by 255"
+            )
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import KEY, Sample
 from tfdata.image import moves
-from tfdata.image.annotations import Boxes, Masks
+from tfdata.image.annotations import Boxes, Keypoints, Masks
 from tfdata.image.base import (
     ImageOperator,
     Size,
@@ -121,7 +121,9 @@ class Mosaic(ImageOperator):
                 are_objects = name in fields or (traces[0].layout == "FHW" and len(first.shape) == 3)
                 made[name] = self._pasted(traces, corners, (float(masks.fill),), are_objects)
             else:
-                made[name] = _in_a_row([tile.sample[name] for tile in tiles], name)
+                made[name] = _in_a_row(
+                    [_by_object(tile.sample[name], declared.get(name)) for tile in tiles], name
+                )
         return made
 
     def _pasted(
@@ -148,6 +150,12 @@ def _kind(tile: Trace, are_objects: bool) -> str:
     frames = "" if are_objects or len(tile.shape) == 3 else f" in {tile.shape[0]} frames"
     manner = ", BGR" * tile.bgr + f", normalised by {tile.normalization}" * bool(tile.normalization)
     return f"{tile.shape[-1]} channels of {tile.dtype}{frames}{manner}"
+
+
+def _by_object(value: Any, declared: Any) -> Any:
+    """The points of a lone object get an axis of objects, so that each is still mirrored by itself."""
+    is_of_objects = isinstance(declared, Keypoints) and (declared.per_object or declared.flip_pairs)
+    return value[None] if is_of_objects and value.ndim == 2 else value
 
 
 def _in_a_row(values: list[Any], name: str) -> Any:

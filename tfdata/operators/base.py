@@ -229,6 +229,9 @@ class Operator(Transformation):
         """The layout of what the operator is called on, where the caller gives none."""
         return None
 
+    def examine(self, sample: Sample) -> None:
+        """Tell from its values what a pipeline would know of an entry that a `Compose` is called on."""
+
     def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int | None, record: int) -> Any:
         value = entries[self.key]
         if self.reuses_program and not self._draws and len(entries) == 1 and _is_plain_array(value):

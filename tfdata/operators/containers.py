@@ -86,6 +86,9 @@ class _Container(Augmentation):
     def assumed_layout(self, value: Any) -> str | None:
         return _working(self._parts)[0].assumed_layout(value)
 
+    def examine(self, sample: Sample) -> None:
+        _working(self._parts)[0].examine(sample)
+
     def apply(self, sample: Sample, random: Random) -> None:
         if self.out is not None:
             trace = Trace.of(sample, self.key, self.out)
@@ -152,6 +155,7 @@ class Compose(_Container):
             each.skip(sample)
 
     def _called(self, sample: Sample, seed: int | None) -> Sample:
+        self.examine(sample)
         if self.unpacked == (self,):
             return super()._called(sample, seed)
         self._check_one_kind()

@@ -43,7 +43,7 @@ CASES = [
         _CHAINED,
         bad=[{"hue": 0.6}, {"contrast": -0.1}, {"brightness": (-1, 1)}, {"saturation": (2, 1)}],
     ),
-    Case(image.ColorJitter(contrast=Entry("factor")), Pictures(entries={"factor": 1.6})),
+    Case(image.ColorJitter(contrast=Entry("factor")), Pictures(entries={"factor": 1.6}, levels_apart=1.5)),
     Case(image.GaussianBlur(), Pictures(channels=(3, 1, 7)), bad=[{"sigma": 0}, {"kernel_size": 4}]),
     Case(image.GaussianBlur(9, kernel_size=(3, 129))),
     Case(image.RandomErasing(p=1), _STEPPED, bad=[{"value": "noise"}, {"area_fraction": (0.1, 2)}]),
