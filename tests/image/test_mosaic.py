@@ -17,11 +17,11 @@ def scenes(count):
 def test_every_rectangle_is_found_under_its_box(later):
     shown = set()
     for seed in range(6):
-        for sample in scenes(18).shuffle().transform(MOSAIC, *later).run(seed=seed, epoch=0):
+        for sample in scenes(20).shuffle().transform(MOSAIC, *later).run(seed=seed, epoch=0):
             assert sample["image"].shape == ((100, 100, 3) if later else (120, 150, 3))
             assert "id" not in sample
             shown |= assert_everything_sits_on_its_rectangle(sample)
-    assert shown == {label for number in range(18) for label in scene(number)["labels"]}
+    assert shown == {label for number in range(20) for label in scene(number)["labels"]}
 
 
 def test_the_pictures_meet_at_the_point():

@@ -96,6 +96,7 @@ def _standardize(standardize: Standardize, shape: Shape, dtype: DType) -> None:
 
 def _resample(resample: Resample, shape: Shape, dtype: DType) -> None:
     check_choice("filter", resample.filter, get_args(Filter))
+    check_choice("first_pass", resample.first_pass, (None, "across", "down"))
     for axis in resample.rows, resample.columns:
         _require(isinstance(axis, Axis), "rows and columns", "an Axis each", axis)
         _wholes("an Axis's length", [axis.length], 1)

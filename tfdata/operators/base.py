@@ -69,7 +69,7 @@ class Operator(Transformation):
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         if options and cls._is_ours:
-            check_arguments(cls.__name__, options, _argument_names(cls))
+            check_arguments(cls.__name__, options, _argument_names(cls.__init__))
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -315,8 +315,8 @@ def _placed(key: str, layout: str | None, record: int) -> tuple[Origin, Mapping[
 
 
 @cache
-def _argument_names(kind: type[Operator]) -> list[str]:
-    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
+def _argument_names(constructor: Callable[..., None]) -> list[str]:
+    parameters = list(inspect.signature(constructor).parameters.values())[1:]
     return [each.name for each in parameters if each.kind != each.VAR_POSITIONAL]
 
 

@@ -60,8 +60,8 @@ def mix_rows(primitive: MixRows, source: Array, out: Array | None) -> Array:
         inside[axis - 1] = slice(start, stop)
     for row, partner in enumerate(partners):
         if window is None and partner != row:
-            addresses = (each.ctypes.data for each in (source[row], source[partner], out[row]))
-            _blend(*addresses, out[row].size, KINDS[out.dtype], float(ratio))
+            own, other, target = (each.ctypes.data for each in (source[row], source[partner], out[row]))
+            _blend(own, other, target, out[row].size, KINDS[out.dtype], float(ratio))
             continue
         out[row] = source[row]
         if partner != row:
