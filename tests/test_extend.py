@@ -187,7 +187,7 @@ def test_a_wrong_primitive_is_named_before_a_kernel_sees_it(primitive, message):
     [
         (lambda trace: extend.moves.crop(trace, 5, 5, 4, 4), "leaves the shape"),
         (lambda trace: extend.moves.resize(trace, 0, 5, "triangular"), "the size must be"),
-        (lambda trace: extend.moves.resize(trace, 5, 5, "bilinear"), "interpolation must be one of"),
+        (lambda trace: extend.moves.resize(trace, 5, 5, "area"), "interpolation must be one of"),
         (
             lambda trace: (
                 extend.moves.flip(trace, True, False) or trace.add(extend.Warp("fish_eye", (), 8, 8, False))
