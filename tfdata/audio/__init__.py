@@ -1,6 +1,7 @@
 """Decoding audio, augmenting it, and computing features from it."""
 
 from tfdata.audio.coding import Decode, Encode
+from tfdata.audio.kaldi import KaldiFbank
 from tfdata.audio.masks import FrequencyMask, TimeMask
 from tfdata.audio.resampling import Resample
 from tfdata.audio.silence import NonsilentRegion, Trim
@@ -14,6 +15,7 @@ __all__ = [
     "Encode",
     "FrequencyMask",
     "Gain",
+    "KaldiFbank",
     "MelFilterBank",
     "NonsilentRegion",
     "PreemphasisFilter",

@@ -22,7 +22,7 @@ from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.kernels.arrays import View
-from tfdata.kernels.audio import Decibels, Project, Spectrum, Weights
+from tfdata.kernels.audio import Decibels, Padding, Project, Spectrum, Weights
 from tfdata.operators.parameters import Scalar, check_number, check_numbers, scalar
 from tfdata.operators.trace import Trace
 
@@ -35,7 +35,7 @@ _WHISPER_RATE, _WHISPER_WINDOW, _WHISPER_STEP = 16_000, 400, 160
 _WHISPER_LEVELS = Decibels(multiplier=0.25, reference=1e-4, cutoff=-1.5, span=2.0)
 
 
-def _check_count_up_to(name: str, value: int, most: int, least: int = 1) -> None:
+def check_count_up_to(name: str, value: int, most: int, least: int = 1) -> None:
     check_number(name, check_count(name, value, least), least, most)
 
 
@@ -65,10 +65,10 @@ class Spectrogram(WaveformOperator):
     _window: ClassVar[Weights]
 
     def check(self) -> None:
-        _check_count_up_to("window_length", self.window_length, MAX_NFFT)
-        _check_count_up_to("window_step", self.window_step, MAX_NFFT)
+        check_count_up_to("window_length", self.window_length, MAX_NFFT)
+        check_count_up_to("window_step", self.window_step, MAX_NFFT)
         if self.nfft is not None:
-            _check_count_up_to("nfft", self.nfft, MAX_NFFT)
+            check_count_up_to("nfft", self.nfft, MAX_NFFT)
             if self.nfft < self.window_length:
                 raise UsageError(
                     f"nfft is {self.nfft}, but must be at least window_length, {self.window_length}"
@@ -97,8 +97,8 @@ class Spectrogram(WaveformOperator):
         start, span = (-(window // 2), samples) if self.center_windows else (0, samples - window)
         nfft, frames, layout = int(self.nfft or window), span // step + 1, self.layout[-2:]
         check_result_size(frames * (nfft // 2 + 1))
-        reflect, time_first = bool(self.reflect_padding), layout == "TF"
-        trace.add(Spectrum(self._window, nfft, step, start, frames, reflect, int(self.power), time_first))
+        padding: Padding = "reflect" if self.reflect_padding else "zero"
+        trace.add(Spectrum(self._window, nfft, step, start, frames, padding, int(self.power), layout == "TF"))
         name_axes(trace, layout)
 
 
@@ -121,7 +121,7 @@ class MelFilterBank(SpectrogramOperator):
     normalize: bool = True
 
     def check(self) -> None:
-        _check_count_up_to("nfilter", self.nfilter, MAX_FILTERS)
+        check_count_up_to("nfilter", self.nfilter, MAX_FILTERS)
         check_number("freq_low", self.freq_low, 0)
         if self.freq_high is not None and check_number("freq_high", self.freq_high) <= self.freq_low:
             raise UsageError(
@@ -192,7 +192,7 @@ class MFCC(SpectrogramOperator):
     lifter: float = 0.0
 
     def check(self) -> None:
-        _check_count_up_to("n_mfcc", self.n_mfcc, MAX_FILTERS)
+        check_count_up_to("n_mfcc", self.n_mfcc, MAX_FILTERS)
         check_choice("normalize", self.normalize, (True, False))
         check_number("lifter", self.lifter, 0)
 
@@ -219,9 +219,9 @@ class WhisperLogMel(WaveformOperator):
     length: int | None = 480_000
 
     def check(self) -> None:
-        _check_count_up_to("nfilter", self.nfilter, MAX_FILTERS)
+        check_count_up_to("nfilter", self.nfilter, MAX_FILTERS)
         if self.length is not None:
-            _check_count_up_to("length", self.length, MAX_VALUES, least=_WHISPER_STEP)
+            check_count_up_to("length", self.length, MAX_VALUES, least=_WHISPER_STEP)
 
     def lower(self, trace: Trace, random: Random) -> None:
         if trace.sample_rate not in (None, _WHISPER_RATE):
@@ -241,7 +241,7 @@ class WhisperLogMel(WaveformOperator):
         size, frames, rate = _WHISPER_WINDOW, length // _WHISPER_STEP, _WHISPER_RATE
         check_result_size(frames * self.nfilter)
         window = weights.window("hann", size)
-        trace.add(Spectrum(window, size, _WHISPER_STEP, -size // 2, frames, True, 2, False))
+        trace.add(Spectrum(window, size, _WHISPER_STEP, -size // 2, frames, "reflect", 2, False))
         trace.add(
             Project(weights.mel_filters(self.nfilter, size // 2 + 1, rate, 0, rate / 2, "slaney", True), 0)
         )

@@ -1,6 +1,7 @@
 """Windows, mel filters and cosine transforms."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,15 @@ from numpy.typing import NDArray
 from tfdata.kernels.audio import Weights
 
 COSINE_WINDOWS = {"hann": (0.5, 0.5), "hamming": (0.54, 0.46), "rectangular": (1.0, 0.0)}
+KALDI_WINDOWS: dict[str, Callable[[int], NDArray[Any]]] = {
+    "povey": lambda length: np.hanning(length) ** 0.85,
+    "hanning": np.hanning,
+    "hann": lambda length: np.hanning(length + 1)[:-1],
+    "hamming": np.hamming,
+    "blackman": np.blackman,
+    "sine": lambda length: np.sin(np.linspace(0, math.pi, length)),
+    "rectangular": np.ones,
+}
 
 _SLANEY_KNEE_HZ, _SLANEY_KNEE_MEL = 1000.0, 15.0
 _SLANEY_LOG_STEP = math.log(6.4) / 27
@@ -21,6 +31,11 @@ def window(name: str | None, length: int) -> Weights:
     constant, swing = COSINE_WINDOWS[name or "hann"]
     positions = np.arange(length) + (0.5 if name is None else 0.0)
     return Weights(constant - swing * np.cos(math.tau * positions / length))
+
+
+@lru_cache(maxsize=64)
+def kaldi_window(name: str, length: int, gain: float) -> Weights:
+    return Weights(KALDI_WINDOWS[name](length) * gain)
 
 
 def _to_mel(hz: float, formula: str) -> float:
@@ -44,10 +59,24 @@ def mel_filters(
 ) -> Weights:
     """(count, bins) triangles whose corners are evenly spaced in mel from `low` to `high` Hz."""
     corners = _to_hz(np.linspace(_to_mel(low, formula), _to_mel(high, formula), count + 2), formula)[:, None]
+    triangles = _triangles(corners, np.linspace(0, rate / 2, bins))
+    return Weights(triangles * 2 / (corners[2:] - corners[:-2]) if normalize else triangles)
+
+
+@lru_cache(maxsize=64)
+def kaldi_mel_filters(count: int, nfft: int, rate: float, low: float, high: float) -> Weights:
+    """(count, nfft // 2 + 1) triangles whose sides are straight in mel, and not in Hz."""
+    corners = np.linspace(_to_mel(low, "htk"), _to_mel(high, "htk"), count + 2)[:, None]
+    triangles = _triangles(corners, np.array([_to_mel(k * rate / nfft, "htk") for k in range(nfft // 2 + 1)]))
+    triangles[:, -1] = 0  # Kaldi leaves the last bin out.
+    return Weights(triangles)
+
+
+def _triangles(corners: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
     left, top, right = corners[:-2], corners[1:-1], corners[2:]
-    hz = np.linspace(0, rate / 2, bins)
-    triangles = np.maximum(0, np.minimum((hz - left) / (top - left), (right - hz) / (right - top)))
-    return Weights(triangles * 2 / (right - left) if normalize else triangles)
+    rising, falling = (places - left) / (top - left), (right - places) / (right - top)
+    heights: NDArray[Any] = np.maximum(0, np.minimum(rising, falling))
+    return heights
 
 
 @lru_cache(maxsize=64)

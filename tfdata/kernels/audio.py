@@ -8,6 +8,10 @@ from numpy.typing import ArrayLike
 from tfdata.kernels.program import FLOAT32, DType, Shape, merges
 
 Border = Literal["zero", "clamp", "reflect"]
+Padding = Literal["zero", "reflect", "symmetric"]
+"""As `numpy.pad` has them: "reflect" does not repeat the sample at the edge, and "symmetric" does."""
+PADDINGS: tuple[Padding, ...] = ("zero", "reflect", "symmetric")
+"""Kernels know each by its position here."""
 
 
 class Weights:
@@ -64,11 +68,21 @@ class Decibels(NamedTuple):
         return shape, FLOAT32
 
 
+class FrameFilter(NamedTuple):
+    """What Kaldi does to each frame on its own, before the window.
+
+    The frame loses its mean if `removes_mean`. Then y[t] = x[t] - coeff * x[t - 1], where x[-1] is x[0].
+    """
+
+    removes_mean: bool
+    coeff: float
+
+
 class Spectrum(NamedTuple):
     """(samples,) to abs(DFT) ** power of `frames` frames, in bins 0 to nfft // 2, with no normalisation.
 
     Frame j is `window[t] * x[start + j * step + t]`, followed by zeros up to `nfft`. Outside the signal x is
-    0 or, with `reflect`, mirrored as often as needed without repeating the edge (a lone sample repeats).
+    0, or mirrored as often as needed (a lone sample repeats), as `padding` says.
     The last three fields are primitives merged into this one: `preemphasis` comes before the padding, then
     `project`, along the frequency axis, and `decibels` come after.
     """
@@ -79,11 +93,12 @@ class Spectrum(NamedTuple):
     step: int
     start: int
     frames: int
-    reflect: bool
+    padding: Padding
     power: int
     """1 or 2."""
     time_first: bool
     """Whether the result is (frames, bins) and not (bins, frames)."""
+    frame_filter: FrameFilter | None = None
     preemphasis: Preemphasis | None = None
     project: Project | None = None
     decibels: Decibels | None = None
@@ -105,10 +120,17 @@ class Mix(NamedTuple):
 
 
 class Convolve(NamedTuple):
-    """y[t] = the sum over k of impulse[k] * x[t + start - k], along axis 0. x is 0 outside the signal."""
+    """y[t] = the sum over k of impulse[k] * x[t + start - k], along axis 0. x is 0 outside the signal.
+
+    The input is (samples,) or (samples, channels), and the result has its shape.
+    """
 
     impulse: np.ndarray[Shape, DType]
+    """A float32 host array of (taps, 1), or of (taps, channels) with a column for each channel."""
     start: int
+    """From 0 to taps - 1."""
+    keeps_level: bool
+    """Whether y is then scaled to the mean square that all of x has."""
 
     def output(self, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
         return shape, FLOAT32

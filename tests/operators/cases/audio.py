@@ -69,6 +69,20 @@ CASES = [
     case(audio.MFCC(13, lifter=22), SPECTRA, {"n_mfcc": 0}, {"lifter": -1}, tolerance=1e-3),
     case(audio.WhisperLogMel(length=3200), MONO, {"length": 159}, tolerance=1e-3),
     case(audio.WhisperLogMel(128, length=None), MONO, tolerance=1e-3),
+    case(
+        audio.KaldiFbank(), MONO, {"nfilter": 0}, {"window_type": "kaiser"}, {"high_freq": 10}, tolerance=5e-3
+    ),
+    case(
+        audio.KaldiFbank(23, snip_edges=False, remove_dc_offset=False, use_power=False, dither=100),
+        [*MONO, at_16k(babble(90))],
+        {"frame_shift_ms": 0},
+        tolerance=1e-3,
+    ),
+    case(
+        audio.KaldiFbank(23, snip_edges=False, window_type="hamming", round_to_power_of_two=False),
+        [*MONO, at_16k(babble(90) + 0.3)],
+        tolerance=1e-3,
+    ),
     case(audio.TimeMask(10, count=2), SPECTRA + MONO, {"fill": "median"}, {"max_fraction": 2}),
     case(audio.FrequencyMask(count=(1, 3), fill=0), SPECTRA, {"max_width": -1}),
 ]

@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata.core.jit import compiled
-from tfdata.kernels.audio import Decibels, Spectrum, Weights
+from tfdata.kernels.audio import PADDINGS, Decibels, Spectrum, Weights
 from tfdata.kernels.cpu.fourier import Factorization, Floats, helper, power_spectra
 from tfdata.kernels.cpu.lanes import LANES, get, put, spread, transpose
 
 Spans = NDArray[np.int32]
 Levels = tuple[float, float, float, float]
 """A `Decibels`, with 0 for no reference and infinity for no span."""
+Edges = tuple[np.float32, np.float32, int]
+"""The coefficient of pre-emphasis, the sample that it takes to come before the first, and the padding."""
 
 _kernel = compiled(error_model="numpy", fastmath={"contract"})
 _NO_PROJECTION = Weights(np.zeros((0, 1)))
@@ -38,11 +40,17 @@ def run_spectrum(
     primitive: Spectrum, factors: Factorization, source: Floats, before_start: float, out: Floats
 ) -> None:
     """`before_start` is the sample that pre-emphasis takes to come before the first."""
-    window, _, step, start, frames, reflect, power, time_first, preemphasis, project, decibels = primitive
+    window, _, step, start, frames, padding, power, time_first, frame_filter, *_ = primitive
+    preemphasis, project, decibels = primitive.preemphasis, primitive.project, primitive.decibels
     weights = _NO_PROJECTION if project is None else project.weights
     _spectrum(
         _for_reading(source),
-        (np.float32(preemphasis.coeff if preemphasis else 0), np.float32(before_start), reflect),
+        (
+            np.float32(preemphasis.coeff if preemphasis else 0),
+            np.float32(before_start),
+            PADDINGS.index(padding),
+        ),
+        frame_filter and (np.float32(frame_filter.removes_mean), np.float32(frame_filter.coeff)),
         window.values,
         (start, step, frames),
         factors,
@@ -67,7 +75,8 @@ def run_decibels(primitive: Decibels, source: Floats, out: Floats) -> None:
 @_kernel
 def _spectrum(
     signal: Floats,
-    edges: tuple[np.float32, np.float32, bool],
+    edges: Edges,
+    frame_filter: tuple[np.float32, np.float32] | None,
     window: Floats,
     framing: tuple[int, int, int],
     factors: Factorization,
@@ -93,7 +102,11 @@ def _spectrum(
             for k in range(bins):
                 put(powers, k * LANES, spread(0.0))
         else:
-            _cut_frames(stretch, step, window, nfft, block)
+            for t in range(0, len(window), LANES):
+                transpose(stretch, t, step, block, t * LANES)
+            if frame_filter is not None:  # Numba compiles this branch only for a caller that takes it.
+                _filter_frames(block, len(window), frame_filter)
+            _apply_window(block, window, nfft)
             power_spectra(block, factors, powers)
         if take_root:
             for i in range(bins * LANES):
@@ -119,11 +132,9 @@ def _aligned(rows: int) -> Floats:
 
 
 @helper
-def _read(
-    signal: Floats, edges: tuple[np.float32, np.float32, bool], start: int, count: int, out: Floats
-) -> None:
+def _read(signal: Floats, edges: Edges, start: int, count: int, out: Floats) -> None:
     """`count` samples from `start` on, after pre-emphasis and padding, and then zeros."""
-    coeff, before_start, reflect = edges
+    coeff, before_start, padding = edges
     length, i = len(signal), 0
     while i < count:
         t = start + i
@@ -132,9 +143,10 @@ def _read(
                 put(out, i, get(signal, start + i) - spread(coeff) * get(signal, start + i - 1))
                 i += LANES
             continue
-        if reflect and not 0 <= t < length:
-            t = abs(t) % max(1, 2 * length - 2)
-            t = min(t, 2 * length - 2 - t)
+        if padding and not 0 <= t < length:
+            repeated = padding - 1
+            t = (-t - repeated if t < 0 else t) % max(1, 2 * (length - 1 + repeated))
+            t = min(t, 2 * length - 2 + repeated - t)
         out[i] = signal[t] - coeff * (signal[t - 1] if t else before_start) if 0 <= t < length else 0
         i += 1
     for i in range(count, len(out)):
@@ -150,9 +162,22 @@ def _is_silent(samples: Floats) -> bool:
 
 
 @helper
-def _cut_frames(stretch: Floats, step: int, window: Floats, nfft: int, block: Floats) -> None:
-    for t in range(0, len(window), LANES):
-        transpose(stretch, t, step, block, t * LANES)
+def _filter_frames(block: Floats, length: int, frame_filter: tuple[np.float32, np.float32]) -> None:
+    share_of_mean, coeff = frame_filter
+    # Measured from the first sample, a large offset costs the sum no precision.
+    first, total = get(block, 0) * spread(share_of_mean), spread(0.0)
+    for t in range(length):
+        total = total + (get(block, t * LANES) - first)
+    mean = first + total * spread(share_of_mean / length)
+    earlier = get(block, 0) - mean
+    for t in range(length):
+        centred = get(block, t * LANES) - mean
+        put(block, t * LANES, centred - spread(coeff) * earlier)
+        earlier = centred
+
+
+@helper
+def _apply_window(block: Floats, window: Floats, nfft: int) -> None:
     for t in range(len(window)):
         put(block, t * LANES, get(block, t * LANES) * spread(window[t]))
     for t in range(len(window), nfft):

@@ -1,6 +1,7 @@
 // Waveforms and spectrograms, all in float32.
 
 #include "common.cuh"
+#include "fourier.cuh"
 
 struct PreemphasisJob {
     const float* source;
@@ -17,16 +18,15 @@ KERNEL(preemphasis, PreemphasisJob) {
     }
 }
 
-struct Complex {
-    float re, im;
-};
-
-const int SHARED_POINTS = 2048;
+enum Padding { ZERO, REFLECT, SYMMETRIC };
 
 struct SpectrumJob {
     const float* source;
     float* out;
-    i64 samples, frames, step, start, reflect, power, time_first;
+    i64 samples, frames, step, start, padding, power, time_first;
+    float* means;  // Of each frame, if `removes_mean`.
+    i64 removes_mean;
+    double coeff;
     const float* window;
     i64 window_length, points;
     const Complex* turns;  // exp(-2πik / points)
@@ -36,15 +36,34 @@ struct SpectrumJob {
 
     __device__ float sample(i64 t) const {
         if (t >= 0 && t < samples) return source[t];
-        if (!reflect) return 0;
-        i64 period = samples > 1 ? 2 * samples - 2 : 1;
-        t = (t < 0 ? -t : t) % period;
-        return source[t < samples ? t : period - t];
+        if (padding == ZERO) return 0;
+        const i64 repeated = padding == SYMMETRIC, period = 2 * (samples - 1 + repeated);
+        t = period ? (t < 0 ? -t - repeated : t) % period : 0;
+        return source[t < samples ? t : period - repeated - t];
+    }
+
+    // Sample `t` of a frame, after the primitive `FrameFilter`.
+    __device__ float filtered(i64 frame, int t) const {
+        const i64 at = start + frame * step + t;
+        const float mean = removes_mean ? means[frame] : 0, centred = sample(at) - mean;
+        return coeff ? centred - (float)coeff * (sample(t ? at - 1 : at) - mean) : centred;
     }
 };
 
-// A block takes one frame at a time through a Stockham transform. A pass may have any radix, so the
-// transform may have any length.
+// It runs before `spectrum`, with the same job.
+KERNEL(frame_means, SpectrumJob) {
+    const SpectrumJob job = jobs[blockIdx.y];
+    EACH(frame, job.frames) {
+        // Measured from the first sample, a large offset costs the sum no precision.
+        const i64 start = job.start + frame * job.step;
+        const float first = job.sample(start);
+        float total = 0;
+        for (i64 t = 1; t < job.window_length; t++) total += job.sample(start + t) - first;
+        job.means[frame] = first + total / job.window_length;
+    }
+}
+
+// A block takes one frame at a time.
 KERNEL(spectrum, SpectrumJob) {
     __shared__ Complex lines[2 * SHARED_POINTS];
     const SpectrumJob job = jobs[blockIdx.y];
@@ -54,33 +73,12 @@ KERNEL(spectrum, SpectrumJob) {
     Complex* from = points <= SHARED_POINTS ? lines : job.spill + 2 * job.points * blockIdx.x;
     Complex* to = from + points;
     for (i64 frame = blockIdx.x; frame < job.frames; frame += blocks) {
-        EACH_IN_BLOCK(t, points) {
-            from[t] = {
-                t < job.window_length ? job.window[t] * job.sample(job.start + frame * job.step + t) : 0, 0};
-        }
+        EACH_IN_BLOCK(t, points)
+            from[t] = {t < job.window_length ? job.window[t] * job.filtered(frame, t) : 0, 0};
         __syncthreads();
-        // Before a pass, `from` holds transforms of length `done`, one after another.
-        for (int pass = 0, done = 1; done < points; pass++) {
-            const int radix = job.radices[pass], length = done * radix, stride = points / radix;
-            EACH_IN_BLOCK(i, points) {
-                int transform = i / length, bin = i - transform * length;
-                int at = transform * done + bin % done, turn = 0, turn_step = bin * (points / length);
-                Complex sum = from[at];
-                for (int r = 1; r < radix; r++) {
-                    turn += turn_step;
-                    turn -= turn >= points ? points : 0;
-                    const Complex x = from[at + r * stride], w = job.turns[turn];
-                    sum.re = fmaf(x.re, w.re, fmaf(-x.im, w.im, sum.re));
-                    sum.im = fmaf(x.re, w.im, fmaf(x.im, w.re, sum.im));
-                }
-                to[i] = sum;
-            }
-            __syncthreads();
-            Complex* written = to;
-            to = from, from = written, done = length;
-        }
+        const Complex* line = transformed(from, to, points, job.turns, job.radices);
         EACH_IN_BLOCK(bin, bins) {
-            float square = from[bin].re * from[bin].re + from[bin].im * from[bin].im;
+            float square = line[bin].re * line[bin].re + line[bin].im * line[bin].im;
             job.out[job.time_first ? frame * bins + bin : bin * job.frames + frame] =
                 job.power == 2 ? square : sqrtf(square);
         }
