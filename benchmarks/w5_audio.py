@@ -1,4 +1,4 @@
-"""W5: from 12-second WAVs at 16 kHz to batches of normalised log-mel spectrograms."""
+"""W5: from 12-second WAVs at 16 kHz to batches of normalised log-mel spectrograms, and to Kaldi's fbank."""
 
 import functools
 import io
@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import Bench
 
 RATE, SECONDS = 16_000, 12
-CLIPS, BATCH = 480, 32
+CLIPS, BATCH, FBANK_CLIPS = 480, 32, 96
 NFFT, WINDOW, STEP, MELS, CUTOFF_DB = 512, 400, 160, 80, -80.0
 CORES = len(os.sched_getaffinity(0))
 
@@ -27,6 +27,9 @@ def main(bench: Bench) -> None:
     }
     title = f"W5: {CLIPS} WAVs of {SECONDS} s to log-mel batches of {BATCH}, on {CORES} cores"
     bench.compare(title, CLIPS * SECONDS, "s of audio", sides, _check)
+    sides = {"tfdata": tfdata_fbank, "kaldi-native-fbank": native_fbank}
+    title = f"W5: {FBANK_CLIPS} decoded clips of {SECONDS} s to Kaldi's {MELS} filter banks, on one core"
+    bench.compare(title, FBANK_CLIPS * SECONDS, "s of audio", sides, _check_fbank)
 
 
 def _write_input(folder: Path) -> None:
@@ -109,3 +112,38 @@ def dali_batches(folder: Path, from_files: bool, layout: str) -> Callable[[], An
         lambda: (pipeline.run()[0] for _ in range(CLIPS // BATCH)),
         lambda batch: np.moveaxis(np.array(batch[BATCH - 1]), layout.index("t"), 1),
     )
+
+
+def _check_fbank(results: dict[str, Any]) -> None:
+    ours, theirs = results.values()
+    assert ours.shape == theirs.shape and np.abs(ours - theirs).mean() < 1e-3
+
+
+def _on_each_clip(folder: Path, features: Callable[[Any], Any]) -> Callable[[], Any]:
+    """Both sides take float32 samples and give an array of (frames, bins), on the calling thread."""
+    import soundfile
+
+    clips = [soundfile.read(path, dtype="float32")[0] for path in sorted(folder.glob("*.wav"))[:FBANK_CLIPS]]
+    return _consuming(lambda: map(features, clips), lambda result: result)
+
+
+def tfdata_fbank(folder: Path) -> Callable[[], Any]:
+    from tfdata import audio
+
+    return _on_each_clip(folder, audio.KaldiFbank(MELS, sample_rate=RATE))
+
+
+def native_fbank(folder: Path) -> Callable[[], Any]:
+    import kaldi_native_fbank as knf
+
+    options = knf.FbankOptions()
+    options.frame_opts.dither, options.mel_opts.num_bins = 0, MELS
+
+    def features(samples: Any) -> Any:
+        bank = knf.OnlineFbank(options)
+        # It takes the samples one by one, and from a list faster than from an array.
+        bank.accept_waveform(RATE, (samples * 32768).tolist())
+        bank.input_finished()
+        return np.array([bank.get_frame(frame) for frame in range(bank.num_frames_ready)])
+
+    return _on_each_clip(folder, features)

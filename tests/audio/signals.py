@@ -4,11 +4,13 @@ import io
 import struct
 
 import numpy as np
+import pytest
 import soundfile
 
 from tests.operators.case import sample_of
 
 RATE = 16_000
+ID3 = b"ID3\x03\x00\x00\x00\x00\x01\x00" + bytes(128)
 _SUBTYPE_GUID = bytes.fromhex("000000001000800000aa00389b71")
 
 
@@ -35,6 +37,33 @@ def clip(array, rate=RATE, **info):
 def encoded(signal, format, subtype=None, rate=RATE, **options):
     file = io.BytesIO()
     soundfile.write(file, signal, rate, subtype, format=format, **options)
+    return file.getvalue()
+
+
+def mp3_frames(signal, **options):
+    """An MP3 without the first frame, which states its length, and the samples in the others."""
+    data = encoded(signal, "MP3", **options)
+    start = max(data.find(b"Xing", 0, 50), data.find(b"Info", 0, 50))
+    frames, _ = struct.unpack_from(">II", data, start + 8)
+    return data[data.index(b"\xff\xf3", start + 140) :], frames * 576
+
+
+def by_ffmpeg(signal, container, codec, rate=RATE, *, film=False, muxing=None, **options):
+    """A file of (samples, 1 or 2), or with no sound for `None`. A `film` has a video track before that."""
+    av, file = pytest.importorskip("av"), io.BytesIO()
+    with av.open(file, "w", container, container_options=muxing) as writer:
+        frames = []
+        if film:
+            track = writer.add_stream("libvpx" if container == "webm" else "mpeg4", 10, width=16, height=16)
+            frames.append((track, av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))))
+        if signal is not None:
+            layout = ("mono", "stereo")[signal.shape[1] - 1]
+            track = writer.add_stream(codec, rate, {"strict": "experimental"} | options, layout=layout)
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(signal.T), "fltp", layout)
+            frame.sample_rate, frame.pts = rate, 0
+            frames.append((track, frame))
+        for track, frame in frames:
+            writer.mux(track.encode(frame) + track.encode(None))
     return file.getvalue()
 
 

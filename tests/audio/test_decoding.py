@@ -6,16 +6,26 @@ import pytest
 import soundfile
 from scipy.io import wavfile
 
-from tests.audio.signals import RATE, babble, chunk, encoded, level_db, pitch_of, tone, wav_file
+from tests.audio.signals import (
+    ID3,
+    RATE,
+    babble,
+    chunk,
+    encoded,
+    level_db,
+    mp3_frames,
+    pitch_of,
+    tone,
+    wav_file,
+)
 from tests.operators.shared import run
 from tfdata import audio
-from tfdata.audio.files.reading import AudioFile
+from tfdata.audio.files.reading import open_audio
 from tfdata.core import Skip, TFDataError
 from tfdata.transform import SampleTransformer
 
 LIST = chunk(b"LIST", b"INFO" + chunk(b"ISFT", b"odd"))
 JUNK = chunk(b"JUNK", b"data" + bytes(23))
-ID3 = b"ID3\x03\x00\x00\x00\x00\x01\x00" + bytes(128)
 ID3_AT_THE_END = b"TAG" + bytes(125)
 COMPRESSED = [("FLAC", "PCM_16"), ("OGG", "VORBIS"), ("OGG", "OPUS"), ("MP3", "MPEG_LAYER_III")]
 OTHERS = [(name, "PCM_16") for name in ("AIFF", "AU", "CAF", "NIST", "RF64", "W64")]
@@ -59,7 +69,7 @@ def test_a_streamed_wav_gives_all_its_frames(size, kind):
 def test_a_streamed_flac_gives_all_its_frames():
     whole = encoded(babble(40_000, channels=8), "FLAC")
     streamed = whole[:22] + bytes(4) + whole[26:]
-    assert AudioFile(streamed).header.samples is None
+    assert open_audio(streamed).header.samples is None
     np.testing.assert_array_equal(decoded(streamed)[0], decoded(whole)[0], strict=True)
     with pytest.raises(TFDataError, match="max_decoded_samples=1,000"):
         decoded(streamed, max_decoded_samples=1000)
@@ -81,14 +91,6 @@ def test_id3_tags_change_nothing(format):
         np.testing.assert_array_equal(mono(tagged), mono(data), strict=True)
 
 
-def mp3_frames(signal, **options):
-    """An MP3 without the first frame, which states its length, and the samples in the others."""
-    data = encoded(signal, "MP3", **options)
-    start = max(data.find(b"Xing", 0, 50), data.find(b"Info", 0, 50))
-    frames, _ = struct.unpack_from(">II", data, start + 8)
-    return data[data.index(b"\xff\xf3", start + 140) :], frames * 576
-
-
 @pytest.mark.parametrize("mode", ["VARIABLE", "CONSTANT"])
 def test_an_mp3_that_does_not_state_its_length_is_read_to_the_end(mode):
     # From its first, large frame, libsndfile would guess a fraction of the length.
@@ -96,7 +98,7 @@ def test_an_mp3_that_does_not_state_its_length_is_read_to_the_end(mode):
     data, length = mp3_frames(signal, bitrate_mode=mode, compression_level=0.3)
     for variant in (data, ID3 + data + ID3_AT_THE_END):
         found = mono(variant)
-        assert len(found) == AudioFile(variant).header.samples == length
+        assert len(found) == open_audio(variant).header.samples == length
         assert pitch_of(found[-5000:-2000], RATE) == pytest.approx(1000, abs=10)
 
 
@@ -167,10 +169,7 @@ def ogg_page(packet):
 @pytest.mark.parametrize(
     ("data", "named"),
     [
-        (b"\0\0\0\x20ftypM4A " + bytes(100), "M4A"),
-        (b"\xff\xf1\x50\x80" + bytes(100), "AAC"),
-        (ID3 + b"\xff\xf1\x50\x80" + bytes(100), "AAC"),
-        (b"\x1a\x45\xdf\xa3" + bytes(100), "WebM"),
+        (ID3 + b"ADIF" + bytes(100), "AAC in ADIF"),
         (b"#!AMR\n" + bytes(100), "AMR"),
         (b"NIST_1A\n   1024\nsample_coding -s26 pcm,embedded-shorten-v2.00\n", "Shorten"),
         (ogg_page(b"Speex   " + bytes(72)), "Speex"),

@@ -6,7 +6,7 @@ from tfdata.audio.masks import FrequencyMask, TimeMask
 from tfdata.audio.resampling import Resample
 from tfdata.audio.silence import NonsilentRegion, Trim
 from tfdata.audio.spectra import MFCC, MelFilterBank, Spectrogram, ToDecibels, WhisperLogMel
-from tfdata.audio.waveform import AddNoise, Gain, PreemphasisFilter
+from tfdata.audio.waveform import AddNoise, Gain, PreemphasisFilter, Reverb
 
 __all__ = [
     "MFCC",
@@ -20,6 +20,7 @@ __all__ = [
     "NonsilentRegion",
     "PreemphasisFilter",
     "Resample",
+    "Reverb",
     "Spectrogram",
     "TimeMask",
     "ToDecibels",

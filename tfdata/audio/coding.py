@@ -19,6 +19,7 @@ from tfdata.audio.base import (
     restart,
     to_float,
 )
+from tfdata.audio.files.recording import Recording
 from tfdata.audio.resampling import resample
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
 from tfdata.core.identity import tagged
@@ -27,7 +28,7 @@ from tfdata.core.random import Random
 from tfdata.core.sample import NO_INFO, Sample
 from tfdata.kernels.program import FLOAT32
 from tfdata.operators.base import Decoder
-from tfdata.operators.parameters import check_number
+from tfdata.operators.parameters import Entry, Scalar, check_number, scalar
 from tfdata.operators.trace import Trace
 
 _OPUS_RATES = (8_000, 12_000, 16_000, 24_000, 48_000)
@@ -35,6 +36,9 @@ _MP3_RATES = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_
 _RATES = {"opus": _OPUS_RATES, "mp3": _MP3_RATES, "ogg": range(1, 200_001), "flac": range(1, 655_351)}
 _MOST_CHANNELS = {"wav": 1024, "flac": 8, "ogg": 255, "opus": 255, "mp3": 2}
 _BITS = {"wav": (16, 24, 32), "flac": (16, 24)}
+_LONGEST_SECONDS = 1e9
+_ROUNDING_SECONDS = 0.01
+"""Manifests round their durations, so a segment may end this long after its recording."""
 
 
 @tagged("Decode")
@@ -42,13 +46,16 @@ _BITS = {"wav": (16, 24, 32), "flac": (16, 24)}
 class Decode(Decoder):
     """Decodes WAV, FLAC, Ogg Vorbis, Opus, MP3, AIFF, AU, CAF or NIST SPHERE, told apart by content.
 
-    The result is (samples, channels), and its rate travels with it for later operators to use.
+    With the extra `av` it also decodes AAC, M4A and WebM. The result is (samples, channels), and its rate
+    travels with it for later operators to use.
 
+    - `offset`, `duration`: a segment in seconds, by default from the start and to the end. Each may be a
+      number, a range or an `Entry`. Only the segment is decoded, and one outside the recording is an error.
     - `sample_rate`: a rate to resample to, with the `quality` of `Resample`.
     - `downmix`: whether to give the mean of the channels, as (samples,).
     - `dtype`: "float32", where full scale is 1, or "int16".
-    - `max_decoded_samples` (in each channel) and `max_decoded_channels`: a larger file is an error. By
-      default a file may have 2 ** 28 samples in all its channels together.
+    - `max_decoded_samples` (in each channel) and `max_decoded_channels`: a larger file or segment is an
+      error. By default it may have 2 ** 28 samples in all its channels together.
     """
 
     sample_rate: float | None = None
@@ -59,6 +66,8 @@ class Decode(Decoder):
     max_decoded_channels: int = field(default=MAX_CHANNELS, kw_only=True)
     key: str = field(default="audio", kw_only=True)
     out: str | None = field(default="audio", kw_only=True)
+    offset: Scalar | None = scalar(None, low=0, high=_LONGEST_SECONDS, kw_only=True)
+    duration: Scalar | None = scalar(None, low=0, high=_LONGEST_SECONDS, kw_only=True)
 
     _as_pcm: ClassVar[bool]
 
@@ -73,10 +82,17 @@ class Decode(Decoder):
         if self.max_decoded_samples is not None:
             check_count("max_decoded_samples", self.max_decoded_samples)
         check_count("max_decoded_channels", self.max_decoded_channels)
+        if self.duration in (0, (0, 0)):
+            raise UsageError("duration must be above 0, or None for the rest of the recording")
+
+    @property
+    def exact_entries(self) -> list[str]:
+        """As float32, an offset of an hour would be off by several samples."""
+        return [each.name for each in (self.offset, self.duration) if isinstance(each, Entry)]
 
     def lower(self, trace: Trace, random: Random) -> None:
         # Only decoding tells the true length of some files, so it cannot wait for a kernel.
-        samples, trace.sample_rate = self._read(bytes(trace.source))
+        samples, trace.sample_rate = self._read(bytes(trace.source), *self.draw(trace.sample, random))
         restart(trace, _mean_of_channels(samples) if self.downmix else samples)
         name_axes(trace, WAVEFORMS[len(trace.shape) - 1])
         rate = self.sample_rate or trace.sample_rate
@@ -89,16 +105,19 @@ class Decode(Decoder):
         if self._as_pcm:
             restart(trace, _quantized(compute_now(trace), 16).astype(np.int16))
 
-    def _read(self, data: bytes) -> tuple[NDArray[Any], int]:
-        from tfdata.audio.files.reading import AudioFile
+    def _read(self, data: bytes, offset: float | None, duration: float | None) -> tuple[NDArray[Any], int]:
+        from tfdata.audio.files.reading import open_audio
 
-        with AudioFile(data) as file:
+        is_segment = bool(offset) or duration is not None
+        with open_audio(data, is_segment) as file:
             name, rate, channels, declared = file.header
             if channels > self.max_decoded_channels:
                 raise TFDataError(
                     f"the file has {channels} channels, over max_decoded_channels={self.max_decoded_channels}"
                 )
             limit = self.max_decoded_samples or MAX_VALUES // channels
+            if is_segment:
+                return _segment_of(file, offset or 0, duration, limit), rate
             if (declared or 0) > limit:
                 raise TFDataError(f"the file has {declared:,} samples, over max_decoded_samples={limit:,}")
             samples = file.read(limit)
@@ -107,6 +126,27 @@ class Decode(Decoder):
         if not len(samples):
             raise TFDataError(f"the {name} file has no samples")
         return samples, rate
+
+
+def _segment_of(file: Recording, offset: float, duration: float | None, limit: int) -> NDArray[Any]:
+    rate, length = file.header.sample_rate, file.exact_length
+    start, count = round(offset * rate), None if duration is None else round(duration * rate)
+    if count == 0:
+        raise TFDataError(f"a duration of {duration:g} s holds no sample at {rate} Hz")
+    expected = count or (length or 0) - start
+    if expected > limit or len(samples := file.read_segment(start, count or limit + 1)) > limit:
+        raise TFDataError(f"the segment has more samples than max_decoded_samples={limit:,}")
+    missing = count - len(samples) if count else 0
+    if len(samples) and missing <= _ROUNDING_SECONDS * rate:
+        note("segments cut at the end of their recording, by at most 10 ms", int(missing > 0))
+        return samples
+    length = start + len(samples) if len(samples) else length
+    recording = "the recording's end" + ("" if length is None else f", at {length / rate:.3f} s")
+    if not len(samples):
+        raise TFDataError(f"the segment starts at {offset:.3f} s, which is not before {recording}")
+    raise TFDataError(
+        f"the segment from {offset:.3f} s to {offset + (duration or 0):.3f} s passes {recording}"
+    )
 
 
 def _mean_of_channels(samples: NDArray[Any]) -> NDArray[Any]:

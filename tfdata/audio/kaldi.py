@@ -132,6 +132,6 @@ def _samples_in(name: str, milliseconds: float, rate: float, least: int) -> int:
     samples = int(np.float32(rate) * np.float32(0.001) * np.float32(milliseconds))
     if not least <= samples <= MAX_NFFT:
         raise TFDataError(
-            f"{name}={milliseconds:g} is {samples:,} samples at {rate:g} Hz; it must be {least} to {MAX_NFFT:,}"
+            f"{name}={milliseconds:g} is {samples:,} samples at {rate:g} Hz; not {least} to {MAX_NFFT:,}"
         )
     return samples

@@ -5,6 +5,7 @@ from bisect import bisect
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfdata.audio.base import MAX_RATE, WaveformOperator, check_result_size, compute_now, rate_of, restart
 from tfdata.core.errors import TFDataError, UsageError
@@ -52,18 +53,28 @@ class Resample(WaveformOperator, Augmentation):
 
 def resample(trace: Trace, old_rate: float, new_rate: float, quality: float) -> None:
     trace.sample_rate = int(new_rate) if new_rate % 1 == 0 else new_rate
+    if old_rate != new_rate:
+        restart(trace, resampled(compute_now(trace), old_rate, new_rate, quality))
+
+
+def resampled_length(samples: int, old_rate: float, new_rate: float) -> int:
+    # The margin keeps a speed such as 0.9, which no float holds exactly, from adding a sample.
+    return math.ceil(samples * new_rate / old_rate * (1 - 1e-14))
+
+
+def resampled(
+    samples: NDArray[np.float32], old_rate: float, new_rate: float, quality: float = 50
+) -> NDArray[np.float32]:
     if old_rate == new_rate:
-        return
+        return samples
     import soxr
 
     if not 1 / _MAX_RATIO <= new_rate / old_rate <= _MAX_RATIO:
         raise TFDataError(f"{old_rate:g} Hz and {new_rate:g} Hz are over {_MAX_RATIO:,} times apart")
-    # The margin keeps a speed such as 0.9, which no float holds exactly, from adding a sample.
-    length = math.ceil(trace.shape[0] * new_rate / old_rate * (1 - 1e-14))
+    length = resampled_length(len(samples), old_rate, new_rate)
     if new_rate > old_rate:
-        check_result_size(length * math.prod(trace.shape[1:]))
+        check_result_size(length * math.prod(samples.shape[1:]))
     # soxr rounds the length to the nearest; with more silence to read, it reaches the ceiling.
-    silence = np.zeros((math.ceil(old_rate / new_rate), *trace.shape[1:]), np.float32)
-    padded = np.concatenate([compute_now(trace), silence])
-    recipe = _RECIPES[bisect(_QUALITY_STEPS, quality)]
-    restart(trace, np.ascontiguousarray(soxr.resample(padded, old_rate, new_rate, recipe)[:length]))
+    silence = np.zeros((math.ceil(old_rate / new_rate), *samples.shape[1:]), np.float32)
+    padded, recipe = np.concatenate([samples, silence]), _RECIPES[bisect(_QUALITY_STEPS, quality)]
+    return np.ascontiguousarray(soxr.resample(padded, old_rate, new_rate, recipe)[:length])

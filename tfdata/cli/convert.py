@@ -80,6 +80,12 @@ def convert(
     resume: Annotated[bool, Option("--resume", help="Keep an interrupted conversion's shards.")] = False,
     as_json: Json = False,
     *,
+    segment: Annotated[
+        str | None,
+        Option(
+            metavar="OFFSET,DURATION", help="Store only the part of each audio file that these columns give."
+        ),
+    ] = None,
     flags: SourceFlags,
 ) -> None:
     """Convert tars, zips, folders, tables or TFRecords to TFRecord, tar, Parquet, JSON Lines or CSV."""
@@ -94,12 +100,13 @@ def convert(
         ("--max-errors", max_errors is not None, "--on-error skip", on_error == "skip"),
         ("--rejects", rejects is not None, "--on-error skip", on_error == "skip"),
         ("--label-offset", label_offset is not None, "--layout imagenet", layout == "imagenet"),
+        ("--segment", segment is not None, "--file-column", bool(flags.file_column)),
         ("--split-by", split_by is not None, "--split", split is not None),
         ("--split", split is not None, "an OUTPUT other than stdout", output != "-"),
     ):
         if is_given and not is_met:
             raise UsageError(f"{flag} needs {needed}")
-    edits = Edits.from_flags(types, rename, select, resize, quality, check_media)
+    edits = Edits.from_flags(types, rename, select, resize, quality, check_media, segment)
     fractions = None if split is None else parse_split(split)
     source = open_input(sources, flags, of_classes=layout == "imagenet")
     target = Target(
@@ -115,6 +122,7 @@ def convert(
     )
     spellings = [*edits.spellings, *filter(None, [split_by])]
     pipeline = source.pipeline(record_type, key_dot, spool, edits.column_types, spellings)
+    edits.check_segment(pipeline, source)
     plans = {"": pipeline} if fractions is None else pipeline.split(fractions, by=split_by)
     plans = {name: plan.shuffle() if shuffle else plan for name, plan in plans.items()}
     plans = {name: plan if limit is None else plan.take(limit) for name, plan in plans.items()}

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from tfdata.cli.sources import Input
-from tfdata.core.errors import UsageError
+from tfdata.cli.terminal import tell
+from tfdata.core.errors import UsageError, listed
 from tfdata.core.example import TFExample
 from tfdata.core.fields import Field, Found, as_fields
 from tfdata.core.identity import Setting, tagged
@@ -26,6 +27,8 @@ class Edits:
     resize: int | None
     quality: int | None
     check_media: bool
+    segment: list[str]
+    """The columns of the offset and the duration, or nothing."""
 
     @classmethod
     def from_flags(
@@ -36,7 +39,10 @@ class Edits:
         resize: int | None,
         quality: int | None,
         check_media: bool,
+        segment: str | None,
     ) -> Self:
+        if segment is not None and len(_names(segment)) != 2:
+            raise UsageError(f"--segment is written like offset,duration, not {segment!r}")
         renames = (_pair("--rename", text, "image=jpg,png") for text in rename or ())
         return cls(
             as_fields(dict(_pair("--type", text, "cls=int64") for text in types or ())),
@@ -45,6 +51,7 @@ class Edits:
             resize,
             quality,
             check_media,
+            _names(segment or ""),
         )
 
     @property
@@ -58,7 +65,7 @@ class Edits:
 
     @property
     def changes_nothing(self) -> bool:
-        return not (self.names or self.reencodes or self.check_media)
+        return not (self.names or self.reencodes or self.check_media or self.segment)
 
     @property
     def column_types(self) -> dict[str, Field]:
@@ -72,10 +79,24 @@ class Edits:
 
     @property
     def spellings(self) -> list[str]:
-        return [*self.selected, *(name for rename in self.renames for name in rename.src)]
+        return [*self.selected, *self.segment, *(name for rename in self.renames for name in rename.src)]
+
+    def check_segment(self, pipeline: Pipeline, source: Input) -> None:
+        """Refuse columns that are not there, and point out those that seem to have been overlooked."""
+        if not source.flags.file_column:
+            return
+        columns = plan_of(pipeline).source.schema or {}
+        if missing := [name for name in self.segment if name not in columns]:
+            raise UsageError(f"--segment names {listed(missing)}, but the columns are {listed(columns)}")
+        if not self.segment and "offset" in columns and "duration" in columns:
+            tell("each row stores its whole file; to store only its segment, pass --segment offset,duration")
 
     def apply(self, pipeline: Pipeline, source: Input, retypes: bool) -> Pipeline:
         """Without `retypes`, the output applies the types itself."""
+        if self.segment:
+            from tfdata.cli.segments import CutSegments
+
+            pipeline = pipeline.transform(CutSegments(*self.segment))
         pipeline = pipeline.transform(*self.renames)
         if self.selected:
             selections = ExampleSelections if source.holds_examples else SampleSelections

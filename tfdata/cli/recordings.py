@@ -26,10 +26,10 @@ class Recordings:
         """Count the bytes if they are an audio file, and give its format if it is readable."""
         if not looks_like_audio(data):
             return None
-        from tfdata.audio.files.reading import AudioFile
+        from tfdata.audio.files.reading import open_audio
 
         try:
-            with AudioFile(data) as file:
+            with open_audio(data) as file:
                 name, rate, channels, samples = file.header
                 samples = len(file.read(MAX_VALUES // channels)) if samples is None else samples
         except TFDataError:

@@ -89,7 +89,7 @@ class Step:
     is_exact = False
     """Set by the planner from `RunOptions.is_exact`, for a step that reads a source of its own."""
     key_names: Sequence[str] = ()
-    """The entries that it tells records apart by."""
+    """The entries that it needs unrounded, such as those that it tells records apart by."""
     inner: Sequence["Step"] = ()
     """The steps that this one only arranges to have run. They do their own timing."""
 

@@ -15,7 +15,7 @@ from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.formats.classes import Names, class_name, read_classes, read_names
 from tfdata.formats.listed import Listed, digest, info_of, listed_source
-from tfdata.formats.media import Media, media_of, without_extension
+from tfdata.formats.media import Media, may_be_a_film, media_of, without_extension
 from tfdata.formats.source import Source, SourceReader
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.tree import Tree, TreePart, sorting_key
@@ -89,7 +89,10 @@ class FolderPart(TreePart):
 
     def _only_media(self, kinds: Any) -> Media:
         _, images, audio = np.bincount(kinds, minlength=3).tolist()
-        if images and audio:
+        sounds = (
+            self.tree.names[index] for index in map(int, np.flatnonzero(kinds == _KINDS.index("audio")))
+        )
+        if images and not all(map(may_be_a_film, sounds)):
             advice = 'choose with media="image" or "audio" (--media)'
             raise UsageError(
                 f"there are {images:,} image and {audio:,} audio files; {advice}", file=self.name

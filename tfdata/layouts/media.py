@@ -1,6 +1,5 @@
 """Finding broken images and audio before they reach a training run."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from tfdata.core.errors import as_error
 from tfdata.core.example import TFExample
 from tfdata.core.identity import tagged
 from tfdata.core.sample import KEY, Sample
-from tfdata.formats.media import MEDIA_BY_EXTENSION, Media, media_of
+from tfdata.formats.media import Media, may_be_a_film, media_of
 from tfdata.kernels.headers import image_format
 
 _DECODERS = {"image": image.Decode(exif=False), "audio": audio.Decode()}
@@ -29,7 +28,7 @@ class CheckMedia:
     def transform_sample(self, sample: Sample) -> Sample:
         for name, value in sample.items():
             file_name = sample.info_of(name).file_name if isinstance(sample, Sample) else None
-            _check(name, value if isinstance(value, list) else [value], media_of(file_name or ""))
+            _check(name, value if isinstance(value, list) else [value], _promised_by(file_name or ""))
         return sample
 
     def transform_example(self, example: TFExample) -> TFExample:
@@ -39,13 +38,17 @@ class CheckMedia:
 
 
 def _check(name: str, values: Any, expected: Media | None) -> None:
-    expected = expected or _BY_NAME.get(name) or MEDIA_BY_EXTENSION.get(re.split(r"[./]", name)[-1].lower())
+    expected = expected or _BY_NAME.get(name) or _promised_by("." + name.replace("/", "."))
     for value in values if name != KEY else ():
         if isinstance(value, bytes) and (media := _media_in(value) or expected):
             try:
                 _DECODERS[media](value)
             except Exception as error:
                 raise as_error(error).at(field=name)  # noqa: B904
+
+
+def _promised_by(name: str) -> Media | None:
+    return None if may_be_a_film(name) else media_of(name)
 
 
 def _media_in(data: bytes) -> Media | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, Unpack
 
+from tfdata.core.corpus import Corpus
 from tfdata.core.errors import TFDataWarning, UsageError
 from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip
@@ -34,6 +35,7 @@ from tfdata.formats.tfrecord.writer import TFRecordFormat
 from tfdata.formats.zip import zip_source
 from tfdata.order.arrange import Shard, Shuffle, Take
 from tfdata.order.skip import SkipFirst
+from tfdata.plan.corpus import PlanCorpus
 from tfdata.plan.foresight import auto_types, check_sources_agree, may_give_examples
 from tfdata.plan.join import Join
 from tfdata.plan.keys import checked_by
@@ -484,6 +486,10 @@ class Pipeline:
     def __getitem__(self, position: int) -> Any:
         """The record that a run with the default seed and epoch gives at `position`."""
         return self._positions.records([position])[0]
+
+    def __corpus__(self) -> Corpus:
+        """By which operators such as `audio.Reverb` draw from a pipeline."""
+        return PlanCorpus((self.to_samples("auto") if self._may_give_examples() else self)._plan)
 
     def to_arrow(
         self,

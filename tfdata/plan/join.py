@@ -56,7 +56,7 @@ class Join(Stage):
             "on": Setting(self.on),
             "how": Setting(self.how, "inner"),
             # A state holds wherever the files have been copied to, but a conversion only for these very ones.
-            "stamps": Setting(_Stamps(source), since=3),
+            "stamps": Setting(Stamps(source), since=3),
         }
 
     @cached_property
@@ -89,7 +89,7 @@ class Join(Stage):
 
 @tagged("Stamps")
 @dataclass(frozen=True)
-class _Stamps:
+class Stamps:
     source: Source
 
     def settings(self) -> dict[str, Setting]:

@@ -4,8 +4,8 @@ import numpy as np
 
 from tests.audio.signals import babble, encoded, wav_file
 from tests.operators.case import Case, sample_of
-from tfdata import audio
-from tfdata.operators import Choice
+from tfdata import Pipeline, audio
+from tfdata.operators import Choice, Entry
 
 
 def at_16k(array, layout=None, **entries):
@@ -29,6 +29,16 @@ FILES = [
     sample_of({"audio": wav_file(babble(4000), "s24")}),
     sample_of({"audio": encoded(babble(4000), "FLAC")}),
 ]
+SEGMENTS = [sample_of(dict(file) | {"start": 0.05}) for file in FILES]
+_DECAY = np.exp(-np.arange(2500) / 400)[:, None]
+CORPUS = Pipeline.from_samples(
+    [
+        {"audio": wav_file(babble(2500, channels=3, seed=1) * _DECAY)},
+        {"audio": encoded(babble(2500, channels=1, seed=2) * _DECAY, "FLAC", rate=22_050)},
+        at_16k(babble(300, seed=3)),
+    ]
+)
+ROOM = Pipeline.from_samples([at_16k(np.roll(babble(2500, channels=3) * _DECAY, 1100, axis=0))])
 
 
 def case(operator, inputs, *bad, tolerance=1e-5, dtype="float32"):
@@ -39,6 +49,7 @@ CASES = [
     case(audio.Decode(), FILES, {"dtype": "uint8"}, {"sample_rate": -1}, {"max_decoded_samples": 0}),
     case(audio.Decode(8000, downmix=True), FILES, {"quality": 101}),
     case(audio.Decode(dtype="int16"), FILES, dtype="int16"),
+    case(audio.Decode(offset=Entry("start"), duration=(0.1, 0.2)), SEGMENTS, {"offset": -1}, {"duration": 0}),
     case(audio.Encode(), WAVEFORMS, {"format": "aac"}, {"bits": 32}, {"quality": 50}, dtype=bytes),
     case(audio.Encode("ogg", quality=40), MONO, {"bits": 16}, dtype=bytes),
     case(audio.PreemphasisFilter(), WAVEFORMS, {"border": "wrap"}),
@@ -47,6 +58,12 @@ CASES = [
     case(audio.Gain(), WAVEFORMS, {"gain_db": 1000}),
     case(audio.AddNoise(), WAVEFORMS, {"snr_db": (30, 10)}),
     case(audio.AddNoise(5, noise="room"), NOISY),
+    case(
+        audio.AddNoise(5, noise=CORPUS), WAVEFORMS, {"noise": Pipeline.from_samples([])}, {"noise": ["a.wav"]}
+    ),
+    case(audio.Reverb(CORPUS), WAVEFORMS, {"rirs": CORPUS.filter(bool)}, {"rirs": None}),
+    case(audio.Reverb(ROOM, align=False, normalize=False), WAVEFORMS, tolerance=1e-4),
+    case(audio.Reverb(ROOM), [*WAVEFORMS, at_16k(np.zeros(50, np.float32))]),
     case(audio.Resample(22_050), WAVEFORMS, {"sample_rate": 0}, {"sample_rate": None}),
     case(audio.Resample(speed=Choice([0.9, 1.1])), WAVEFORMS, {"speed": 0}),
     case(audio.NonsilentRegion(), PAUSED, {"window_length": 0}, {"reset_interval": 0}, dtype="int64"),

@@ -1,1 +1,1 @@
-"""Audio files as bytes. libsndfile does the decoding; these modules catch what it would lose silently."""
+"""Audio files as bytes. libsndfile and FFmpeg decode; these modules catch what they would lose silently."""

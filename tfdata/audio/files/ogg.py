@@ -41,6 +41,15 @@ def check(data: bytes) -> None:
         raise TFDataError(f"the Ogg file is damaged: no page starts at byte {stop:,}")
 
 
+def samples_in_last_page(data: bytes) -> int:
+    """Of a Vorbis file. A page states how many samples end in it or before, or -1 if none ends in it."""
+    stated = (
+        int.from_bytes(data[start + 6 : start + 14], "little", signed=True) for start, _ in _pages(data)
+    )
+    *_, before, last = [0, 0, *sorted({count for count in stated if count > 0})]
+    return last - before
+
+
 def _checksum(page: bytes | bytearray) -> bytes:
     """Ogg's is zlib's with every bit order reversed, and without the two inversions."""
     blanked = b"".join([page[:22], bytes(4), page[26:]])

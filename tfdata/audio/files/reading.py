@@ -2,13 +2,19 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from tfdata.audio.base import MAX_VALUES
 from tfdata.audio.files import mp3, ogg, wav
+from tfdata.audio.files.containers import JOINED, container_of
+from tfdata.audio.files.ffmpeg import FfmpegRecording
+from tfdata.audio.files.recording import AudioHeader, Recording
 from tfdata.audio.files.signatures import check_format, start_of_audio
 from tfdata.core.errors import TFDataError
 
@@ -17,14 +23,51 @@ _NIST_LENGTH = re.compile(rb"sample_count -i (\d{1,18})")
 _FLAC_OPENING = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _UNKNOWN_LENGTH = 2**62
 _BLOCK_VALUES = 2**18
+_SEEKABLE = re.compile(r"PCM_|FLOAT|DOUBLE|[UA]LAW|(IMA|MS)_ADPCM|ALAC|VORBIS|OPUS")
+_LONGEST_VORBIS_BLOCK = 8192
+_SURVEYS_KEPT = 64
 
 
-class AudioHeader(NamedTuple):
-    format: str
-    sample_rate: int
-    channels: int
-    samples: int | None
-    """In each channel. `None` where only decoding can tell."""
+class _Survey(NamedTuple):
+    """What a pass over the whole of a file has found, besides that nothing is wrong with it."""
+
+    frames: mp3.Frames | None = None
+    last_page: int = 0
+    """The samples in it, for Vorbis."""
+
+
+_surveys: dict[tuple[int, int], _Survey] = {}
+
+
+def open_audio(data: bytes, for_segment: bool = False) -> Recording:
+    """A file in an unsupported format is a `TFDataError`.
+
+    Checking a long file takes longer than decoding a segment of it, so `for_segment` remembers the check.
+    """
+    body = data[start_of_audio(data) :]
+    if not for_segment or wav.is_wav(body):
+        survey = _surveyed(body)
+    else:
+        # Bytes keep their hash, so this is free for rows that share them, and it keeps no file alive.
+        key = len(data), hash(data)
+        survey = _surveys[key] = _surveys.get(key) or _surveyed(body)
+        for old in list(_surveys)[:-_SURVEYS_KEPT]:
+            _surveys.pop(old, None)
+    container = container_of(body)
+    return _SndfileRecording(body, survey) if container is None else FfmpegRecording(body, container)
+
+
+def _surveyed(data: bytes) -> _Survey:
+    if _is_joined(data):
+        raise TFDataError(JOINED)
+    if container := container_of(data):
+        container.check(data)
+    elif not wav.is_wav(data):
+        check_format(data)
+    if data.startswith(ogg.MAGIC):
+        ogg.check(data)
+        return _Survey(last_page=ogg.samples_in_last_page(data))
+    return _Survey(mp3.frames_of(data))
 
 
 class _Stream(soundfile.SoundFile):  # type: ignore[misc]
@@ -33,28 +76,19 @@ class _Stream(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
-class AudioFile:
-    """An open file. One that is damaged, cut short or in an unsupported format is a `TFDataError`."""
-
-    header: AudioHeader
-
-    def __init__(self, data: bytes) -> None:
+class _SndfileRecording(Recording):
+    def __init__(self, data: bytes, survey: _Survey) -> None:
+        self._data, self._survey = data, survey
         self._pcm: NDArray[np.int16] | None = None
         self._stream: Any = None
         self._is_exact = True
-        data = data[start_of_audio(data) :]
-        if _is_joined(data):
-            raise TFDataError("these are several files joined together; split them first")
         if wav.is_wav(data):
             self._open_wav(data, wav.parse(data))
         else:
-            check_format(data)
-            self._open_other(data)
+            self._open_other(data, survey.frames)
+        self.exact_length = self.header.samples if self._is_exact else None
 
-    def __enter__(self) -> "AudioFile":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._stream is not None:
             self._stream.close()
 
@@ -72,12 +106,11 @@ class AudioFile:
                 raise
             raise TFDataError(f"the WAV holds {found.codec_name}, which is not supported") from error
 
-    def _open_other(self, data: bytes) -> None:
-        if data.startswith(ogg.MAGIC):
-            ogg.check(data)
-        elif lengthened := mp3.without_declared_length(data):
-            self._open(lengthened[0])
-            self.header, self._is_exact = self.header._replace(samples=lengthened[1]), False
+    def _open_other(self, data: bytes, frames: mp3.Frames | None) -> None:
+        if frames is not None and not frames.states_length:
+            self._open(mp3.lengthened(data, frames))
+            self.header = self.header._replace(samples=len(frames.places) * frames.samples_each)
+            self._is_exact = False
             return
         self._open(data)
         # libsndfile shortens these formats to what is there, and says so only in its log.
@@ -102,22 +135,58 @@ class AudioFile:
         )
 
     def read(self, limit: int) -> NDArray[Any]:
-        """(samples, channels) as float32, or as a read-only view of the bytes if those hold int16.
-
-        Where the length is not known beforehand, this stops soon after `limit` samples.
-        """
         if self._pcm is not None:
             return self._pcm
-        name, _, _, expected = self.header
+        with self._translated_errors():
+            return self._read_to_end(limit) if self.exact_length is None else self._next(self.exact_length)
+
+    def read_segment(self, start: int, count: int) -> NDArray[Any]:
+        if self._pcm is not None:
+            return self._pcm[start : start + count]
+        if (length := self.exact_length) is not None and (count := min(count, length - start)) <= 0:
+            return np.empty((0, self.header.channels), np.float32)
+        with self._translated_errors():
+            if (position := self._seek_before(start, start + count)) is None:
+                return self._whole()[start : start + count].copy()
+            wanted = start + count - position
+            samples = self._read_to_end(wanted)[:wanted] if length is None else self._next(wanted)
+        return samples[start - position :]
+
+    def _seek_before(self, start: int, stop: int) -> int | None:
+        """Go to `start` or a little before it, and say where. `None` if the file does not allow that."""
+        stream, frames = self._stream, self._survey.frames
+        if frames is not None:
+            if (found := mp3.excerpt(self._data, frames, start, stop)) is None:
+                return None
+            stream.close()
+            self._stream = _Stream(_Bytes(found[0]))
+            return found[1]
+        if self.exact_length is None or not _SEEKABLE.match(stream.subtype):
+            return None
+        if stream.subtype == "VORBIS":  # libsndfile lands on a wrong sample in the last page.
+            start = max(0, min(start, self.exact_length - self._survey.last_page - _LONGEST_VORBIS_BLOCK))
+        return int(stream.seek(start)) if start else 0
+
+    def _whole(self) -> NDArray[Any]:
+        limit = MAX_VALUES // self.header.channels
+        if (self.header.samples or 0) > limit or len(samples := self.read(limit)) > limit:
+            raise TFDataError(f"this {self.header.format} file cannot seek, and is too long to decode whole")
+        return samples
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
         try:
-            if expected is None or not self._is_exact:
-                return self._read_to_end(limit)
-            samples: NDArray[Any] = self._stream.read(expected, "float32", always_2d=True)
+            yield
         except soundfile.LibsndfileError as error:
-            raise TFDataError(f"the {name} file is damaged or cut short: {error.error_string}") from error
-        if len(samples) < expected:
+            reason = f"the {self.header.format} file is damaged or cut short: {error.error_string}"
+            raise TFDataError(reason) from error
+
+    def _next(self, count: int) -> NDArray[Any]:
+        name = self.header.format
+        samples: NDArray[Any] = self._stream.read(count, "float32", always_2d=True)
+        if len(samples) < count:
             raise TFDataError(
-                f"the {name} file is damaged or cut short: it gave {len(samples):,} of {expected:,} samples"
+                f"the {name} file is damaged or cut short: it gave {len(samples):,} of {count:,} samples"
             )
         if self._stream.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
             raise TFDataError(f"the {name} file holds NaN or infinite samples")

@@ -3,6 +3,7 @@
 import re
 
 from tfdata.audio.files import mp3
+from tfdata.audio.files.containers import container_of
 from tfdata.core.errors import TFDataError
 from tfdata.formats.signatures import what_it_looks_like
 
@@ -11,9 +12,7 @@ _CONTAINERS = re.compile(
 )
 _MPEG_FRAME = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xfd]")
 _UNSUPPORTED = {
-    rb"....ftyp": "MP4 or M4A (AAC or ALAC)",
-    rb"\xff[\xf0\xf1\xf8\xf9]|ADIF": "AAC",
-    rb"\x1a\x45\xdf\xa3": "WebM or Matroska",
+    rb"ADIF": "AAC in ADIF",
     rb"\x30\x26\xb2\x75": "WMA",
     rb"#!AMR": "AMR",
     rb"wvpk": "WavPack",
@@ -34,8 +33,13 @@ def start_of_audio(data: bytes) -> int:
 
 
 def looks_like_audio(data: bytes) -> bool:
-    """Whether the bytes start as a supported format does, which other data hardly ever will by chance."""
+    """Whether the bytes start as a supported format does, which other data hardly ever will by chance.
+
+    A film does not count, though its sound can be decoded.
+    """
     start = start_of_audio(data)
+    if container := container_of(data[start : start + 8]):
+        return container.is_only_sound(data[start:])
     return bool(_CONTAINERS.match(data, start)) or mp3.starts_at(data, start)
 
 

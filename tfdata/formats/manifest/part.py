@@ -1,5 +1,6 @@
 """One manifest as a part of a source. Its items are columns of samples, unless they name files."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -14,13 +15,14 @@ from tfdata.core.errors import TFDataError, shown
 from tfdata.core.fields import FeatureType, Field, Found
 from tfdata.core.sample import KEY, EntryInfo
 from tfdata.core.samples import Samples
-from tfdata.formats.listed import Listed, ListedPart, info_of
+from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of
 from tfdata.formats.manifest.cells import Convert, converter, typed_column
 from tfdata.formats.manifest.delimited import DelimitedTable
 from tfdata.formats.manifest.parquet import ParquetTable
 from tfdata.formats.manifest.table import Block, CellTable
 from tfdata.formats.media import without_extension
 from tfdata.formats.root import Root, as_path
+from tfdata.formats.shared_files import SharedFile
 from tfdata.storage.inputs import InputFile
 from tfdata.storage.locations import display_name
 
@@ -162,10 +164,12 @@ class ManifestPart(ListedPart):
         paths = {
             name: list(block.columns.get(column, blank)) for name, column in self._reading.loaded.items()
         }
+        uses = Counter(cell for cells in paths.values() for cell in cells if isinstance(cell, str) and cell)
+        shared = {cell: SharedFile(self._root.file(as_path(cell))) for cell in uses if uses[cell] > 1}
         rows = zip(samples.rows(), block.numbers.tolist())
         return [
             self._with_files(
-                row, number, {name: cells[slot] for name, cells in paths.items()}, errors.get(slot)
+                row, number, {name: cells[slot] for name, cells in paths.items()}, shared, errors.get(slot)
             )
             for slot, (row, number) in enumerate(rows)
         ]
@@ -188,7 +192,12 @@ class ManifestPart(ListedPart):
         return typed
 
     def _with_files(
-        self, row: dict[str, Any], number: int, paths: Mapping[str, Any], error: TFDataError | None
+        self,
+        row: dict[str, Any],
+        number: int,
+        paths: Mapping[str, Any],
+        shared: Mapping[str, Deferred],
+        error: TFDataError | None,
     ) -> Listed | TFDataError:
         entries = {KEY: row[KEY]} if KEY in row else {}
         for name, cell in paths.items():
@@ -197,7 +206,7 @@ class ManifestPart(ListedPart):
                     return error or TFDataError(f"{shown(cell)} is not a path", row=number, field=name)
                 path = as_path(cell)
                 entries.setdefault(KEY, without_extension(display_name(path)))
-                entries[name] = self._root.file(path)
+                entries[name] = shared.get(cell) or self._root.file(path)
         if error is not None:
             return error if error.field in (None, self._key_column) else error.at(key=entries.get(KEY))
         return Listed(entries | row, self._reading.info, number)
