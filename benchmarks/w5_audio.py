@@ -141,8 +141,8 @@ def native_fbank(folder: Path) -> Callable[[], Any]:
 
     def features(samples: Any) -> Any:
         bank = knf.OnlineFbank(options)
-        # It takes the samples one by one, and from a list faster than from an array.
-        bank.accept_waveform(RATE, (samples * 32768).tolist())
+        # It takes the samples one by one, and from a memoryview faster than from a list or an array.
+        bank.accept_waveform(RATE, memoryview(samples * 32768))
         bank.input_finished()
         return np.array([bank.get_frame(frame) for frame in range(bank.num_frames_ready)])
 

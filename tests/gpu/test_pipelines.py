@@ -329,6 +329,16 @@ def test_chains_give_the_same_with_helper_processes(helped, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")
+def test_helper_processes_draw_the_same_from_a_corpus(helped, testdata):
+    tunes = Pipeline.from_tar(testdata / "tunes.tar").select("flac")
+    decode = audio.Decode(key="flac", downmix=True, duration=0.5)
+    plan = tunes.transform(decode, audio.Reverb(tunes), audio.AddNoise(noise=tunes))
+    taken = helped(plan.batch(4))
+    assert_same_as_on_cpu(plan.batch(4), 1e-4, workers=1)
+    assert taken == [True] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="helpers run on Linux only")
 def test_a_filtered_run_with_helpers_resumes_and_counts_as_without(helped, tmp_path):
     plan = CHAINS["filter first"](records(tmp_path, bad={22}).shuffle(9).to_samples(TYPES))
     alone = everything_of(plan)

@@ -27,6 +27,7 @@ def compile_images() -> None:
 def compile_audio() -> None:
     sample = Sample(audio=np.ones(4000, np.float32))
     sample.describe("audio", sample_rate=16_000)
+    audio.KaldiFbank().transform_sample(sample)
     for operator in (
         audio.Spectrogram(nfft=512, window_length=400, window_step=160),
         audio.MelFilterBank(nfilter=40),

@@ -38,7 +38,9 @@ CORPUS = Pipeline.from_samples(
         at_16k(babble(300, seed=3)),
     ]
 )
-ROOM = Pipeline.from_samples([at_16k(np.roll(babble(2500, channels=3) * _DECAY, 1100, axis=0))])
+ROOMS = Pipeline.from_samples(
+    [at_16k(np.roll(babble(2500, channels=3) * _DECAY, delay, axis=0)) for delay in (1100, 2100)]
+)
 
 
 def case(operator, inputs, *bad, tolerance=1e-5, dtype="float32"):
@@ -62,8 +64,8 @@ CASES = [
         audio.AddNoise(5, noise=CORPUS), WAVEFORMS, {"noise": Pipeline.from_samples([])}, {"noise": ["a.wav"]}
     ),
     case(audio.Reverb(CORPUS), WAVEFORMS, {"rirs": CORPUS.filter(bool)}, {"rirs": None}),
-    case(audio.Reverb(ROOM, align=False, normalize=False), WAVEFORMS, tolerance=1e-4),
-    case(audio.Reverb(ROOM), [*WAVEFORMS, at_16k(np.zeros(50, np.float32))]),
+    case(audio.Reverb(ROOMS, align=False, normalize=False), WAVEFORMS, tolerance=1e-4),
+    case(audio.Reverb(ROOMS), [*WAVEFORMS, at_16k(np.zeros(50, np.float32))]),
     case(audio.Resample(22_050), WAVEFORMS, {"sample_rate": 0}, {"sample_rate": None}),
     case(audio.Resample(speed=Choice([0.9, 1.1])), WAVEFORMS, {"speed": 0}),
     case(audio.NonsilentRegion(), PAUSED, {"window_length": 0}, {"reset_interval": 0}, dtype="int64"),
