@@ -1,11 +1,12 @@
 """Decoding audio, augmenting it, and computing features from it."""
 
 from tfdata.audio.coding import Decode, Encode
+from tfdata.audio.kaldi import KaldiFbank
 from tfdata.audio.masks import FrequencyMask, TimeMask
 from tfdata.audio.resampling import Resample
 from tfdata.audio.silence import NonsilentRegion, Trim
 from tfdata.audio.spectra import MFCC, MelFilterBank, Spectrogram, ToDecibels, WhisperLogMel
-from tfdata.audio.waveform import AddNoise, Gain, PreemphasisFilter
+from tfdata.audio.waveform import AddNoise, Gain, PreemphasisFilter, Reverb
 
 __all__ = [
     "MFCC",
@@ -14,10 +15,12 @@ __all__ = [
     "Encode",
     "FrequencyMask",
     "Gain",
+    "KaldiFbank",
     "MelFilterBank",
     "NonsilentRegion",
     "PreemphasisFilter",
     "Resample",
+    "Reverb",
     "Spectrogram",
     "TimeMask",
     "ToDecibels",
