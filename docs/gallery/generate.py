@@ -36,6 +36,11 @@ GEOMETRY = [
     image.FishEye(),
     image.LensCorrection(2, 1.3),
     image.Rotate(90, size=(132, 132)),
+    image.RandomAffine(20, shear=15),
+    image.Perspective(p=1),
+    image.Pad(20, padding_mode="reflect"),
+    image.RandomErasing(p=1),
+    image.RandAugment(3, 15),
 ]
 COLOUR = [
     image.Brightness(0.6, 10),
@@ -57,6 +62,16 @@ COLOUR = [
     image.Fog(0.3),
     image.Snow(0.2),
     image.Rain(0.5, opacity=1),
+    image.ColorJitter(0.5, 0.5, 0.5, 0.2),
+    image.Grayscale(),
+    image.Equalize(),
+    image.AutoContrast(),
+    image.Invert(),
+    image.Solarize(),
+    image.Posterize(2),
+    image.Sharpness(5),
+    image.GaussianBlur(2),
+    image.AutoAugment(),
 ]
 
 
