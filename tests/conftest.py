@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -28,6 +29,36 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["tests.servers.fixtures"]
 pytest.register_assert_rewrite("tests.helpers", "tests.oracles")
+
+# The default has the collector walk the objects of torch, Ray and the others again and again.
+gc.set_threshold(20_000)
+
+# These start first, so that no worker is left with one when the others have finished. The first compiles
+# every kernel, and the next two need none, so that no two workers compile the same.
+LONG_FILES = [
+    "cli/test_compile.py",
+    "faults/test_limits.py",
+    "integrations/test_keras_and_jax.py",
+    "faults/test_interrupts.py",
+    "integrations/test_trainers.py",
+    "tables/test_round_trips.py",
+    "pipeline/test_chains.py",
+    "pipeline/test_other_ranks.py",
+    "runtime/test_column_parser.py",
+    "tables/test_types.py",
+    "tables/test_keys.py",
+    "test_examples.py",
+]
+
+
+def pytest_configure(config):
+    # Or xdist would start with the files that have the most tests, and those are the quick ones.
+    config.option.loadscopereorder = False
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONG_FILES)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(scope="session")

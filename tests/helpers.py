@@ -2,11 +2,15 @@
 
 import io
 import struct
+import sys
 import tarfile
 from pathlib import Path
 
-from tfrecord import example_pb2
-from tfrecord.writer import TFRecordWriter
+# Or the package would import torch, which takes seconds in each process that a test starts.
+sys.modules.setdefault("tfrecord.torch", None)
+
+from tfrecord import example_pb2  # noqa: E402
+from tfrecord.writer import TFRecordWriter  # noqa: E402
 
 
 def tar_bytes(members, format=tarfile.PAX_FORMAT, mode="w"):

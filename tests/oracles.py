@@ -10,6 +10,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# A framework's import makes a million objects, which the collector would walk again and again.
+COLLECTING_SELDOM = "import gc; gc.set_threshold(200_000)\n"
+# TensorFlow imports these where it finds them, which doubles its time.
+QUICK_TENSORFLOW = COLLECTING_SELDOM + "sys.modules |= dict.fromkeys(['jax', 'keras', 'pandas', 'scipy'])\n"
 
 
 def in_new_process(code, *arguments, needs=()):
@@ -28,6 +32,5 @@ def in_new_process(code, *arguments, needs=()):
 
 def with_tensorflow(code, *arguments, needs=()):
     """As `in_new_process`, with `tf` imported. That takes seconds, so ask for much at once."""
-    return in_new_process(
-        f"import tensorflow as tf\n{textwrap.dedent(code)}", *arguments, needs=("tensorflow", *needs)
-    )
+    opening = (COLLECTING_SELDOM if needs else QUICK_TENSORFLOW) + "import tensorflow as tf\n"
+    return in_new_process(opening + textwrap.dedent(code), *arguments, needs=("tensorflow", *needs))

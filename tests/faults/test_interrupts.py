@@ -5,7 +5,6 @@ import itertools
 import sys
 import threading
 import time
-import traceback
 from functools import partial
 
 import pytest
@@ -22,7 +21,9 @@ PATIENCE_SECONDS = 30
 
 def is_in_fsspec(frame):
     """Some of its methods catch everything."""
-    return any("/fsspec/" in each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
+    while frame is not None and "/fsspec/" not in frame.f_code.co_filename:
+        frame = frame.f_back
+    return frame is not None
 
 
 def interrupt_at(moment, work):

@@ -61,10 +61,12 @@ def tar_header(name, size):
 )
 def test_large_files_among_small_ones_stay_under_400_megabytes(command):
     os.makedirs("in/a")
-    paths = [
-        with_holes(f"in/a/{n:04}.jpg", [size])
-        for n, size in enumerate(SIZES[490:] if "tfds" in command else SIZES)
-    ]
+    sizes = SIZES[490:] if "tfds" in command else SIZES
+    paths = [f"in/a/{n:04}.jpg" for n in range(len(sizes))]
+    # Links, so that the system caches the zeros of one large file only.
+    originals = {size: with_holes(f"zeros{size}", [size]) for size in set(sizes)}
+    for path, size in zip(paths, sizes):
+        os.link(originals[size], path)
     write("list.csv", "\n".join(["path", *paths]).encode())
     members = ((tar_header(path, size), size + -size % 512) for path, size in zip(paths, SIZES))
     with_holes("in.tar", [*(piece for member in members for piece in member), 1024])
@@ -140,8 +142,8 @@ def test_a_record_over_the_limit_is_refused_unread(reader, form):
     with_holes("in", pieces) if form == "plain" else write("in", compressed(pieces))
     code = f"""
         import resource
-        from tests.faults.test_limits import READERS, Skip
         from tests.helpers import Pipe
+        from tests.faults.test_limits import READERS, Skip
         resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
         source, skip = Pipe(open("in", "rb").read()) if {form == "pipe"} else "in", Skip()
         result = list(READERS[{reader!r}](source, on_error=skip)), list(map(str, skip.errors))

@@ -21,11 +21,12 @@ from tests.helpers import framed
 bounds = kernel.find_records(framed(b"a", b"b", b"c"))
 print(len(bounds) - 1, sum(kernel._find_records.stats.cache_hits.values()))
 """
-BRIGHTENING = """
+# This operator's kernel is among the quickest to compile.
+CORRECTING = """
 import numpy as np
 from tfdata import Pipeline, Skip, image
 records = Pipeline.from_samples([{"image": np.zeros((9, 70, 3), np.uint8)}] * 40)
-result = len(list(records.transform(image.Brightness(1.1)).run(on_error=Skip())))
+result = len(list(records.transform(image.Gamma(1.1)).run(on_error=Skip())))
 """
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))\n"
 
@@ -52,20 +53,20 @@ def test_an_upgrade_of_any_module_compiles_the_kernels_anew(here, cache):
 
 
 def test_a_cache_that_is_full_or_damaged_costs_no_record(cache):
-    assert in_new_process(FULL_DISK.format(0) + BRIGHTENING) == 40
-    assert in_new_process(BRIGHTENING) == 40
+    assert in_new_process(FULL_DISK.format(0) + CORRECTING) == 40
+    assert in_new_process(CORRECTING) == 40
     for ending in ("nbi", "nbc"):
         files = list(cache.rglob(f"*.{ending}"))
         for path in files:
             path.write_bytes(b"")
-        assert in_new_process(BRIGHTENING) == 40
+        assert in_new_process(CORRECTING) == 40
         assert files and all(path.stat().st_size for path in files)
 
 
 def test_a_failing_compiler_is_never_skipped(cache):
     breaking = "from numba.core.dispatcher import Dispatcher; Dispatcher.compile = lambda *_: 1 / 0\n"
     with pytest.raises(AssertionError, match=r"StorageError: .*cannot compile the kernel"):
-        in_new_process(breaking + BRIGHTENING)
+        in_new_process(breaking + CORRECTING)
 
 
 def raising(error):

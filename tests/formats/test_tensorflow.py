@@ -2,10 +2,11 @@
 
 import hashlib
 import tarfile
+import textwrap
 
 import pytest
 
-from tests.oracles import in_new_process, with_tensorflow
+from tests.oracles import QUICK_TENSORFLOW, in_new_process, with_tensorflow
 from tfdata import Pipeline, TFRecordReader
 from tfdata.core.example import feature_values
 
@@ -89,4 +90,4 @@ def test_one_process_with_either_package_in_either_order(here, other, messages, 
         ours = tfdata.TFRecordReader("out").read()
         result = ours.get_int64("id"), {messages}.Example.FromString(ours.serialize()) == theirs
     """
-    assert in_new_process(code, needs=[other]) == (7, True)
+    assert in_new_process(QUICK_TENSORFLOW + textwrap.dedent(code), needs=[other]) == (7, True)

@@ -83,6 +83,10 @@ DAMAGED = {
 }
 
 
+def is_real(gpu):
+    return gpu.runtime.__module__.startswith("tfdata")
+
+
 def samples_of(files):
     return [{"__key__": f"k{n}", "image": file} for n, file in enumerate(files)]
 
@@ -110,7 +114,7 @@ def test_windows_of_a_mixed_chunk_match_the_cpu(gpu, mode):
 @pytest.mark.parametrize("sampling", ["444", "422", "420", "440"])
 def test_no_window_shows_anything_of_the_images_before_it(gpu, sampling):
     draws, samples = np.random.default_rng(1), []
-    for _ in range(1500 if gpu.runtime.__module__.startswith("tfdata") else 60):
+    for _ in range(1500 if is_real(gpu) else 60):
         height, width = draws.integers(16, 100, 2).tolist()
         noise = draws.integers(0, 256, (height, width, 3), np.uint8)
         (top, bottom), (left, right) = (
@@ -185,7 +189,9 @@ def test_the_gpu_never_decodes_what_strict_libjpeg_complains_of(gpu, name):
 
 @pytest.mark.parametrize("name", ["444", "420", "grey", "restart unevenly", "quality 100", "noise"])
 def test_damage_that_leaves_valid_codes_gives_the_cpus_pixels(gpu, name):
-    files = [*mutations(FOR_THE_GPU[name], 200), *flipped_bits(FOR_THE_GPU[name], 400)]
+    # Readers of these two are slow to fall into step, and the emulator has one thread for them all.
+    count = 60 if name in ("quality 100", "noise") and not is_real(gpu) else 200
+    files = [*mutations(FOR_THE_GPU[name], count), *flipped_bits(FOR_THE_GPU[name], 2 * count)]
     assert_devices_agree([image.DecodeRandomCrop(max_pixels=10**6)], samples_of(files), tolerance=0)
     assert 20 < gpu.decoded_images < len(files)
 

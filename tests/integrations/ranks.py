@@ -16,17 +16,33 @@ from tfdata import Pipeline, TFDataError, TFDataWarning
 from tfdata.integrations.torch import IterableDataset
 
 ROOT = Path(__file__).parents[2]
+# Frozen, the modules are not walked by the collector, which in a fork would copy them.
+TORCHRUN = """
+import gc
+gc.disable()
+import {}
+gc.freeze()
+gc.enable()
+torch.distributed.run.main()
+"""
 
 
-def on_ranks(ranks, program, *arguments):
-    """What `program` returned on each. They meet in a file and talk over loopback, so no port is open."""
+def on_ranks(ranks, program, *arguments, sharing=None):
+    """What `program` returned on each. They meet in a file and talk over loopback, so no port is open.
+
+    With `sharing`, torchrun imports those modules once and forks the ranks. Without, each starts afresh, and
+    has a hash seed of its own.
+    """
     for leftover in [*Path().glob("meeting*"), *Path().glob("result*")]:
         leftover.unlink()
     meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={Path.cwd()}/meeting", "--rdzv-conf=store_type=file"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *meeting]
-    command = [*torchrun, "--local-addr=127.0.0.1", __file__, program.__name__, json.dumps(arguments)]
+    options = [f"--nproc-per-node={ranks}", *meeting, "--local-addr=127.0.0.1"]
+    options += ["--start-method=fork", "--run-path"] if sharing else []
+    torchrun = TORCHRUN.format(", ".join(["torch.distributed.run", *(sharing or ())]))
+    command = [sys.executable, "-c", torchrun, *options, __file__, program.__name__, json.dumps(arguments)]
     variables = {
         "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",  # torchrun sets it too late for a fork.
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
         "PYTHONPATH": str(ROOT),
     }

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::tfdata.TFDataWarning")
 
 CHAINS = int(os.environ.get("TFDATA_TEST_CHAINS", 240))
 TYPES = {"id": "int64", "tokens": "int64_list", "name": "bytes"}
-LONGEST = 60
+FIRST, LATER = 12, 8
+"""A chain resumes from its first positions, and from this many of the later ones."""
 
 
 @pytest.fixture(autouse=True)
@@ -407,8 +408,10 @@ def test_a_chain_equals_its_model_at_any_workers_and_resumes_everywhere(seed, mo
             assert any(word in chain.text for word in ("filter", "flat_map", "windows", "unbatch", "pipe")), (
                 error
             )
-    for position, state in enumerate(states[:LONGEST]):
-        workers = draws.choice([0, 0, 0, 2])
+    # Each resumed run goes to the end, so a long chain would cost the square of its length.
+    first, later = range(len(states))[:FIRST], range(FIRST, len(states))
+    for position in [*first, *draws.sample(later, min(LATER, len(later)))]:
+        state, workers = states[position], draws.choice([0, 0, 0, 2])
         rest, later_states, total = everything(chain.pipeline, True, state=json.loads(state), workers=workers)
         assert (rest, total) == (items[position:], skipped), position
         # The state of a resumed run is as good as that of the first.

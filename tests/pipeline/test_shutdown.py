@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.helpers import numbered_tar
+from tests.oracles import in_new_process
 from tfdata import Pipeline
 from tfdata.transform import SampleF
 
@@ -19,9 +20,10 @@ def large(here):
     return Pipeline.from_tar([numbered_tar(f"{n}.tar", range(150), 50_000) for n in range(4)])
 
 
-@pytest.mark.parametrize("batched", [False, True])
-def test_leaving_a_loop_early_100_times_leaks_nothing(large, batched):
-    pipeline = large.shuffle(8).transform(SampleF(dict))
+def held_before_and_after(batched):
+    """The threads, descriptors and bytes."""
+    tars = Pipeline.from_tar([numbered_tar(f"{n}.tar", range(40), 200_000) for n in range(4)])
+    pipeline = tars.shuffle(8).transform(SampleF(dict))
     pipeline = pipeline.batch(4) if batched else pipeline
 
     def leave_early(times):
@@ -33,11 +35,14 @@ def test_leaving_a_loop_early_100_times_leaks_nothing(large, batched):
     # Without the collector: leaving the loop must be enough.
     gc.disable()
     tracemalloc.start()
-    try:
-        before, after = leave_early(3), leave_early(100)
-    finally:
-        tracemalloc.stop()
-        gc.enable()
+    return leave_early(3), leave_early(100)
+
+
+# In a process of its own, since what earlier tests have left would count too.
+@pytest.mark.parametrize("batched", [False, True])
+def test_leaving_a_loop_early_100_times_leaks_nothing(here, batched):
+    code = f"from tests.pipeline import test_shutdown as test; result = test.held_before_and_after({batched})"
+    before, after = in_new_process(code)
     assert after[0] <= before[0] and after[1] <= before[1] and after[2] < before[2] + 5e6
 
 

@@ -205,7 +205,8 @@ def test_damaged_bytes_give_an_error_and_never_a_read_out_of_bounds(tmp_path, mo
     # Compiled afresh with bounds checks, a stray read raises instead of passing unseen.
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
     monkeypatch.setenv("NUMBA_CACHE_DIR", os.fspath(tmp_path))
-    assert in_new_process("from tests.runtime.test_column_parser import fuzz; result = fuzz(600)") > 1500
+    code = "import tests.helpers; from tests.runtime.test_column_parser import fuzz; result = fuzz(600)"
+    assert in_new_process(code) > 1500
 
 
 @pytest.mark.parametrize(

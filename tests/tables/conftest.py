@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -6,6 +7,12 @@ import pytest
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(here):
     return here
+
+
+@pytest.fixture(autouse=True)
+def _without_waiting_for_the_disk(monkeypatch):
+    """These tests write thousands of small files. A bad descriptor is still an error."""
+    monkeypatch.setattr(os, "fsync", os.fstat)
 
 
 @pytest.fixture(params=["compiled", "in Python"])
