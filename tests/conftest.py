@@ -34,7 +34,7 @@ pytest.register_assert_rewrite("tests.helpers", "tests.oracles")
 gc.set_threshold(20_000)
 
 # These start first, so that no worker is left with one when the others have finished. The first compiles
-# every kernel, and the next two need none, so that no two workers compile the same.
+# every kernel, and the next few need hardly any, so that two workers seldom compile the same.
 LONG_FILES = [
     "cli/test_compile.py",
     "faults/test_limits.py",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.oracles import COLLECTING_SELDOM, in_new_process
+from tests.oracles import in_new_process
 
 SAMPLES = """
 import numpy as np, tfdata
@@ -100,7 +100,7 @@ result = {
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
 def test_keras_fits_and_predicts_in_one_line(backend):
-    result = in_new_process(COLLECTING_SELDOM + SAMPLES + KERAS, backend, needs=["keras", backend])
+    result = in_new_process(SAMPLES + KERAS, backend, needs=["keras", backend])
     assert result["epochs are the plan's"] and result["tiny"]
     for fetched in result["in steps"]:  # Keras first peeks at some, and may read ahead.
         last_start = len(fetched) - fetched[::-1].index(21) - 22

@@ -261,7 +261,9 @@ UNDECLARED = {
 
 @pytest.mark.parametrize("infer", [True, False])
 @pytest.mark.parametrize("value", UNDECLARED.values(), ids=UNDECLARED)
-def test_undeclared_lists_and_arrays_are_written_as_columns(either_way, value, infer):
+def test_undeclared_lists_and_arrays_are_written_as_columns(either_way, value, infer, monkeypatch):
+    # Or a pause of the machine would make the next chunks too small for columns.
+    monkeypatch.setattr("tfdata.runtime.chunking._CHUNK_SECONDS", 3600)
     samples = [{"x": None if n == 5 else value(n)} for n in range(20)]
     with TFRecordWriter("singly") as writer:
         writer.write_all(SamplesToTFExample(samples, infer=infer))
