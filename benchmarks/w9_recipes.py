@@ -1,5 +1,6 @@
 """W9: W4 with RandAugment(2, 9), beside DALI; and two whole recipes on one core, beside torchvision.
 
+Our shears, shifts and turns take the nearest pixel by default and DALI's are linear, so each runs both ways.
 torchvision gets its JPEGs from memory, and runs with Pillow's images and with its own decoder and tensors.
 The sides draw differently, so what is compared is the form of their batches and the spread of their values.
 """
@@ -22,16 +23,16 @@ DINO_VIEWS = [(224, (0.4, 1), 1.0, 0.0), (224, (0.4, 1), 0.1, 0.2), *[(96, (0.05
 """The size, the share of the area, and the chances of blur and of solarising."""
 
 
-def rand_augment(image):
-    return [image.RandAugment(2, 9)]
+def rand_augment(image, linear: bool = False):
+    return [image.RandAugment(2, 9, interpolation="linear" if linear else None)]
 
 
-def dalis_rand_augment(images):
-    """With our interpolation and fill, and the shifts that suit the size."""
+def dalis_rand_augment(images, nearest: bool = False):
     from nvidia.dali import types
     from nvidia.dali.auto_aug.rand_augment import rand_augment
 
-    return rand_augment(images, 2, 9, shape=(w4_images.SIZE,) * 2, fill_value=0, interp_type=types.INTERP_NN)
+    interpolation = types.INTERP_NN if nearest else None
+    return rand_augment(images, 2, 9, shape=(w4_images.SIZE,) * 2, interp_type=interpolation)
 
 
 def resnet(samples, batch: int, dtype: str = "float32"):
@@ -162,10 +163,14 @@ def _check(results):
 
 
 def main(bench: Bench) -> None:
+    # Or the first rounds would share the cores with the process that compiles the decoder.
+    os.environ["TFDATA_WAIT_FOR_KERNELS"] = "1"
     w4_images.write_input(bench)
     sides = {
         "tfdata": partial(w4_images.ours, extra=rand_augment),
+        "tfdata, linear": partial(w4_images.ours, extra=partial(rand_augment, linear=True)),
         "DALI": partial(w4_images.dali, extra=dalis_rand_augment),
+        "DALI, nearest": partial(w4_images.dali, extra=partial(dalis_rand_augment, nearest=True)),
     }
     bench.compare(
         f"W9: training images with RandAugment, {CORES} cores", IMAGES, "images", sides, w4_images.check

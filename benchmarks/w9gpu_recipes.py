@@ -43,7 +43,9 @@ def _check(results):
 def compare_with_dali(bench: Bench) -> None:
     sides = {
         "tfdata": partial(w6_gpu.ours, cores=CORES, plan=_with_rand_augment),
-        "DALI": partial(w6_gpu.dali, cores=CORES, extra=w9_recipes.dalis_rand_augment),
+        "DALI, nearest": partial(
+            w6_gpu.dali, cores=CORES, extra=partial(w9_recipes.dalis_rand_augment, nearest=True)
+        ),
     }
     bench.compare(f"W9: W6 with RandAugment, {CORES} cores", IMAGES, "images", sides, w6_gpu.check)
 

@@ -38,7 +38,7 @@ GEOMETRY = [
     image.Rotate(90, size=(132, 132)),
     image.RandomAffine(20, shear=15),
     image.Perspective(p=1),
-    image.Pad(20, padding_mode="reflect"),
+    image.Pad((0, 20), padding_mode="edge"),
     image.RandomErasing(p=1),
     image.RandAugment(3, 15),
 ]

@@ -25,7 +25,7 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
 
 def check_numbers(name: str, values: Any) -> tuple[float, ...]:
     """One number or several, as a tuple."""
-    several = isinstance(values, tuple | list) or (isinstance(values, np.ndarray) and values.ndim > 0)
+    several = isinstance(values, tuple | list | range) or (isinstance(values, np.ndarray) and values.ndim > 0)
     if several and not len(values):
         raise UsageError(f"{name} is empty")
     return tuple([check_number(name, value) for value in (values if several else [values])])

@@ -5,7 +5,7 @@ from contextlib import closing
 from tfdata.runtime.stream import Chunk, Stream
 from tfdata.runtime.weighing import CHUNK_BYTES
 
-_CHUNK_SECONDS = 0.01
+_CHUNK_SECONDS = 0.03
 _ENOUGH_SLOTS = 4096
 _ENOUGH_BYTES = CHUNK_BYTES // 4
 """A chunk of either size is not worth the copy that joining it to another may take."""
@@ -14,7 +14,7 @@ _ENOUGH_BYTES = CHUNK_BYTES // 4
 class Chunker:
     """Makes chunks of at most `most` slots, which never cross from one batch into the next.
 
-    If it `adapts`, each takes a worker about ten milliseconds. If it `joins`, it puts small chunks together,
+    If it `adapts`, each takes a worker about 30 milliseconds. If it `joins`, it puts small chunks together,
     so that small files cost no more than large ones. With `whole`, each is a whole batch.
     """
 

@@ -1,6 +1,7 @@
 """Tables, colour matrices and small convolutions."""
 
 from collections.abc import Iterable
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from tfdata.kernels.arrays import Store
 from tfdata.kernels.cpu.arithmetic import run_store
 from tfdata.kernels.cpu.levels import Rows, read_levels, row_address, rows_of, write_levels
 from tfdata.kernels.cpu.lines import F16, Line, fast, inlined, load, save, with_dense_rows
-from tfdata.kernels.cpu.machine import clamp, pointer
-from tfdata.kernels.program import FLOAT32, LEVELS, UINT8, DType
+from tfdata.kernels.cpu.machine import address_of, clamp, pointer, read, write
+from tfdata.kernels.program import FLOAT16, FLOAT32, LEVELS, UINT8, DType
 from tfdata.kernels.tones import AutoLevels, ColourMatrix, Lookup, Smooth, truncation
 
 Array = NDArray[Any]
@@ -42,7 +43,13 @@ def _look_up(source: Rows, out: Rows, length: int, tables: NDArray[np.uint8]) ->
         old = carray(pointer(row_address(source, row)), length, np.uint8)
         new = carray(pointer(row_address(out, row)), length, np.uint8)
         if len(tables) == 1:
-            for i in range(length):
+            # One load and one store serve eight bytes, and those are what limits a byte at a time.
+            for at in range(0, length - 7, 8):
+                word, result = read(address_of(old) + at, np.int64), 0
+                for shift in range(0, 64, 8):
+                    result |= np.int64(first[word >> shift & 255]) << shift
+                write(address_of(new) + at, result)
+            for i in range(length - length % 8, length):
                 new[i] = first[old[i]]
         else:
             for x in range(length // 3):
@@ -75,19 +82,22 @@ def auto_levels(primitive: AutoLevels, source: Array, out: Array | None) -> Arra
 
 
 def _regrading(primitive: AutoLevels, frame: Array) -> Store:
-    # Down the rows first, NumPy works on whole vectors and not on three values at a time.
     dtype, (gain, bias) = frame.dtype, LEVELS[frame.dtype]
     if primitive.function == "contrast":
-        columns = frame.sum(0, np.uint32 if dtype == UINT8 and len(frame) < 1 << 24 else np.float64)
-        means = columns.mean(0) / len(frame)
-        grey = float(means @ primitive.shares if len(means) == 3 else means[0])
+        import cv2
+
+        # OpenCV adds up no float16.
+        sums = cv2.sumElems(frame.astype(np.float32) if dtype == FLOAT16 else frame)[: frame.shape[-1]]
+        means = [total * len(sums) / frame.size for total in sums]
+        grey = sum(map(mul, means, primitive.shares)) if len(means) == 3 else means[0]
         pairs = [(primitive.factor, grey * (1 - primitive.factor))]
     else:
+        # Down the rows first, NumPy works on whole vectors and not on three values at a time.
+        lows, highs = frame.min(0).min(0).tolist(), frame.max(0).max(0).tolist()
         black, span = -bias / gain, 255 / gain
-        extremes = zip(frame.min(0).min(0).tolist(), frame.max(0).max(0).tolist())
         pairs = [
             (span / (high - low), black - low * span / (high - low)) if high > low else (1.0, 0.0)
-            for low, high in extremes
+            for low, high in zip(lows, highs)
         ]
     scales, offsets = zip(*[(scale, offset + truncation(dtype)) for scale, offset in pairs])
     return Store(scales, offsets, dtype, dtype.kind == "f")
