@@ -18,7 +18,7 @@ from benchmarks.harness import Bench
 from benchmarks.w4_images import BATCH, CORES, IMAGES, MEAN, STD
 
 CLASSES, RESNET_SIZE = 1000, 176
-COUNTS = {"resnet": 768, "dino": 128}
+COUNTS, BATCHES = {"resnet": IMAGES, "dino": 192}, {"resnet": BATCH, "dino": 64}
 DINO_VIEWS = [(224, (0.4, 1), 1.0, 0.0), (224, (0.4, 1), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0.0)] * 8]
 """The size, the share of the area, and the chances of blur and of solarising."""
 
@@ -93,7 +93,10 @@ def ours(folder: Path, recipe):
     from tfdata import Pipeline
 
     records = Pipeline.from_tfrecord(folder / "images.tfrecord").take(COUNTS[recipe.__name__])
-    plan, epochs = recipe(records.to_samples({"jpg": "bytes", "cls": "int64"}), BATCH // 2), itertools.count()
+    plan, epochs = (
+        recipe(records.to_samples({"jpg": "bytes", "cls": "int64"}), BATCHES[recipe.__name__]),
+        itertools.count(),
+    )
     names = ["image", "cls"] if recipe is resnet else [f"view {number}" for number in range(len(DINO_VIEWS))]
 
     def batches():
@@ -147,7 +150,9 @@ def torchvision(folder: Path, recipe, with_pillow: bool):
             )
         return mix(*torch.utils.data.default_collate([(train(decoded(n)), n) for n in numbers]))
 
-    loader = torch.utils.data.DataLoader(range(COUNTS[recipe.__name__]), BATCH // 2, collate_fn=collate)
+    loader = torch.utils.data.DataLoader(
+        range(COUNTS[recipe.__name__]), BATCHES[recipe.__name__], collate_fn=collate
+    )
     return _timed(lambda: loader)
 
 

@@ -79,7 +79,7 @@ def test_mixes_off_the_callers_thread_and_leaves_the_users_transformation_on_it(
 
     plan = flat().batch(5).transform(either(), Where())
     plan.explain()
-    assert "\ncpu     OneOf, on whole batches" in capsys.readouterr().out
+    assert "\ncpu     OneOf, on each whole batch" in capsys.readouterr().out
     assert {batch["thread"] for batch in plan.run(workers=2, epoch=0)} == {threading.get_ident()}
 
 
@@ -108,3 +108,10 @@ def test_a_label_past_the_last_class_names_its_record():
 def test_refuses_what_it_would_get_wrong(plan, message):
     with pytest.raises(UsageError, match=message):
         list(plan.run(epoch=0))
+
+
+def test_a_batch_that_is_held_is_never_overwritten():
+    plan = flat().repeat(30).batch(5).transform(either())
+    copies = [batch["image"].copy() for batch in plan.run(seed=2, epoch=0)]
+    views = [batch["image"][1:] for batch in plan.run(seed=2, epoch=0)]
+    np.testing.assert_equal(views, [each[1:] for each in copies])

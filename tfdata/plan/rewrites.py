@@ -19,6 +19,7 @@ from tfdata.plan.devices import collate_on
 from tfdata.plan.node import Needs
 from tfdata.runtime.by_rows import ByRows
 from tfdata.runtime.collate import Collate
+from tfdata.runtime.whole_batches import WholeBatches
 from tfdata.transform.selecting import narrowed, wanted_of_the_source
 from tfdata.transform.steps import ToExamplesStep, ToSamplesStep, TransformStep
 
@@ -182,7 +183,10 @@ def _operator_steps(steps: Sequence[TransformStep], collate: Collate | None, dev
     # Imported late, so that a plain conversion loads none of the operators' libraries.
     from tfdata.plan.fusion import fuse
 
-    if collate is None or steps[0].stage.traits.takes_batches:
+    if steps[0].stage.traits.takes_batches:
+        yield WholeBatches(fuse([step.stage for step in steps], device))
+        return
+    if collate is None:
         yield from fuse([step.stage for step in steps], device)
         return
     kinds = groupby(

@@ -17,10 +17,9 @@ from tfdata.runtime.endless import fruitful
 from tfdata.runtime.expansion import expanded
 from tfdata.runtime.options import Ending
 from tfdata.runtime.stream import Context, State, Stream
+from tfdata.runtime.whole_batches import MOST_THREADS
 from tfdata.runtime.workers import Workers
 from tfdata.transform.steps import ToSamplesStep
-
-_BATCH_THREADS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +74,7 @@ class Work(Over):
         needs = needs._replace(options=needs.options.with_keys(keys))
         options = replace(needs.options, workers=0) if self.on_caller else needs.options
         if self.is_apart:
-            options = replace(options, workers=min(options.workers, _BATCH_THREADS), processes=False)
+            options = replace(options, workers=min(options.workers, MOST_THREADS), processes=False)
         steps, source = build_steps(
             self.steps, self.input.unloaded, self.input.collate, needs._replace(options=options)
         )
