@@ -96,6 +96,11 @@ def test_a_label_past_the_last_class_names_its_record():
     [
         (flat().transform(image.MixUp(classes=CLASSES)), "put it after batch"),
         (flat().batch(2).transform(image.MixUp()), "classes=1000"),
+        (flat(label=[3, 7]).batch(2).transform(image.MixUp()), "lists of classes"),
+        (
+            flat().map(lambda s: s | {"label": [1] * (1 + s["label"])}).batch(3).transform(image.MixUp()),
+            "lists of classes",
+        ),
         (flat(label=b"3").batch(2).transform(image.MixUp(classes=5)), "make numbers of them"),
         (flat(label=[0.5, 0.5]).batch(2).transform(image.MixUp(classes=5)), "2 weights, but classes=5"),
         (flat(boxes=[[1, 1, 5, 5]]).transform(image.Boxes()).batch(2).transform(either()), "cannot follow"),

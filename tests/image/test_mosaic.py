@@ -79,3 +79,13 @@ def test_each_persons_keypoints_are_mirrored_by_themselves():
     person = image.Keypoints(flip_pairs=[(0, 1)])({"image": picture(10, 10), "keypoints": [[2, 5], [7, 5]]})
     mirrored = image.Flip(1)(image.Mosaic(20, 0.5, 0.5)([person] * 4))
     assert mirrored["keypoints"][..., 0].tolist() == [[13, 18], [3, 8]] * 2
+
+
+@pytest.mark.parametrize(("count", "size"), [(20, 1), (24, 2), (23, 2)])
+def test_loader_processes_share_whole_mosaics(count, size):
+    pytest.importorskip("torch")
+    from tfdata.integrations.torch.shares import sharded
+
+    plan = scenes(count).transform(MOSAIC).batch(size)
+    parts = [batch["__key__"] for worker in range(2) for batch in sharded(plan, None, worker, 2).run(epoch=0)]
+    assert sorted(parts) == sorted(batch["__key__"] for batch in plan.run(epoch=0))

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.operators.case import picture
-from tfdata import Pipeline, UsageError, audio, image
+from tfdata import Pipeline, UsageError, audio, image, tensor
 
 PIXELS = picture()
 CROP = image.RandomResizedCrop(8)
@@ -96,3 +96,28 @@ def test_a_compose_makes_the_checks_of_a_pipeline():
 def test_another_librarys_argument_gets_our_name(kind, argument, advice):
     with pytest.raises(TypeError, match=f"in {kind.__name__}: there is no argument '{argument}'; .*{advice}"):
         kind(**{argument: 1})
+
+
+def test_a_container_takes_a_palette_image_by_its_colours_whatever_it_does_first():
+    given = Image.fromarray(PIXELS).convert("P")
+    for operator in (
+        image.Compose(image.Flip(0), out="view"),
+        image.Compose(image.Invert(), p=0),
+        image.OneOf(image.Invert(), p=0),
+        image.Compose(tensor.TensorMulScalar(1), image.Convert(layout="HWC")),
+    ):
+        assert type(pixels := operator(given)) is np.ndarray
+        np.testing.assert_array_equal(pixels, given.convert("RGB"))
+    skipped = Pipeline.from_samples([{"image": given}] * 2).transform(image.Compose(image.Invert(), p=0))
+    assert next(iter(skipped.batch(2)))["image"].shape == (2, *PIXELS.shape)
+
+
+def test_boxes_know_the_size_of_a_pillow_image():
+    chain = image.Boxes(), image.ConvertBoxes(normalized=True)
+    plan = Pipeline.from_samples([{"image": Image.new("RGB", (40, 20)), "boxes": [[0, 0, 10, 10]]}])
+    assert plan.transform(*chain)[0]["boxes"].tolist() == [[0, 0, 0.25, 0.5]]
+
+
+def test_the_items_of_a_batch_draw_apart_whichever_operator_comes_first():
+    chain = image.Compose(tensor.TensorMulScalar(1 / 255), image.Flip(0.5))
+    assert len({item.tobytes() for item in chain(np.stack([PIXELS] * 16), seed=0)}) == 2

@@ -7,7 +7,7 @@ import pytest
 
 from tests.image.scenes import DECLARATIONS, assert_everything_sits_on_its_rectangle, scene
 from tests.operators.case import picture
-from tfdata import Pipeline, UsageError, audio, extend, image, tensor
+from tfdata import Pipeline, TFDataError, UsageError, audio, extend, image, tensor
 from tfdata.kernels.cpu import backend
 from tfdata.kernels.decode import DecodeImage
 from tfdata.operators import Compose, Entry, OneOf
@@ -126,6 +126,15 @@ def test_boxes_follow_the_moves_of_a_policy():
         (lambda: Compose(image.Flip(1), image.Boxes()), "declared after Flip"),
         (lambda: Compose(OneOf(image.Invert(), image.Flip(1)), image.Boxes()), "declared after OneOf"),
         (lambda: OneOf(image.Flip(1), image.Flip(1, key="other")), "the same entry"),
+        (lambda: Compose(image.Boxes(), image.Invert(), p=0.5), "every record needs Boxes"),
+        (
+            lambda: OneOf(Compose(image.ConvertBoxes("xywh"), image.Invert()), image.Invert()),
+            "put it outside",
+        ),
+        (lambda: Compose(image.Invert(key="a"), image.Flip(1, key="b"), out="view"), "another entry"),
+        (lambda: Compose(image.MixUp(), image.MixUp(key="view")), "its own copy of the labels"),
+        (lambda: Pipeline.from_samples(FILES).map(image.Rotate()), r"pass it to transform\(\)"),
+        (lambda: results(image.Boxes(), Rename("a", "b"), image.Boxes(format="xywh")), "ConvertBoxes"),
         (lambda: OneOf(image.Flip(1), image.MixUp()), "keep them apart"),
         (
             lambda: Compose(*DECLARATIONS, Compose(image.Flip(1), out="view"))(scene(1)),
@@ -151,3 +160,8 @@ def test_boxes_may_be_declared_again_as_they_are_or_after_a_function():
         .map(lambda each: each | {"boxes": [[2, 3, 8, 17]]})
     )
     assert plan.transform(image.Boxes(format="xywh"), image.Flip(1))[0]["boxes"].tolist() == [[43, 3, 8, 17]]
+
+
+def test_a_view_of_floats_from_0_to_255_is_refused():
+    with pytest.raises(TFDataError, match="divide by 255"):
+        results(image.Resize(8), image.Gamma(2, out="view"), records=[{"image": picture().astype("float32")}])

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.image.base import guess_layout, hold_channels_last
+from tfdata.image.base import hold_channels_last, size_of
 from tfdata.image.decoders import Decode
 from tfdata.kernels.arrays import Take, View
 from tfdata.kernels.headers import Encoded, image_format
@@ -24,6 +23,7 @@ from tfdata.operators.annotations import Annotation, Move, Pixels, compare_annot
 from tfdata.operators.base import Operator, check_name
 from tfdata.operators.parameters import check_number
 from tfdata.operators.trace import Trace, as_array
+from tfdata.transform.stages import traits_of
 
 Floats = NDArray[np.float64]
 
@@ -124,7 +124,11 @@ class Boxes(_Coordinates):
         """Also refuse to call boxes by another format, unless a stage since may have rewritten them."""
         super().check_earlier(earlier)
         units = {"format": self.format, "normalized": self.normalized}
-        for stage in takewhile(lambda stage: isinstance(stage, Operator), reversed(earlier)):
+        for stage in reversed(earlier):
+            if not isinstance(stage, Operator):
+                if (mentioned := traits_of(stage).mentions) is None or self.key in mentioned:
+                    return
+                continue
             if stage.target != self.key:
                 continue
             held = {name: getattr(stage, name, None) for name in units}
@@ -385,16 +389,6 @@ def _decoded_mask(data: Encoded) -> Any:
     """A PNG of 16 bits, as maps of instances often are, keeps them."""
     is_deep = image_format(data) == "PNG" and data[24:25] == b"\x10"
     return _DECODE_MASK[is_deep](data)[..., 0]
-
-
-def size_of(sample: Sample, name: str) -> Pixels | None:
-    """The height and width of the entry `name`, if that is a decoded image."""
-    image = sample.get(name)
-    shape = getattr(image, "shape", ())
-    if len(shape) < 2:
-        return None
-    layout = (image.held if type(image) is Trace else sample.info_of(name).layout) or guess_layout(shape)
-    return shape[layout.index("H")], shape[layout.index("W")]
 
 
 def _compare_if_decoded(sample: Sample, name: str) -> None:

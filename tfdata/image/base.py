@@ -18,9 +18,7 @@ Size: TypeAlias = int | tuple[int, int]
 """(height, width), or one number for both."""
 
 CHANNELS_LAST = {"HW": "HWC", "HWC": "HWC", "CHW": "HWC", "FHW": "FHWC", "FHWC": "FHWC", "FCHW": "FHWC"}
-_PILLOW_CONVERSIONS: dict[Any, str] = {"1": "L"} | dict.fromkeys(
-    ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB", "RGBX"), "RGB"
-)
+_PILLOW_CONVERSIONS = {"1": "L"} | dict.fromkeys(("P", "PA", "CMYK", "YCbCr", "HSV", "LAB", "RGBX"), "RGB")
 UNIT_RANGE = ((255.0,), (0.0,))
 """The `normalization` of floats that are known to go from 0 to 1."""
 MAX_PIXELS = 2**28
@@ -53,13 +51,20 @@ class ImageOperator(Operator):
             raise TFDataError(f"the image is empty: its shape is {trace.shape}")
         return trace
 
-    def examine(self, sample: Sample) -> None:
-        pixels = sample.get(self.key)
-        if "float" in str(getattr(pixels, "dtype", "")) and sample.info_of(self.key).normalization is None:
-            pixels = as_array(pixels, self.key)
-            # A black picture says nothing of its range.
-            if isinstance(pixels, np.ndarray) and pixels.size and 0 <= pixels.min() < pixels.max() <= 1:
-                sample.describe(self.key, normalization=UNIT_RANGE)
+    def take_in(self, sample: Sample, key: str) -> None:
+        super().take_in(sample, key)
+        if _is_pillows(pixels := sample.get(key)):
+            pixels = sample[key] = _colours_of(pixels)
+        is_undeclared = sample.info_of(key).normalization is None
+        # A black picture says nothing of its range.
+        if (
+            isinstance(pixels, np.ndarray)
+            and pixels.dtype.kind == "f"
+            and pixels.size
+            and is_undeclared
+            and 0 <= pixels.min() < pixels.max() <= 1
+        ):
+            sample.describe(key, normalization=UNIT_RANGE)
 
     def assumed_layout(self, value: Any) -> str | None:
         return "N" + guess_layout(value.shape[1:]) if getattr(value, "ndim", 0) in (4, 5) else None
@@ -80,13 +85,32 @@ class GeometricAugmentation(ImageAugmentation):
 
 
 def picture_trace(sample: Sample, key: str, out: str) -> Trace:
-    """As `Trace.of`. A Pillow image gives its colours, not a palette's indices or another colour space."""
-    value = sample[key]
-    if type(value) is Trace or (mode := getattr(value, "mode", None)) not in _PILLOW_CONVERSIONS:
+    """As `Trace.of`, and for Pillow's images too."""
+    if type(value := sample[key]) is Trace or not _is_pillows(value):
         return Trace.of(sample, key, out)
-    trace = Trace(sample, out, np.asarray(value.convert(_PILLOW_CONVERSIONS[mode])), sample.info_of(key))
+    trace = Trace(sample, out, _colours_of(value), sample.info_of(key))
     trace.key = key
     return trace
+
+
+def size_of(sample: Sample, name: str) -> tuple[int, int] | None:
+    """The height and width of the entry `name`, if that is a decoded image."""
+    image: Any = sample.get(name)
+    shape = (image.height, image.width) if _is_pillows(image) else getattr(image, "shape", ())
+    if len(shape) < 2:
+        return None
+    layout = (image.held if type(image) is Trace else sample.info_of(name).layout) or guess_layout(shape)
+    return shape[layout.index("H")], shape[layout.index("W")]
+
+
+def _is_pillows(value: Any) -> bool:
+    return hasattr(value, "getbands")
+
+
+def _colours_of(picture: Any) -> Any:
+    """NumPy alone would give a palette's indices, or the values of another colour space."""
+    mode = _PILLOW_CONVERSIONS.get(picture.mode)
+    return as_array(picture if mode is None else picture.convert(mode), "image")
 
 
 def hold_channels_last(trace: Trace) -> None:

@@ -6,7 +6,8 @@ from tfdata.core.errors import UsageError, check_choice
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.core.sample import Sample
-from tfdata.image.annotations import BOX_FORMATS, Boxes, size_of
+from tfdata.image.annotations import BOX_FORMATS, Boxes
+from tfdata.image.base import size_of
 from tfdata.operators.annotations import compare_annotations
 from tfdata.operators.base import Operator
 
@@ -25,7 +26,7 @@ class ConvertBoxes(Operator):
     normalized: bool | None = None
     key: str = field(default="boxes", kw_only=True)
 
-    has_kernel = False
+    has_kernel = is_optional = False
 
     def check(self) -> None:
         check_choice("format", self.format, (*BOX_FORMATS, None))

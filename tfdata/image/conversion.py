@@ -12,7 +12,7 @@ from tfdata.core.random import Random
 from tfdata.core.sample import Sample
 from tfdata.image.base import UNIT_RANGE, ImageOperator, check_dtype
 from tfdata.kernels.arrays import Combine, Standardize, Store
-from tfdata.kernels.program import LEVELS, DType
+from tfdata.kernels.program import LEVELS, DType, Intermediate
 from tfdata.operators.parameters import Entry, check_numbers
 from tfdata.operators.trace import Trace
 
@@ -143,10 +143,12 @@ class Convert(ImageOperator):
 
 def check_unit_range(trace: Trace) -> None:
     """Refuse floats from 0 to 255, which clamping would turn white. A few values are enough to tell."""
-    source = trace.source
+    source, primitives = trace.source, trace.primitives
+    while type(source) is Intermediate:
+        source, primitives = source.source, source.primitives + primitives
     if trace.normalization is not None or not isinstance(source, np.ndarray) or source.dtype.kind != "f":
         return
-    if not any(isinstance(each, Store | Combine | Standardize) for each in trace.primitives):
+    if not any(isinstance(each, Store | Combine | Standardize) for each in primitives):
         values = source.flat[:: source.size // _PROBES | 1].tolist()
         if 2 * sum([value > _FAR_PAST_WHITE for value in values]) > len(values):
             raise TFDataError(

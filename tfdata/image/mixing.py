@@ -1,6 +1,7 @@
 """MixUp and CutMix, which mix the rows of a batch and their labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from tfdata.core.sample import NO_INFO, Sample
 from tfdata.image.base import guess_layout
 from tfdata.kernels.patches import MixRows
 from tfdata.kernels.requirements import check_has_levels
-from tfdata.operators.base import Augmentation, check_name
+from tfdata.operators.base import Augmentation, Operator, check_name
 from tfdata.operators.parameters import Scalar, check_number, scalar
 from tfdata.operators.trace import Trace
 
@@ -38,13 +39,24 @@ class _Mixing(Augmentation):
             check_count("classes", self.classes)
         check_number("smoothing", self.smoothing, 0, 1)
 
+    def check_earlier(self, earlier: Sequence[Any]) -> None:
+        for stage in (leaf for each in earlier if isinstance(each, Operator) for leaf in each.leaves):
+            if isinstance(stage, _Mixing) and stage.label == self.label and stage.target != self.key:
+                raise UsageError(
+                    f"{self.label!r} has been mixed for {stage.target!r} already, and would then fit neither "
+                    f"that nor {self.key!r}; give each its own copy of the labels",
+                    stage=type(self).__name__,
+                )
+
     def open(self, sample: Sample) -> Trace:
         rows, trace = sample.info_of(self.key).rows, Trace.of(sample, self.key, self._target)
         trace.rows = rows
         if not (trace.layout.startswith("N") if trace.layout else rows is not None or len(trace.shape) > 3):
-            raise UsageError("it mixes the rows of a batch; put it after batch()")
+            raise UsageError(
+                'it mixes the rows of a batch; put it after batch(), or call it with a layout such as "NHW"'
+            )
         check_has_levels(trace.dtype)
-        if self.key + LENGTH_SUFFIX in sample and np.ptp(_numbers(sample[self.key + LENGTH_SUFFIX]), 0).any():
+        if _differ_in_size(sample, self.key):
             raise UsageError(
                 "the rows differ in size, so their padding would be mixed in; give them one size"
             )
@@ -88,8 +100,15 @@ class _Mixing(Augmentation):
             raise UsageError(
                 f"expected {wanted}, found {shown(sample[self.label])}{advice}", field=self.label
             )
-        if given.ndim == 1 or (given.shape[1] == 1 and given.dtype.kind != "f" and self.classes != 1):
+        if given.ndim == 1 or (given.shape[1] == 1 and (self.classes or 0) > 1):
             labels = self._one_hot(given.ravel(), sample)
+        elif _differ_in_size(sample, self.label) or (
+            given.dtype.kind != "f" and not np.isin(given, (0, 1)).all()
+        ):
+            reason = (
+                "these look like lists of classes; give one class for each image, or a weight for each class"
+            )
+            raise UsageError(reason, field=self.label)
         elif self.classes in (None, given.shape[1]):
             labels = given.astype(np.float32)
         else:
@@ -119,6 +138,11 @@ class _Mixing(Augmentation):
         sample.pop(self.label + LENGTH_SUFFIX, None)
         plain = rows and replace(rows, infos=[NO_INFO], shape=labels.shape, lengths=None, were_lists=False)
         sample.set_info(self.label, stacked_info(plain) if plain else NO_INFO)
+
+
+def _differ_in_size(batch: Sample, name: str) -> bool:
+    lengths = batch.get(name + LENGTH_SUFFIX)
+    return lengths is not None and bool(np.ptp(_numbers(lengths), 0).any())
 
 
 def _numbers(value: Any) -> NDArray[Any]:

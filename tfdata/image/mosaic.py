@@ -74,7 +74,9 @@ class Mosaic(ImageOperator):
 
     def apply(self, sample: Sample, random: Random) -> None:
         if GATHERED not in sample:
-            raise UsageError("it takes four records; use it in a Pipeline, or call it on a list of samples")
+            raise UsageError(
+                "it takes four records; use it in a Pipeline, or call it alone on a list of samples"
+            )
         check_result_size(*self._size)
         records = [sample, *sample.pop(GATHERED)]
         across, down = self.draw(sample, random)

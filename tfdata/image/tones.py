@@ -118,7 +118,8 @@ class Solarize(ColourAugmentation):
     threshold: Scalar = scalar(128, low=0, high=256)
 
     def check(self) -> None:
-        if 0 < (self._parameters[0].fixed or 0) < 1:
+        highest = self.threshold[1] if isinstance(self.threshold, tuple) else self._parameters[0].fixed
+        if 0 < (highest or 0) < 1 or self.threshold == (0, 1):
             raise UsageError(
                 f"threshold is a level from 0 to 255, for floats too; multiply {self.threshold} by 255"
             )

@@ -49,7 +49,7 @@ class Annotation(Operator):
 
     image: str = field(default="image", kw_only=True)
 
-    has_kernel = False
+    has_kernel = is_optional = False
     noun: ClassVar[str]
 
     def check(self) -> None:

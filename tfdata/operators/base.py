@@ -58,6 +58,8 @@ class Operator(Transformation):
     """For quick kernels: called on like arrays, it is lowered once. Its `lower` must only add primitives."""
     may_take_batches: ClassVar[bool] = False
     """Whether, after `batch`, it gets the whole batch if its arguments fit none of the rows."""
+    is_optional: ClassVar[bool] = True
+    """Whether some records may go without it. Later stages count on a declaration of boxes, for one."""
     geometry: ClassVar[Geometry] = "stays"
     """What may become of a picture's pixels. "scales" keeps each at its fraction of the width and height."""
 
@@ -119,9 +121,14 @@ class Operator(Transformation):
             )
         return replace(self, key=entry, out=None)
 
+    @property
+    def leaves(self) -> list["Operator"]:
+        """Itself, or all the operators that it holds at any depth."""
+        return [self]
+
     def may_read(self, entries: Set[str]) -> bool:
         """Whether it may need the value of one of `entries`. Nothing says what a user's operator reads."""
-        return not self._is_ours or any(_reads(getattr(self, each.name), entries) for each in fields(self))
+        return not all(each._is_ours for each in self.leaves) or _reads(self, entries)
 
     @property
     def target(self) -> str:
@@ -229,8 +236,10 @@ class Operator(Transformation):
         """The layout of what the operator is called on, where the caller gives none."""
         return None
 
-    def examine(self, sample: Sample) -> None:
-        """Tell from its values what a pipeline would know of an entry that a `Compose` is called on."""
+    def take_in(self, sample: Sample, key: str) -> None:
+        """Make an array of another library's value, and tell from it what a pipeline would have known."""
+        if hasattr(sample.get(key), "requires_grad"):
+            sample[key] = as_array(sample[key], key)
 
     def _call_one(self, entries: dict[str, Any], layout: str | None, seed: int | None, record: int) -> Any:
         value = entries[self.key]
@@ -324,7 +333,7 @@ def _reads(value: Any, entries: Set[str]) -> bool:
     if isinstance(value, tuple):
         return any(_reads(each, entries) for each in value)
     if isinstance(value, Operator):
-        return value.may_read(entries)
+        return any(_reads(getattr(value, each.name), entries) for each in fields(value))
     return isinstance(value, Entry) and value.name in entries
 
 

@@ -5,8 +5,11 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from tfdata.core.errors import UsageError, shown
 from tfdata.core.identity import tagged
@@ -48,6 +51,9 @@ class _Container(Augmentation):
         if self.key is None:
             self.keep("key", _working(self.operators)[0].key)
         super().check_names()
+        for each in self.leaves if is_moved else ():
+            if each.key not in (self.key, getattr(type(each), "key", None)):
+                raise UsageError(f"{each!r} reads another entry than the others, {self.key!r}; put it before")
         entry = self.key if self.out is None else self.out
         self.keep("_parts", tuple([each.on(entry) if is_moved else each for each in self.operators]))
 
@@ -62,6 +68,9 @@ class _Container(Augmentation):
         if self.unpacked != (self,):
             return
         self._check_one_kind()
+        for each in self.leaves:
+            if not each.is_optional:
+                raise UsageError(f"every record needs {each!r}, or none does; put it outside")
         if any(each.gathers > 1 for each in parts):
             raise UsageError("an operator that makes one record of several must be a stage of its own")
         if self._chance.fixed is not True and self.out is None and self.key != self._target:
@@ -83,13 +92,25 @@ class _Container(Augmentation):
         for each in self._parts:
             each.check_earlier(earlier)
 
-    def assumed_layout(self, value: Any) -> str | None:
-        return _working(self._parts)[0].assumed_layout(value)
+    @property
+    def leaves(self) -> list[Operator]:
+        return [leaf for each in getattr(self, "_parts", self.operators) for leaf in each.leaves]
 
-    def examine(self, sample: Sample) -> None:
-        _working(self._parts)[0].examine(sample)
+    def assumed_layout(self, value: Any) -> str | None:
+        return next(filter(None, (each.assumed_layout(value) for each in self._parts)), None)
+
+    def take_in(self, sample: Sample, key: str) -> None:
+        for each in self._takers:
+            each.take_in(sample, key)
+
+    @cached_property
+    def _takers(self) -> list[Operator]:
+        """One operator for each way of taking an entry in."""
+        return list({type(each).take_in: each for each in self.leaves}.values())
 
     def apply(self, sample: Sample, random: Random) -> None:
+        if type(sample.get(self.key)) not in (Trace, np.ndarray):
+            self.take_in(sample, self.key)
         if self.out is not None:
             trace = Trace.of(sample, self.key, self.out)
             if self.geometry != "stays":
@@ -155,7 +176,7 @@ class Compose(_Container):
             each.skip(sample)
 
     def _called(self, sample: Sample, seed: int | None) -> Sample:
-        self.examine(sample)
+        self.take_in(sample, self.key)
         if self.unpacked == (self,):
             return super()._called(sample, seed)
         self._check_one_kind()

@@ -46,7 +46,7 @@ _NO_NEED = {
     "p": "to apply this one at random, write Compose(operator, p=...)",
     "padding": "put Pad(padding) before this operator",
     "transforms": "pass the operators one after another",
-    "scale": "Convert always scales between the dtypes' ranges, and tensor.Cast never does",
+    "scale": "Convert always scales between the dtypes' ranges; Normalize(dtype=...) keeps the numbers",
     "device": "the device is chosen for the whole plan, by run(device=...)",
 }
 

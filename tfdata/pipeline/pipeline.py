@@ -75,7 +75,7 @@ from tfdata.sinks.writing import Sink, SinkOptions, check_ends, engine_for, writ
 from tfdata.storage.compression import Compression
 from tfdata.storage.paths import Path, PathLike, Paths
 from tfdata.transform.selecting import checked_names
-from tfdata.transform.stages import check_order, unpack
+from tfdata.transform.stages import check_order, traits_of, unpack
 
 _CALLS = {"concat": "Pipeline.concat([a, b])", "mix": "Pipeline.mix([a, b], [0.7, 0.3])"}
 
@@ -672,6 +672,8 @@ def planned(pipeline: Pipeline) -> Pipeline:
 def _function(stage: str, function: Any) -> Any:
     if not callable(function):
         raise UsageError(f"{stage} takes a function, not {function!r}")
+    if stage == "map" and traits_of(function).is_operator:
+        raise UsageError(f"called by map, {function!r} would ignore the run's seed; pass it to transform()")
     return function
 
 

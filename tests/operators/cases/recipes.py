@@ -32,7 +32,7 @@ CASES = [
     Case(image.Equalize()),
     Case(image.AutoContrast(), Pictures(levels_apart=1.5)),
     Case(image.Invert()),
-    Case(image.Solarize((50, 200)), bad=[{"threshold": 0.5}, {"threshold": 300}]),
+    Case(image.Solarize((50, 200)), bad=[{"threshold": 0.5}, {"threshold": (0.4, 0.6)}, {"threshold": 300}]),
     Case(image.Posterize((2, 6)), bad=[{"bits": 9}, {"bits": 1.5}]),
     Case(image.Sharpness((0, 2)), bad=[{"factor": -1}]),
     Case(image.Grayscale(), bad=[{"num_output_channels": 2}]),

@@ -1,6 +1,7 @@
 """Runs of records, for an operator that makes one record of several."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tfdata.core.errors import UsageError
@@ -8,6 +9,7 @@ from tfdata.core.sample import Sample
 from tfdata.core.table import Outcome
 from tfdata.order.arrange import Ordering, Shard, Slice
 from tfdata.plan.counted import closed
+from tfdata.plan.growing import with_ordering
 from tfdata.plan.node import Extremes, Needs, Node
 from tfdata.plan.stages.map_windows import Windowed
 from tfdata.runtime.stream import Context
@@ -18,16 +20,27 @@ from tfdata.transform.stages import GATHERED, Named
 class Gathered(Windowed):
     """It gives the first record of each run, with the others in an entry of it."""
 
-    name = "gather"
+    stage: str
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.stage
 
     @classmethod
     def over(cls, node: Node, stage: Named) -> Self:
         if node.gives_batches:
             raise UsageError("it takes records, not batches; put it before batch()", stage=stage.name)
-        return cls(closed(node), stage.traits.gathers)
+        return cls(closed(node), stage.traits.gathers, stage.name)
 
     def lets_pass(self, stage: Ordering) -> bool:
         return isinstance(stage, Shard | Slice)
+
+    def passed_by(self, stage: Ordering, sink: Callable[[Node], Node]) -> Node:
+        if not isinstance(stage, Slice):
+            return super().passed_by(stage, sink)
+        # A loader process takes whole batches, and so whole runs of records.
+        wider = replace(stage, batch_size=stage.batch_size * self.size)
+        return replace(self, input=with_ordering(self.input, wider, changes_follow=True))
 
     def placed(self, needs: Needs) -> Node:
         # What a GPU has decoded stays there.
