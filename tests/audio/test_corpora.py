@@ -9,6 +9,7 @@ from tests.audio.signals import RATE, babble, by_ffmpeg, clip, encoded, level_db
 from tests.operators.shared import run
 from tests.oracles import in_new_process
 from tfdata import Pipeline, audio
+from tfdata.audio.files.ffmpeg import FfmpegRecording
 from tfdata.core import Skip, TFDataError, UsageError
 from tfdata.core.notes import collecting_notes
 
@@ -70,6 +71,14 @@ def test_noise_at_another_rate_is_a_stretch_of_all_of_it_resampled(rate, seconds
 def test_noise_from_a_file_that_states_no_length():
     data, samples = by_ffmpeg(hiss(9000, 1), "adts", "aac"), babble(3000)
     assert_is_a_stretch(added(corpus(data), samples), audio.Decode(downmix=True)(data), samples)
+
+
+def test_a_long_one_is_decoded_whole_only_once(monkeypatch):
+    data, samples = by_ffmpeg(hiss(120_000, 1), "ipod", "alac"), babble(3000)
+    whole, reads, read = audio.Decode(downmix=True)(data), [], FfmpegRecording.read
+    monkeypatch.setattr(FfmpegRecording, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    starts = {assert_is_a_stretch(added(corpus(data), samples, seed), whole, samples) for seed in range(4)}
+    assert len(starts) == 4 and len(reads) == 1
 
 
 @pytest.mark.parametrize(("channels", "used"), [(1, [0, 0]), (2, [0, 1]), (3, [0, 0])])

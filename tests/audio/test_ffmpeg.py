@@ -182,9 +182,13 @@ def test_without_pyav_the_error_names_the_extra(monkeypatch):
 
 def test_folders_and_commands_know_them(cli, here):
     (here / "clips").mkdir()
-    for suffix, kind in {"aac": "aac", "m4a": "alac", "WEBM": "opus"}.items():
-        (here / f"clips/{kind}.{suffix}").write_bytes(file_of(kind))
-    cli("convert", "clips", "-o", "out.tfrecord", "--check-media")
+    for name, kind in {"a.aac": "aac", "b.WEBM": "opus"}.items():
+        (here / "clips" / name).write_bytes(file_of(kind))
+    cli("convert", "clips", "-o", "two.tfrecord")
+    assert [sample.key for sample in Pipeline.from_tfrecord("two.tfrecord").to_samples("auto")] == ["a", "b"]
+    (here / "c.m4a").write_bytes(file_of("alac"))
+    (here / "list.txt").write_text("c.m4a\nclips/a.aac\nclips/b.WEBM\n")
+    cli("convert", "list.txt", "-o", "out.tfrecord", "--check-media")
     printed = cli("inspect", "out.tfrecord").out
     assert all(name in printed for name in ("AAC", "M4A", "WebM"))
     found = json.loads(cli("inspect", "out.tfrecord", "--json").out)["features"]["audio"]["audio"]
@@ -192,7 +196,22 @@ def test_folders_and_commands_know_them(cli, here):
     cli("preview", "out.tfrecord", "-o", "sheet.png")
 
 
-def test_a_webm_among_images_is_left_out(here):
-    (here / "a.jpg").write_bytes(b"a picture")
-    (here / "b.webm").write_bytes(file_of("opus"))
-    assert ["image" in sample for sample in Pipeline.from_folder(here)] == [True]
+@pytest.mark.parametrize("name", ["b.aac", "b.webm"])
+def test_they_leave_the_records_of_other_files_as_they_are(name, here):
+    for other in ("a.jpg", name):
+        (here / other).write_bytes(b"a file")
+    assert [sample.key for sample in Pipeline.from_folder(here)] == ["a"]
+    assert [sample.key for sample in Pipeline.from_folder(here, media="audio")] == ["b"]
+    (here / "a.jpg").rename(here / "c.wav")
+    rows = Pipeline.from_folder(here).run()
+    assert [sample.key for sample in rows] == ["c"]
+    assert rows.notes == {"AAC and WebM files beside other audio files left out": 1}
+    (here / "list.txt").write_text(f"{name} 3\n")
+    assert Pipeline.from_manifest("list.txt")[0]["file"] == b"a file"
+
+
+def test_so_it_is_in_librispeech(here):
+    for name in ("1-10-0000.flac", "1-10-0000.aac"):
+        (here / name).write_text(name)
+    (here / "1-10.trans.txt").write_text("1-10-0000 WORDS\n")
+    assert [sample["audio"] for sample in Pipeline.from_librispeech(here)] == [b"1-10-0000.flac"]

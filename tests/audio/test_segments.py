@@ -210,14 +210,16 @@ def test_copies_share_a_file_within_a_budget_and_until_the_original_goes(segment
     assert reads == ["a.flac", "b.flac", "a.flac", "a.flac"]
 
 
-def test_an_offset_from_a_manifest_is_not_rounded_to_float32(here):
+@pytest.mark.parametrize("manifest", ["list.jsonl", "list.csv"])
+def test_an_offset_from_a_manifest_is_not_rounded_to_float32(manifest, here):
     # This lies just short of half a sample, and as float32 just beyond.
     offset = next(
         each for n in range(9000, 9999) if float(np.float32(each := (n + 0.49999) / RATE)) * RATE > n + 0.5
     )
     (here / "ramp.wav").write_bytes(encoded(np.arange(RATE, dtype=np.int16), "WAV"))
     (here / "list.jsonl").write_text(json.dumps({"audio": "ramp.wav", "offset": offset, "duration": 0.1}))
-    (row,) = Pipeline.from_manifest("list.jsonl", file_columns="audio").transform(BY_ENTRIES)
+    (here / "list.csv").write_text(f"audio,offset,duration\nramp.wav,{offset},0.1\n")
+    (row,) = Pipeline.from_manifest(manifest, file_columns="audio").transform(BY_ENTRIES)
     assert row["audio"][0, 0] * 32768 == int(offset * RATE)
 
 
@@ -232,6 +234,23 @@ def test_the_command_stores_segments_without_loss(cli, segments, reads):
     assert sorted(reads) == ["a.flac", "b.flac"]
 
 
+@pytest.mark.parametrize("format", ["WAV", "AIFF", "CAF", "AU"])
+@pytest.mark.parametrize("samples", [MONO * 5, np.sign(MONO)], ids=["loud", "full scale"])
+def test_the_command_keeps_floats_as_they_are(cli, format, samples, here):
+    (here / "a").write_bytes(encoded(samples, format, "FLOAT"))
+    (here / "list.jsonl").write_text(json.dumps({"path": "a", "offset": 1, "duration": 0.5}))
+    cli(*CONVERT, "--segment", "offset,duration")
+    (row,) = stored("out.tfrecord")
+    np.testing.assert_array_equal(by_soundfile(row["audio"])[:, 0], samples[16_000:24_000])
+
+
+def test_an_entry_called_wav_holds_a_wav(cli, segments):
+    cli("convert", "list.jsonl", "--file-column", "wav=path", "--segment", "offset,duration", "-o", "out.tar")
+    files = [row["wav"] for row in Pipeline.from_tar("out.tar")]
+    assert {file[:4] for file in files} == {b"RIFF"}
+    np.testing.assert_equal([by_soundfile(file) for file in files], segments)
+
+
 def test_the_command_takes_text_and_blank_cells_and_names_bad_ones(cli, segments, here):
     (here / "list.csv").write_text("path,from,for\na.flac,3.5,\na.flac,,0.5\na.flac,soon,1\na.flac,9,1\n")
     cli(
@@ -244,7 +263,8 @@ def test_the_command_takes_text_and_blank_cells_and_names_bad_ones(cli, segments
 
 def test_the_command_points_out_segments_and_refuses_wrong_columns(cli, segments, here):
     assert "the columns are" in cli(*CONVERT, "--segment", "start,duration", status=2).err
-    assert "written like" in cli(*CONVERT, "--segment", "offset", status=2).err
+    for columns in ("offset", "offset,offset"):
+        assert "written like" in cli(*CONVERT, "--segment", columns, status=2).err
     assert "needs --file-column" in cli(*CONVERT[:2], *CONVERT[4:], "--segment", "a,b", status=2).err
     assert "pass --segment offset,duration" in cli(*CONVERT).err
     assert stored("out.tfrecord")[1]["audio"] == (here / "a.flac").read_bytes()

@@ -7,10 +7,12 @@ from tfdata.audio.resampling import Resample
 from tfdata.audio.silence import NonsilentRegion, Trim
 from tfdata.audio.spectra import MFCC, MelFilterBank, Spectrogram, ToDecibels, WhisperLogMel
 from tfdata.audio.waveform import AddNoise, Gain, PreemphasisFilter, Reverb
+from tfdata.operators.containers import Compose, OneOf
 
 __all__ = [
     "MFCC",
     "AddNoise",
+    "Compose",
     "Decode",
     "Encode",
     "FrequencyMask",
@@ -18,6 +20,7 @@ __all__ = [
     "KaldiFbank",
     "MelFilterBank",
     "NonsilentRegion",
+    "OneOf",
     "PreemphasisFilter",
     "Resample",
     "Reverb",

@@ -1,5 +1,6 @@
 """From bytes to samples, and back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -21,7 +22,7 @@ from tfdata.audio.base import (
 )
 from tfdata.audio.files.recording import Recording
 from tfdata.audio.resampling import resample
-from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count
+from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count, shown
 from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.random import Random
@@ -92,7 +93,7 @@ class Decode(Decoder):
 
     def lower(self, trace: Trace, random: Random) -> None:
         # Only decoding tells the true length of some files, so it cannot wait for a kernel.
-        samples, trace.sample_rate = self._read(bytes(trace.source), *self.draw(trace.sample, random))
+        samples, trace.sample_rate = self._read(bytes(trace.source), *self._segment(trace.sample, random))
         restart(trace, _mean_of_channels(samples) if self.downmix else samples)
         name_axes(trace, WAVEFORMS[len(trace.shape) - 1])
         rate = self.sample_rate or trace.sample_rate
@@ -104,6 +105,12 @@ class Decode(Decoder):
         resample(trace, trace.sample_rate, rate, self.quality)
         if self._as_pcm:
             restart(trace, _quantized(compute_now(trace), 16).astype(np.int16))
+
+    def _segment(self, sample: Sample, random: Random) -> Sequence[Any]:
+        """The cells of a CSV file and the members of a tar are text, which keeps all their digits."""
+        texts = [name for name in self.exact_entries if isinstance(sample.get(name), str | bytes)]
+        numbers = {name: _seconds_in(sample[name], name) for name in texts}
+        return self.draw(sample.with_entries(sample | numbers) if numbers else sample, random)
 
     def _read(self, data: bytes, offset: float | None, duration: float | None) -> tuple[NDArray[Any], int]:
         from tfdata.audio.files.reading import open_audio
@@ -126,6 +133,13 @@ class Decode(Decoder):
         if not len(samples):
             raise TFDataError(f"the {name} file has no samples")
         return samples, rate
+
+
+def _seconds_in(text: str | bytes, name: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise TFDataError(f"{shown(text)} is not a number of seconds", field=name) from None
 
 
 def _segment_of(file: Recording, offset: float, duration: float | None, limit: int) -> NDArray[Any]:

@@ -18,13 +18,15 @@ from tfdata.core.errors import StorageError, TFDataError, UsageError, as_error, 
 from tfdata.core.notes import note
 from tfdata.core.random import Random
 from tfdata.core.sample import KEY, Sample
-from tfdata.formats.media import media_of
+from tfdata.formats.media import may_be_audio
 from tfdata.operators.trace import Trace, as_array, encoded_bytes
 
 Floats = NDArray[np.float32]
 
 _FILTER_REACH = 256
 """The samples, at the lower of two rates, beyond which the resampling filter is as good as 0."""
+_SHORT_FILE_BYTES = 1 << 17
+"""A shorter file that states no length is decoded whole. A longer one is counted once, and then sought in."""
 
 
 def checked_corpus(name: str, given: Any, expected: str = "a Pipeline") -> Corpus:
@@ -47,8 +49,8 @@ def drawn_from(corpus: Corpus, name: str, trace: Trace, random: Random) -> Itera
     try:
         record = corpus[random.integer(0, len(corpus) - 1)]
         entry = _audio_entry(record)
-        with _opened(record, entry) as (recording, rate):
-            yield Drawn(recording, rate, trace)
+        with _opened(record, entry) as (recording, length, rate):
+            yield Drawn(recording, length, rate, trace)
     except Exception as error:
         cause = as_error(error)
         if record is not None:
@@ -66,7 +68,8 @@ def _audio_entry(record: Sample) -> str:
     names = [name for name in record if name != KEY and _is_audio(record, name)]
     if len(names) != 1:
         raise TFDataError(
-            f"expected an entry 'audio', or one audio file or waveform, among {listed(record)}; use Rename"
+            f"expected an entry 'audio', or one audio file or waveform, among {listed(record)}; "
+            "use Rename, or file_columns= for the paths in a manifest"
         )
     return names[0]
 
@@ -74,34 +77,40 @@ def _audio_entry(record: Sample) -> str:
 def _is_audio(record: Sample, name: str) -> bool:
     value, info = record[name], record.info_of(name)
     if isinstance(value, bytes):
-        return "audio" in (media_of(f".{name}"), media_of(info.file_name or "")) or looks_like_audio(value)
+        return may_be_audio(f".{name}") or may_be_audio(info.file_name or "") or looks_like_audio(value)
     return bool(info.sample_rate) or info.layout in WAVEFORMS
 
 
 @contextmanager
-def _opened(record: Sample, entry: str) -> Iterator[tuple[Recording | NDArray[Any], float | None]]:
-    """A file that knows its length, or else (samples, channels); and the rate, if that is known."""
+def _opened(record: Sample, entry: str) -> Iterator[tuple[Recording | NDArray[Any], int, float | None]]:
+    """A file, or else (samples, channels); its length; and its rate, if that is known."""
     value, info = record[entry], record.info_of(entry)
     first = value[0] if isinstance(value, list) and value else value
     if isinstance(first, bytes | bytearray | memoryview):
-        from tfdata.audio.files.reading import open_audio
+        from tfdata.audio.files.reading import counted_length, open_audio
 
-        with open_audio(bytes(encoded_bytes(value, entry)), for_segment=True) as file:
+        data = bytes(encoded_bytes(value, entry))
+        with open_audio(data, for_segment=True) as file:
             _, rate, channels, _ = file.header
-            yield file if file.exact_length is not None else file.read(MAX_VALUES // channels), rate
+            if file.exact_length is None and len(data) < _SHORT_FILE_BYTES:
+                samples = file.read(MAX_VALUES // channels)
+                yield samples, len(samples), rate
+            else:
+                yield file, counted_length(data) if file.exact_length is None else file.exact_length, rate
         return
     array = as_array(value, entry)
     if info.layout not in (None, *WAVEFORMS) or array.ndim not in (1, 2) or array[:1].size > MAX_CHANNELS:
         raise TFDataError(f"expected (samples,) or (samples, channels), not {info.layout or array.shape}")
-    yield array[:, None] if array.ndim == 1 else array, info.sample_rate
+    yield array[:, None] if array.ndim == 1 else array, len(array), info.sample_rate
 
 
 class Drawn:
     """A recording as a clip needs it: at the clip's rate, and with its channels or else only the first."""
 
-    def __init__(self, recording: Recording | NDArray[Any], rate: float | None, trace: Trace) -> None:
-        self._recording = recording
-        self._stored = (recording.exact_length or 0) if isinstance(recording, Recording) else len(recording)
+    def __init__(
+        self, recording: Recording | NDArray[Any], stored: int, rate: float | None, trace: Trace
+    ) -> None:
+        self._recording, self._stored = recording, stored
         if not self._stored or (isinstance(recording, np.ndarray) and not recording.size):
             raise TFDataError("the audio has no samples")
         self._channels = math.prod(trace.shape[1:])

@@ -41,7 +41,7 @@ class Edits:
         check_media: bool,
         segment: str | None,
     ) -> Self:
-        if segment is not None and len(_names(segment)) != 2:
+        if segment is not None and not len(_names(segment)) == len(set(_names(segment))) == 2:
             raise UsageError(f"--segment is written like offset,duration, not {segment!r}")
         renames = (_pair("--rename", text, "image=jpg,png") for text in rename or ())
         return cls(

@@ -9,7 +9,7 @@ from tfdata.core.errors import TFDataError, UsageError
 from tfdata.formats.librispeech import TRANSCRIPT_ENDING, UTTERANCE, has_transcripts
 from tfdata.formats.manifest import parquet
 from tfdata.formats.manifest.recognition import FORMATS_BY_EXTENSION, extension_of
-from tfdata.formats.media import media_of, without_extension
+from tfdata.formats.media import may_be_audio, media_of, without_extension
 from tfdata.formats.signatures import what_it_looks_like
 from tfdata.formats.tar.grouping import decoded
 from tfdata.formats.tar.headers import BLOCK, FILE, is_header, members
@@ -64,7 +64,8 @@ def _has_shared_keys(tree: Tree) -> bool:
 
 
 def is_folder_of_shards(tree: Tree) -> bool:
-    return tree.file is None and len(tree.names) > 0 and not any(map(media_of, tree.names))
+    media = (media_of(name) or may_be_audio(name) for name in tree.names)
+    return tree.file is None and len(tree.names) > 0 and not any(media)
 
 
 def _refuse_folder_of_annotations(tree: Tree) -> None:

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdata import audio
-from tfdata.audio.files import wav
-from tfdata.audio.files.signatures import looks_like_audio
-from tfdata.core.errors import TFDataError, as_error, shown
+from tfdata.audio.files.signatures import looks_like_audio, may_hold_floats
+from tfdata.core.errors import TFDataError, as_error
 from tfdata.core.identity import tagged
 from tfdata.core.sample import KEY, Sample
-from tfdata.formats.media import media_of, without_extension
+from tfdata.formats.media import may_be_audio, without_extension
 from tfdata.operators import Entry
 
 _MOST_FLAC_CHANNELS = 8
@@ -37,23 +36,20 @@ class CutSegments:
         names = [name for name in sample if _is_recording(sample, name)]
         if not names:
             raise TFDataError("the row names no audio file to take a segment of")
-        seconds = {
-            name: _seconds(sample, name) for name in self.exact_entries if sample.get(name) is not None
-        }
-        offset, duration = (Entry(name) if name in seconds else None for name in self.exact_entries)
+        offset, duration = (None if sample.get(name) is None else Entry(name) for name in self.exact_entries)
         result = sample.copy()
         for name in names:
             decode = audio.Decode(key=name, out=name, offset=offset, duration=duration)
             try:
-                decoded = decode.transform_sample(sample.with_entries(sample | seconds))
-                encode = _encoder(name, decoded[name], wav.is_wav(sample[name]))
+                decoded = decode.transform_sample(sample)
+                encode = _encoder(name, decoded[name], sample[name])
                 result[name] = encode.transform_sample(decoded)[name]
             except Exception as error:
                 raise as_error(error).at(field=name)  # noqa: B904
             result.describe(name, file_name=None)
         if sample.get(KEY) in {without_extension(sample.info_of(name).file_name or "") for name in names}:
             # The key is the file's, which the other segments have too.
-            result[KEY] += f"-{round(seconds.get(self.offset, 0) * 1000):08d}"
+            result[KEY] += f"-{round(float(sample.get(self.offset) or 0) * 1000):08d}"
         if offset is not None:
             result[self.offset] = type(sample[self.offset])(0)
         return result
@@ -61,20 +57,18 @@ class CutSegments:
 
 def _is_recording(sample: Sample, name: str) -> bool:
     file_name = sample.info_of(name).file_name
-    return file_name is not None and (media_of(file_name) == "audio" or looks_like_audio(sample[name]))
+    return file_name is not None and (may_be_audio(file_name) or looks_like_audio(sample[name]))
 
 
-def _seconds(sample: Sample, name: str) -> float:
-    """The cells of a CSV file are text, unless they are declared."""
-    try:
-        return float(sample[name])
-    except (TypeError, ValueError):
-        raise TFDataError(f"{shown(sample[name])} is not a number of seconds", field=name) from None
-
-
-def _encoder(name: str, samples: NDArray[Any], was_wav: bool) -> audio.Encode:
+def _encoder(name: str, samples: NDArray[Any], source: bytes) -> audio.Encode:
     """The smallest format that loses nothing. What was lossy already gets 16 bits."""
-    fitting = (bits for bits in (16, 24) if not np.modf(samples * np.float32(2 ** (bits - 1)))[0].any())
-    bits = next(fitting, 32 if was_wav else 16)
-    is_flac = bits < 32 and samples.shape[1] <= _MOST_FLAC_CHANNELS
+    fitting = (bits for bits in (16, 24) if _are_whole(samples * np.float32(2 ** (bits - 1)), bits))
+    bits = next(fitting, 32 if may_hold_floats(source) else 16)
+    # In a tar the name is the extension, by which other programs choose their decoder.
+    is_flac = bits < 32 and samples.shape[1] <= _MOST_FLAC_CHANNELS and name.lower() != "wav"
     return audio.Encode("flac" if is_flac else "wav", bits=bits, key=name)
+
+
+def _are_whole(values: NDArray[Any], bits: int) -> bool:
+    most = 2 ** (bits - 1)
+    return -most <= values.min() and values.max() < most and not np.modf(values)[0].any()

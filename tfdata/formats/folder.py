@@ -15,7 +15,7 @@ from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.formats.classes import Names, class_name, read_classes, read_names
 from tfdata.formats.listed import Listed, digest, info_of, listed_source
-from tfdata.formats.media import Media, may_be_a_film, media_of, without_extension
+from tfdata.formats.media import Media, may_be_audio, media_of, without_extension
 from tfdata.formats.source import Source, SourceReader
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.tree import Tree, TreePart, sorting_key
@@ -25,6 +25,7 @@ LABEL = "label"
 _FIELDS = {LABEL: Field(FeatureType.INT64)}
 _INFO = info_of(_FIELDS)
 _KINDS: tuple[Media | None, ...] = (None, "image", "audio")
+_AUDIO = _KINDS.index("audio")
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _NO_CLASS = -1
 _DIGITS = re.compile(r"\d{1,18}", re.A)
@@ -40,6 +41,8 @@ class FolderReader(SourceReader):
       to the validation set, so that their labels agree.
     - `labels`: for a flat folder, each file's class name in sorted file order, or a file of them.
     - `media`: "image" or "audio", for a folder that holds both.
+
+    `.aac` and `.webm` files count as audio only where there are no other files to read.
     """
 
     def __init__(
@@ -79,20 +82,24 @@ class FolderPart(TreePart):
     def __init__(self, tree: Tree, media: Media | None, classes: Sequence[str]) -> None:
         super().__init__(tree)
         kinds = np.fromiter((_KINDS.index(media_of(name)) for name in tree.names), np.int8)
+        if media != "image" and not (kinds == _AUDIO if media else kinds).any():
+            kinds[np.fromiter(map(may_be_audio, tree.names), bool)] = _AUDIO
         self.media = media or self._only_media(kinds)
         self._files: Ordinals = np.flatnonzero(kinds == _KINDS.index(self.media))
         if not len(self._files):
             raise UsageError(f"there are no {self.media} files here", file=self.name)
-        self.notes[f"files that are not {self.media} files left out"] += len(kinds) - len(self._files)
+        others = (tree.names[index] for index in np.flatnonzero(kinds == 0).tolist())
+        sounds = sum(map(may_be_audio, others)) if self.media == "audio" else 0
+        self.notes["AAC and WebM files beside other audio files left out"] += sounds
+        self.notes[f"files that are not {self.media} files left out"] += (
+            len(kinds) - len(self._files) - sounds
+        )
         self._labels = np.zeros(len(self._files), np.int32)
         self._prefix = self._wrapping_folders(classes) if tree.file is not None else ""
 
     def _only_media(self, kinds: Any) -> Media:
         _, images, audio = np.bincount(kinds, minlength=3).tolist()
-        sounds = (
-            self.tree.names[index] for index in map(int, np.flatnonzero(kinds == _KINDS.index("audio")))
-        )
-        if images and not all(map(may_be_a_film, sounds)):
+        if images and audio:
             advice = 'choose with media="image" or "audio" (--media)'
             raise UsageError(
                 f"there are {images:,} image and {audio:,} audio files; {advice}", file=self.name

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 Media: TypeAlias = Literal["image", "audio"]
 
 _IMAGES = ("bmp", "gif", "jfif", "jpe", "jpeg", "jpg", "pbm", "pgm", "png", "ppm", "tif", "tiff", "webp")
-_AUDIO = ("aac", "aif", "aiff", "au", "caf", "flac", "m4a", "mp3", "oga", "ogg", "opus", "sph", "wav", "webm")
+_AUDIO = ("aif", "aiff", "au", "caf", "flac", "m4a", "mp3", "oga", "ogg", "opus", "sph", "wav")
 MEDIA_BY_EXTENSION: dict[str, Media] = dict.fromkeys(_IMAGES, "image")
 MEDIA_BY_EXTENSION |= dict.fromkeys(_AUDIO, "audio")
 
@@ -15,9 +15,9 @@ def media_of(name: str) -> Media | None:
     return MEDIA_BY_EXTENSION.get(extension.lower()) if dot else None
 
 
-def may_be_a_film(name: str) -> bool:
-    """Whether a name that counts as audio is also given to films, which may have no sound."""
-    return name.rpartition(".")[2].lower() == "webm"
+def may_be_audio(name: str) -> bool:
+    """Also true of AAC and WebM. Those are no media otherwise, lest they shift the records beside them."""
+    return media_of(name) == "audio" or name.lower().endswith((".aac", ".webm"))
 
 
 def without_extension(path: str) -> str:

@@ -26,6 +26,7 @@ _BLOCK_VALUES = 2**18
 _SEEKABLE = re.compile(r"PCM_|FLOAT|DOUBLE|[UA]LAW|(IMA|MS)_ADPCM|ALAC|VORBIS|OPUS")
 _LONGEST_VORBIS_BLOCK = 8192
 _SURVEYS_KEPT = 64
+_LENGTHS_KEPT = 2**16
 
 
 class _Survey(NamedTuple):
@@ -37,6 +38,7 @@ class _Survey(NamedTuple):
 
 
 _surveys: dict[tuple[int, int], _Survey] = {}
+_lengths: dict[tuple[int, int], int] = {}
 
 
 def open_audio(data: bytes, for_segment: bool = False) -> Recording:
@@ -55,6 +57,17 @@ def open_audio(data: bytes, for_segment: bool = False) -> Recording:
             _surveys.pop(old, None)
     container = container_of(body)
     return _SndfileRecording(body, survey) if container is None else FfmpegRecording(body, container)
+
+
+def counted_length(data: bytes) -> int:
+    """The samples in each channel of a file that does not state them. It is decoded only the first time."""
+    key = len(data), hash(data)
+    if (length := _lengths.get(key)) is None:
+        with open_audio(data, for_segment=True) as file:
+            length = len(file.read(MAX_VALUES // file.header.channels))
+        if len(_lengths) < _LENGTHS_KEPT:
+            _lengths[key] = length
+    return length
 
 
 def _surveyed(data: bytes) -> _Survey:

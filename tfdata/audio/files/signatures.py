@@ -43,6 +43,12 @@ def looks_like_audio(data: bytes) -> bool:
     return bool(_CONTAINERS.match(data, start)) or mp3.starts_at(data, start)
 
 
+def may_hold_floats(data: bytes) -> bool:
+    """Whether the file is a WAV, an AIFF or the like, whose samples are not compressed as a rule."""
+    start = start_of_audio(data)
+    return bool(_CONTAINERS.match(data, start)) and not data.startswith((b"fLaC", b"OggS"), start)
+
+
 def check_format(data: bytes) -> None:
     for pattern, name in _UNSUPPORTED.items():
         if re.match(pattern, data[:1024], re.DOTALL):
