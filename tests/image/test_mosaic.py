@@ -81,7 +81,7 @@ def test_each_persons_keypoints_are_mirrored_by_themselves():
     assert mirrored["keypoints"][..., 0].tolist() == [[13, 18], [3, 8]] * 2
 
 
-@pytest.mark.parametrize(("count", "size"), [(20, 1), (24, 2), (23, 2)])
+@pytest.mark.parametrize(("count", "size"), [(20, 1), (17, 2), (23, 2)])
 def test_loader_processes_share_whole_mosaics(count, size):
     pytest.importorskip("torch")
     from tfdata.integrations.torch.shares import sharded

@@ -106,7 +106,8 @@ def test_a_container_takes_a_palette_image_by_its_colours_whatever_it_does_first
         image.OneOf(image.Invert(), p=0),
         image.Compose(tensor.TensorMulScalar(1), image.Convert(layout="HWC")),
     ):
-        assert type(pixels := operator(given)) is np.ndarray
+        pixels = operator(given)
+        assert type(pixels) is np.ndarray
         np.testing.assert_array_equal(pixels, given.convert("RGB"))
     skipped = Pipeline.from_samples([{"image": given}] * 2).transform(image.Compose(image.Invert(), p=0))
     assert next(iter(skipped.batch(2)))["image"].shape == (2, *PIXELS.shape)

@@ -96,6 +96,11 @@ class _Container(Augmentation):
     def leaves(self) -> list[Operator]:
         return [leaf for each in getattr(self, "_parts", self.operators) for leaf in each.leaves]
 
+    @property
+    def exact_entries(self) -> list[str]:
+        """Those that must reach its operators unrounded."""
+        return [name for each in self.leaves for name in getattr(each, "exact_entries", ())]
+
     def assumed_layout(self, value: Any) -> str | None:
         return next(filter(None, (each.assumed_layout(value) for each in self._parts)), None)
 

@@ -45,7 +45,7 @@ def _look_up(source: Rows, out: Rows, length: int, tables: NDArray[np.uint8]) ->
         if len(tables) == 1:
             # One load and one store serve eight bytes, and those are what limits a byte at a time.
             for at in range(0, length - 7, 8):
-                word, result = read(address_of(old) + at, np.int64), 0
+                word, result = read(address_of(old) + at, np.int64), np.int64(0)
                 for shift in range(0, 64, 8):
                     result |= np.int64(first[word >> shift & 255]) << shift
                 write(address_of(new) + at, result)
