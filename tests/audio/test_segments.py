@@ -219,8 +219,9 @@ def test_an_offset_from_a_manifest_is_not_rounded_to_float32(manifest, here):
     (here / "ramp.wav").write_bytes(encoded(np.arange(RATE, dtype=np.int16), "WAV"))
     (here / "list.jsonl").write_text(json.dumps({"audio": "ramp.wav", "offset": offset, "duration": 0.1}))
     (here / "list.csv").write_text(f"audio,offset,duration\nramp.wav,{offset},0.1\n")
-    (row,) = Pipeline.from_manifest(manifest, file_columns="audio").transform(BY_ENTRIES)
-    assert row["audio"][0, 0] * 32768 == int(offset * RATE)
+    for decode in (BY_ENTRIES, audio.OneOf(BY_ENTRIES, BY_ENTRIES)):
+        (row,) = Pipeline.from_manifest(manifest, file_columns="audio").transform(decode)
+        assert row["audio"][0, 0] * 32768 == int(offset * RATE)
 
 
 CONVERT = "convert", "list.jsonl", "--file-column", "audio=path", "-o", "out.tfrecord"
