@@ -84,7 +84,11 @@ class _Mixing(Augmentation):
         ratio = float(betaincinv(alpha, alpha, random.uniform()))
         mixing = self.mixing(trace, MixRows(tuple(partners.tolist()), ratio), random)
         trace.add(mixing)
-        labels[real] += np.float32(1 - mixing.ratio) * (labels[partners[real]] - labels[real])
+        # In place, since a thousand classes make a batch's labels a megabyte.
+        change = labels[partners]
+        change -= labels
+        change *= 1 - mixing.ratio
+        labels += change
         self._set_labels(sample, labels)
 
     def mixing(self, trace: Trace, whole: MixRows, random: Random) -> MixRows:

@@ -53,23 +53,24 @@ KERNEL(paste, PasteJob) {
     EACH(i, job.count) copy_item(job.out, offset_in(job.walk, i), job.source, i, job.kind);
 }
 
-// One row of the batch.
 struct MixJob {
-    const void *own, *partner;
+    const void* source;
     void* out;
-    i64 count, kind, blends;
+    i64 count, kind, row_size, blends;
+    const i64* partners;
     double ratio;
     Span rows, columns;
 };
 
-KERNEL(mix_row, MixJob) {
+KERNEL(mix_rows, MixJob) {
     const MixJob job = jobs[blockIdx.y];
     EACH(i, job.count) {
-        if (job.blends) {
-            const float own = load(job.own, job.kind, i), partner = load(job.partner, job.kind, i);
+        const i64 row = i / job.row_size, j = i + (job.partners[row] - row) * job.row_size;
+        if (job.blends && i != j) {
+            const float own = load(job.source, job.kind, i), partner = load(job.source, job.kind, j);
             save(job.out, job.kind, i, own * (float)job.ratio + partner * (float)(1 - job.ratio));
         } else {
-            copy_item(job.out, i, job.rows.holds(i) && job.columns.holds(i) ? job.partner : job.own, i, job.kind);
+            copy_item(job.out, i, job.source, job.rows.holds(i) && job.columns.holds(i) ? j : i, job.kind);
         }
     }
 }

@@ -9,7 +9,7 @@ from tfdata.kernels.program import Shape
 
 _ERASE = Kernel("patches", "erase", "PPqq qqqq qqqq qqqq PdQ")
 _PASTE = Kernel("patches", "paste", "PPqqP")
-_MIX_ROW = Kernel("patches", "mix_row", "PPPqqq d qqqq qqqq")
+_MIX_ROWS = Kernel("patches", "mix_rows", "PPqqqq Pd qqqq qqqq")
 _NOWHERE = (0, 0, 0), (0, 0, 0)
 
 
@@ -39,11 +39,9 @@ def paste(primitive: Paste, source: Array, out: Array, scheduler: Scheduler) -> 
 
 def mix_rows(primitive: MixRows, source: Array, out: Array, scheduler: Scheduler) -> None:
     partners, ratio, window = primitive
-    count = math.prod(source.shape[1:])
-    size = count * source.dtype.itemsize
+    count = math.prod(source.shape)
+    arrays = source.address, out.address, count, source.kind, count // len(partners)
     spans = [number for span in window or _NOWHERE for number in _span(source.shape, *span)]
-    jobs = []
-    for row, partner in enumerate(partners):
-        arrays = source.address + row * size, source.address + partner * size, out.address + row * size
-        jobs.append((*arrays, count, source.kind, window is None and partner != row, ratio, *spans))
-    scheduler.launch_together(_MIX_ROW, count, jobs)
+    scheduler.launch(
+        _MIX_ROWS, count, *arrays, window is None, scheduler.numbers("q", partners), ratio, *spans
+    )

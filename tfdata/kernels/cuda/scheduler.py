@@ -129,13 +129,6 @@ class Scheduler:
             if threads > self._threads[group]:
                 self._threads[group] = threads
 
-    def launch_together(self, kernel: Kernel, threads: int, jobs: Sequence[Sequence[float]]) -> None:
-        """As `launch`, for jobs that need not wait for one another."""
-        phase = self._phase
-        for job in jobs:
-            self._phase = phase
-            self.launch(kernel, threads, *job)
-
     def constant(self, data: bytes) -> int:
         if data not in self._constants:
             self._constants[data] = TABLES << OFFSET_BITS | len(self._tables)

@@ -15,6 +15,8 @@ from tfdata.plan.stages.map_windows import Windowed
 from tfdata.runtime.stream import Context
 from tfdata.transform.stages import GATHERED, Named
 
+_GPU_RECORDS = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Gathered(Windowed):
@@ -43,8 +45,9 @@ class Gathered(Windowed):
         return replace(self, input=with_ordering(self.input, wider, changes_follow=True))
 
     def placed(self, needs: Needs) -> Node:
-        # What a GPU has decoded stays there.
-        return self.with_inputs(lambda each: each.placed(needs.of_rows("anywhere")))
+        # What a GPU has decoded stays there, and it decodes quickly only in bulk.
+        bulk = None if needs.options.device == "cpu" else _GPU_RECORDS
+        return self.with_inputs(lambda each: each.placed(Needs(needs.options, "anywhere", bulk)))
 
     def _runs(self, records: int) -> int:
         return -(-records // self.size)
