@@ -18,7 +18,7 @@ from benchmarks.harness import Bench
 from benchmarks.w4_images import BATCH, CORES, IMAGES, MEAN, STD
 
 CLASSES, RESNET_SIZE = 1000, 176
-COUNTS, BATCHES = {"resnet": IMAGES, "dino": 192}, {"resnet": BATCH, "dino": 64}
+COUNTS, BATCHES = {"resnet": 7 * BATCH, "dino": 192}, {"resnet": BATCH, "dino": 64}
 DINO_VIEWS = [(224, (0.4, 1), 1.0, 0.0), (224, (0.4, 1), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0.0)] * 8]
 """The size, the share of the area, and the chances of blur and of solarising."""
 

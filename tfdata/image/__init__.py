@@ -1,20 +1,9 @@
 """Decoding and augmenting images."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tfdata.image.annotations import Boxes, Keypoints, Masks
-from tfdata.image.box_formats import ConvertBoxes
-from tfdata.image.colour import (
-    Blend,
-    Brightness,
-    ColorTemp,
-    ColorTwist,
-    Contrast,
-    Exposure,
-    Gamma,
-    Hue,
-    Phase,
-    Saturation,
-)
-from tfdata.image.compositions import CropMirrorNormalize, CropResize, ResizeCropMirror, ResizeMirrorNormalize
 from tfdata.image.conversion import IMAGENET_MEAN, IMAGENET_STD, Convert, Normalize
 from tfdata.image.crops import (
     CenterCrop,
@@ -27,27 +16,48 @@ from tfdata.image.crops import (
     SsdRandomCrop,
 )
 from tfdata.image.decoders import Decode, DecodeRandomCrop, DecodeRaw, DecodeSlice
-from tfdata.image.effects import Blur, Fog, GaussianBlur, Jitter, Pixelate, Rain, Snow, SnpNoise, Vignette
-from tfdata.image.encoders import Encode, Reencode
-from tfdata.image.erasing import RandomErasing
-from tfdata.image.mixing import CutMix, MixUp
-from tfdata.image.mosaic import Mosaic
-from tfdata.image.padding import Pad
-from tfdata.image.policies import AutoAugment, RandAugment, TrivialAugment
-from tfdata.image.projections import Perspective, RandomAffine
 from tfdata.image.resizing import Resize, ResizeOnnx
-from tfdata.image.tones import (
-    AutoContrast,
-    ColorJitter,
-    Equalize,
-    Grayscale,
-    Invert,
-    Posterize,
-    Sharpness,
-    Solarize,
-)
-from tfdata.image.warps import FishEye, LensCorrection, Rotate, WarpAffine
 from tfdata.operators.containers import Compose, OneOf
+
+if TYPE_CHECKING:
+    from tfdata.image.box_formats import ConvertBoxes
+    from tfdata.image.colour import (
+        Blend,
+        Brightness,
+        ColorTemp,
+        ColorTwist,
+        Contrast,
+        Exposure,
+        Gamma,
+        Hue,
+        Phase,
+        Saturation,
+    )
+    from tfdata.image.compositions import (
+        CropMirrorNormalize,
+        CropResize,
+        ResizeCropMirror,
+        ResizeMirrorNormalize,
+    )
+    from tfdata.image.effects import Blur, Fog, GaussianBlur, Jitter, Pixelate, Rain, Snow, SnpNoise, Vignette
+    from tfdata.image.encoders import Encode, Reencode
+    from tfdata.image.erasing import RandomErasing
+    from tfdata.image.mixing import CutMix, MixUp
+    from tfdata.image.mosaic import Mosaic
+    from tfdata.image.padding import Pad
+    from tfdata.image.policies import AutoAugment, RandAugment, TrivialAugment
+    from tfdata.image.projections import Perspective, RandomAffine
+    from tfdata.image.tones import (
+        AutoContrast,
+        ColorJitter,
+        Equalize,
+        Grayscale,
+        Invert,
+        Posterize,
+        Sharpness,
+        Solarize,
+    )
+    from tfdata.image.warps import FishEye, LensCorrection, Rotate, WarpAffine
 
 __all__ = [
     "IMAGENET_MEAN",
@@ -122,3 +132,21 @@ __all__ = [
     "Vignette",
     "WarpAffine",
 ]
+
+_ON_DEMAND = (
+    "colour tones policies erasing mixing effects projections warps padding compositions encoders "
+    "box_formats mosaic"
+)
+"""Defining an operator takes a millisecond or two, and most plans use a handful."""
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for family in _ON_DEMAND.split() if name in __all__ else ():
+            if (found := getattr(import_module(f"{__name__}.{family}"), name, None)) is not None:
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
