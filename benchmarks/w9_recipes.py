@@ -18,7 +18,9 @@ from benchmarks.harness import Bench
 from benchmarks.w4_images import BATCH, CORES, IMAGES, MEAN, STD
 
 CLASSES, RESNET_SIZE = 1000, 176
-COUNTS, BATCHES = {"resnet": 7 * BATCH, "dino": 192}, {"resnet": BATCH, "dino": 64}
+RECORDS = 7 * BATCH
+"""They are read again and again, since their labels must be among the classes."""
+COUNTS, BATCHES = {"resnet": 3 * RECORDS, "dino": 192}, {"resnet": BATCH, "dino": 64}
 DINO_VIEWS = [(224, (0.4, 1), 1.0, 0.0), (224, (0.4, 1), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0.0)] * 8]
 """The size, the share of the area, and the chances of blur and of solarising."""
 
@@ -92,7 +94,12 @@ def ours(folder: Path, recipe):
     _on_one_core()
     from tfdata import Pipeline
 
-    records = Pipeline.from_tfrecord(folder / "images.tfrecord").take(COUNTS[recipe.__name__])
+    records = (
+        Pipeline.from_tfrecord(folder / "images.tfrecord")
+        .take(RECORDS)
+        .repeat()
+        .take(COUNTS[recipe.__name__])
+    )
     plan, epochs = (
         recipe(records.to_samples({"jpg": "bytes", "cls": "int64"}), BATCHES[recipe.__name__]),
         itertools.count(),
@@ -148,7 +155,7 @@ def torchvision(folder: Path, recipe, with_pillow: bool):
             return torch.utils.data.default_collate(
                 [[view(x) for view in views] for x in map(decoded, numbers)]
             )
-        return mix(*torch.utils.data.default_collate([(train(decoded(n)), n) for n in numbers]))
+        return mix(*torch.utils.data.default_collate([(train(decoded(n)), n % RECORDS) for n in numbers]))
 
     loader = torch.utils.data.DataLoader(
         range(COUNTS[recipe.__name__]), BATCHES[recipe.__name__], collate_fn=collate
