@@ -165,3 +165,8 @@ def test_boxes_may_be_declared_again_as_they_are_or_after_a_function():
 def test_a_view_of_floats_from_0_to_255_is_refused():
     with pytest.raises(TFDataError, match="divide by 255"):
         results(image.Resize(8), image.Gamma(2, out="view"), records=[{"image": picture().astype("float32")}])
+
+
+def test_a_view_may_hold_containers_that_name_its_entry():
+    view = Compose(OneOf(image.Invert(key="left")), image.Flip(1, key="left"), out="view")
+    np.testing.assert_array_equal(view(picture()), 255 - picture()[:, ::-1])

@@ -40,7 +40,9 @@ class _Mixing(Augmentation):
         check_number("smoothing", self.smoothing, 0, 1)
 
     def check_earlier(self, earlier: Sequence[Any]) -> None:
-        for stage in (leaf for each in earlier if isinstance(each, Operator) for leaf in each.leaves):
+        for stage in (
+            leaf for each in earlier if isinstance(each, Operator) for leaf in each.innermost_operators
+        ):
             if isinstance(stage, _Mixing) and stage.label == self.label and stage.target != self.key:
                 raise UsageError(
                     f"{self.label!r} has been mixed for {stage.target!r} already, and would then fit neither "
@@ -67,7 +69,7 @@ class _Mixing(Augmentation):
                 )
         return trace
 
-    def skip(self, sample: Sample) -> None:
+    def pass_over(self, sample: Sample) -> None:
         if type(sample[self._target]) is not Trace:
             self.open(sample)
         self._set_labels(sample, self._labels(sample, sample[self._target].shape[0]))

@@ -113,7 +113,7 @@ class Operator(Transformation):
         self.keep("_has_random_part", self._has_random_part or part.is_random)
         return part
 
-    def on(self, entry: str) -> Self:
+    def on_entry(self, entry: str) -> Self:
         """This operator, working on another entry in place."""
         if self.key != self._target or not self.has_kernel:
             raise UsageError(
@@ -122,13 +122,13 @@ class Operator(Transformation):
         return replace(self, key=entry, out=None)
 
     @property
-    def leaves(self) -> list["Operator"]:
+    def innermost_operators(self) -> list["Operator"]:
         """Itself, or all the operators that it holds at any depth."""
         return [self]
 
     def may_read(self, entries: Set[str]) -> bool:
         """Whether it may need the value of one of `entries`. Nothing says what a user's operator reads."""
-        return not all(each._is_ours for each in self.leaves) or _reads(self, entries)
+        return not all(each._is_ours for each in self.innermost_operators) or _reads(self, entries)
 
     @property
     def target(self) -> str:
@@ -167,15 +167,15 @@ class Operator(Transformation):
         else:
             lower_checked(self.lower, trace, random)
 
-    def skip(self, sample: Sample) -> None:
+    def pass_over(self, sample: Sample) -> None:
         """Do what later stages count on even where `p` has passed the operator over."""
 
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
         """The transformed sample. One that a reader gave has the draws of seed 0, and any other new ones."""
-        return self(sample, seed=0 if getattr(sample, "origin", _NOWHERE) != _NOWHERE else None)  # type: ignore[no-any-return]
+        return self._called(_copied(sample), 0 if getattr(sample, "origin", _NOWHERE) != _NOWHERE else None)
 
     def transform_random(self, sample: Mapping[str, Any], random: Random) -> Sample:
-        return self._computed(sample.copy() if isinstance(sample, Sample) else Sample(sample), random)
+        return self._computed(_copied(sample), random)
 
     def _computed(self, sample: Sample, random: Random) -> Sample:
         self.apply(sample, random)
@@ -205,8 +205,8 @@ class Operator(Transformation):
         `layout` starts with N, `value` and `entries` are batches, and each item has its own draws. An
         operator that mixes the rows of a batch gives a tuple: the images, then `entries`.
         """
-        if isinstance(value, dict | Mapping):
-            sample = value.copy() if isinstance(value, Sample) else Sample(value)
+        if isinstance(value, Mapping):
+            sample = _copied(value)
             sample.update(entries)
             if layout is not None:
                 sample.describe(self.key, layout=layout)
@@ -292,7 +292,7 @@ class Augmentation(Operator):
         if self._chance.fixed or self._chance.value(sample, random):
             self._lower(trace, random)
         else:
-            self.skip(sample)
+            self.pass_over(sample)
 
 
 @dataclass(frozen=True)
@@ -321,6 +321,10 @@ class Decoder(Operator):
 def _placed(key: str, layout: str | None, record: int) -> tuple[Origin, Mapping[str, EntryInfo]]:
     """The origin and info of the sample that stands for an array."""
     return Origin(0, record), {key: EntryInfo(layout=layout)}
+
+
+def _copied(sample: Mapping[str, Any]) -> Sample:
+    return sample.copy() if isinstance(sample, Sample) else Sample(sample)
 
 
 @cache

@@ -51,11 +51,11 @@ class _Container(Augmentation):
         if self.key is None:
             self.keep("key", _working(self.operators)[0].key)
         super().check_names()
-        for each in self.leaves if is_moved else ():
+        for each in self.innermost_operators if is_moved else ():
             if each.key not in (self.key, getattr(type(each), "key", None)):
                 raise UsageError(f"{each!r} reads another entry than the others, {self.key!r}; put it before")
         entry = self.key if self.out is None else self.out
-        self.keep("_parts", tuple([each.on(entry) if is_moved else each for each in self.operators]))
+        self.keep("_parts", tuple([each.on_entry(entry) if is_moved else each for each in self.operators]))
 
     def check(self) -> None:
         parts, working = self._parts, _working(self._parts)
@@ -68,7 +68,7 @@ class _Container(Augmentation):
         if self.unpacked != (self,):
             return
         self._check_one_kind()
-        for each in self.leaves:
+        for each in self.innermost_operators:
             if not each.is_optional:
                 raise UsageError(f"every record needs {each!r}, or none does; put it outside")
         if any(each.gathers > 1 for each in parts):
@@ -80,12 +80,12 @@ class _Container(Augmentation):
         if len({each.takes_batches for each in self._parts}) > 1:
             raise UsageError("some of its operators take whole batches and some take rows; keep them apart")
 
-    def on(self, entry: str) -> Self:
+    def on_entry(self, entry: str) -> Self:
         if self.out is not None:
             raise UsageError(f"{self!r} writes an entry of its own, so it cannot work on {entry!r}")
         settings = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "operators"}
         remade: Any = type(self)
-        moved: Self = remade(*self.operators, **settings | {"key": entry})
+        moved: Self = remade(*[each.on_entry(entry) for each in self._parts], **settings | {"key": entry})
         return moved
 
     def check_earlier(self, earlier: Sequence[Any]) -> None:
@@ -93,13 +93,13 @@ class _Container(Augmentation):
             each.check_earlier(earlier)
 
     @property
-    def leaves(self) -> list[Operator]:
-        return [leaf for each in getattr(self, "_parts", self.operators) for leaf in each.leaves]
+    def innermost_operators(self) -> list[Operator]:
+        return [leaf for each in getattr(self, "_parts", self.operators) for leaf in each.innermost_operators]
 
     @property
     def exact_entries(self) -> list[str]:
         """Those that must reach its operators unrounded."""
-        return [name for each in self.leaves for name in getattr(each, "exact_entries", ())]
+        return [name for each in self.innermost_operators for name in getattr(each, "exact_entries", ())]
 
     def assumed_layout(self, value: Any) -> str | None:
         return next(filter(None, (each.assumed_layout(value) for each in self._parts)), None)
@@ -111,7 +111,7 @@ class _Container(Augmentation):
     @cached_property
     def _takers(self) -> list[Operator]:
         """One operator for each way of taking an entry in."""
-        return list({type(each).take_in: each for each in self.leaves}.values())
+        return list({type(each).take_in: each for each in self.innermost_operators}.values())
 
     def apply(self, sample: Sample, random: Random) -> None:
         if type(sample.get(self.key)) not in (Trace, np.ndarray):
@@ -123,7 +123,7 @@ class _Container(Augmentation):
         if self._chance.fixed or self._chance.value(sample, random):
             self._apply_parts(sample, random)
         else:
-            self.skip(sample)
+            self.pass_over(sample)
 
     def _apply_parts(self, sample: Sample, random: Random) -> None:
         raise NotImplementedError
@@ -176,9 +176,9 @@ class Compose(_Container):
             if self.host_only:
                 evaluate_traces(sample)
 
-    def skip(self, sample: Sample) -> None:
+    def pass_over(self, sample: Sample) -> None:
         for each in self._parts:
-            each.skip(sample)
+            each.pass_over(sample)
 
     def _called(self, sample: Sample, seed: int | None) -> Sample:
         self.take_in(sample, self.key)
@@ -236,5 +236,5 @@ class OneOf(_Container):
         chosen = bisect_right(self._bounds, random.uniform()) if self._bounds else 0
         self._parts[chosen].apply(sample, random)
 
-    def skip(self, sample: Sample) -> None:
-        self._parts[0].skip(sample)
+    def pass_over(self, sample: Sample) -> None:
+        self._parts[0].pass_over(sample)
