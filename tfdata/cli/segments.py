@@ -13,13 +13,14 @@ from tfdata.core.identity import tagged
 from tfdata.core.sample import KEY, Sample
 from tfdata.formats.media import may_be_audio, without_extension
 from tfdata.operators import Entry
+from tfdata.transform.stages import Transformation
 
 _MOST_FLAC_CHANNELS = 8
 
 
 @tagged("CutSegments")
 @dataclass(frozen=True)
-class CutSegments:
+class CutSegments(Transformation):
     """Replaces each audio file that a row names by the row's segment of it, and makes its offset 0.
 
     `offset` and `duration` name entries in seconds. A blank one stands for the start or the end.

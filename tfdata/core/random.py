@@ -37,6 +37,11 @@ def mix_array(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return values ^ (values >> np.uint64(31))
 
 
+def first_bits(key: int, count: int) -> NDArray[np.uint64]:
+    """What the first `count` calls of `Random(key).bits()` give."""
+    return mix_array(np.arange(1, count + 1, dtype=np.uint64) * np.uint64(GOLDEN) + np.uint64(key))
+
+
 @lru_cache(maxsize=1024)
 def stage_key(seed: int, epoch: int, name: str, nth: int = 0) -> int:
     """The key of the `nth` stage called `name`, in one epoch of one run."""
@@ -88,9 +93,8 @@ class Random:
 
     def permutation(self, length: int) -> NDArray[np.int64]:
         """A shuffle of 0 to `length` - 1 that, unlike NumPy's, no NumPy release can change."""
-        counters = np.arange(1, length + 1, dtype=np.uint64) * np.uint64(GOLDEN) + np.uint64(self.bits())
         # `mix` is one-to-one, so there are no ties for the sorting method to break.
-        return np.argsort(mix_array(counters)).astype(np.int64, copy=False)
+        return np.argsort(first_bits(self.bits(), length)).astype(np.int64, copy=False)
 
     def numpy(self) -> np.random.Generator:
         """A NumPy generator seeded from this stream, for arrays of draws."""

@@ -92,3 +92,8 @@ def make_sample(entries: Any, origin: Origin, info: Mapping[str, EntryInfo]) -> 
     sample.origin = origin
     sample.info = info
     return sample
+
+
+def copy_of(record: Mapping[str, Any]) -> Sample:
+    """A new sample of the same entries, with the record's origin and info if it has any."""
+    return record.copy() if isinstance(record, Sample) else Sample(record)

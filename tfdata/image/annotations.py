@@ -299,7 +299,7 @@ class Keypoints(_Coordinates):
         if self.format == "xyv":
             points[..., 2] *= ((moved > -_SLIVER) & (moved < np.add(move.new[::-1], _SLIVER))).all(axis=-1)
         assert move.matrix is not None
-        if np.linalg.det(np.reshape((*move.matrix, 0, 0, 1)[:9], (3, 3))) < 0:
+        if self.flip_pairs and np.linalg.det(np.reshape((*move.matrix, 0, 0, 1)[:9], (3, 3))) < 0:
             for left, right in self.flip_pairs:
                 points[..., [left, right], :] = points[..., [right, left], :]
         sample[name] = points

@@ -1,6 +1,7 @@
 """Writing declared boxes in another format."""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from tfdata.core.errors import UsageError, check_choice
 from tfdata.core.identity import tagged
@@ -36,20 +37,22 @@ class ConvertBoxes(Operator):
         if self.key != self._target:
             raise UsageError("out would leave two sets of boxes with the same fields; use Rename afterwards")
 
-    def converted(self, boxes: Boxes) -> Boxes:
-        """The declaration of the result."""
-        normalized = boxes.normalized if self.normalized is None else self.normalized
-        return replace(boxes, format=self.format or boxes.format, normalized=normalized)
-
     def apply(self, sample: Sample, random: Random) -> None:
         declared = sample.info_of(self.key).annotation
         if self.key not in sample or declared is None or not isinstance(declared.operator, Boxes):
             raise UsageError(f"nothing says what format {self.key!r} has now; put Boxes(...) before this")
         old, size = declared.operator, size_of(sample, declared.image)
-        new = self.converted(old)
+        new = _converted(old, self.format, self.normalized)
         if size is not None:
             compare_annotations(sample, declared.image, size)
         elif new.normalized != old.normalized:
             raise UsageError(f"the size of {declared.image!r} is unknown; put this after its Decode")
         sample[self.key] = new.written(old.corners(sample[self.key], size or (1, 1)), size or (1, 1))
         sample.describe(self.key, annotation=sample.info[self.key].annotation._replace(operator=new))
+
+
+@lru_cache(maxsize=64)
+def _converted(boxes: Boxes, format: str | None, normalized: bool | None) -> Boxes:
+    """The declaration of the result. Making one checks all its arguments anew."""
+    normalized = boxes.normalized if normalized is None else normalized
+    return replace(boxes, format=format or boxes.format, normalized=normalized)

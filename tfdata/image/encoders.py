@@ -12,7 +12,7 @@ from tfdata.core.errors import TFDataError, UsageError, as_error, check_choice, 
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
-from tfdata.core.sample import KEY, EntryInfo, Sample
+from tfdata.core.sample import KEY, EntryInfo, Sample, copy_of
 from tfdata.image import moves
 from tfdata.image.base import ImageOperator
 from tfdata.image.conversion import Convert
@@ -105,7 +105,7 @@ class Reencode:
         _check_quality(self.quality)
 
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
-        result = sample.copy() if isinstance(sample, Sample) else Sample(sample)
+        result = copy_of(sample)
         for name, value in sample.items():
             try:
                 if name != KEY and _is_image(value):

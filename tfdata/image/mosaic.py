@@ -10,7 +10,7 @@ import numpy as np
 from tfdata.core.errors import TFDataError, UsageError, check_choice
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
-from tfdata.core.sample import KEY, Sample
+from tfdata.core.sample import KEY, Sample, copy_of
 from tfdata.image import moves
 from tfdata.image.annotations import Boxes, Keypoints, Masks
 from tfdata.image.base import (
@@ -28,7 +28,7 @@ from tfdata.kernels.program import Shape
 from tfdata.operators.annotations import Move, followers, move_followers
 from tfdata.operators.parameters import Scalar, check_numbers, scalar
 from tfdata.operators.trace import Trace, as_array
-from tfdata.transform.stages import GATHERED
+from tfdata.transform.stages import GATHERED, gathered
 
 
 @tagged("Mosaic")
@@ -68,8 +68,7 @@ class Mosaic(ImageOperator):
 
     def __call__(self, value: Any, **options: Any) -> Any:
         if isinstance(value, Sequence) and 0 < len(value) <= 4 and isinstance(value[0], Mapping):
-            first, *others = (each.copy() if isinstance(each, Sample) else Sample(each) for each in value)
-            value = first.with_entries(first | {GATHERED: others})
+            value = gathered(value[0], *map(copy_of, value[1:]))
         return super().__call__(value, **options)
 
     def apply(self, sample: Sample, random: Random) -> None:

@@ -9,7 +9,7 @@ from tfdata.core.errors import UsageError, check_choice, shown
 from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
-from tfdata.image.base import ImageAugmentation, Size, check_size, fill_values
+from tfdata.image.base import GeometricAugmentation, Size, check_size, fill_values
 from tfdata.kernels.warp import Warp
 from tfdata.operators.parameters import Bounds, Entry, Parameter, Scalar, check_numbers, effect
 from tfdata.operators.trace import Trace
@@ -20,12 +20,9 @@ _QUARTER_TURNS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 
 
 @dataclass(frozen=True)
-class _Warp(ImageAugmentation):
+class _Warp(GeometricAugmentation):
     fill: float | tuple[float, ...] = field(default=0, kw_only=True)
 
-    channels = None
-    any_dtype = True
-    geometry = "moves"
     _fill: ClassVar[tuple[float, ...]]
 
     def check(self) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tfdata.core.errors import UsageError, shown
 from tfdata.core.origin import Origin
 from tfdata.core.random import Random
-from tfdata.core.sample import EntryInfo, Sample, make_sample
+from tfdata.core.sample import EntryInfo, Sample, copy_of, make_sample
 from tfdata.kernels.cpu.backend import evaluate
 from tfdata.operators.foreign import check_arguments
 from tfdata.operators.parameters import FLAG, Entry, Flag, Parameter, parameters_of
@@ -172,10 +172,10 @@ class Operator(Transformation):
 
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
         """The transformed sample. One that a reader gave has the draws of seed 0, and any other new ones."""
-        return self._called(_copied(sample), 0 if getattr(sample, "origin", _NOWHERE) != _NOWHERE else None)
+        return self._called(copy_of(sample), 0 if getattr(sample, "origin", _NOWHERE) != _NOWHERE else None)
 
     def transform_random(self, sample: Mapping[str, Any], random: Random) -> Sample:
-        return self._computed(_copied(sample), random)
+        return self._computed(copy_of(sample), random)
 
     def _computed(self, sample: Sample, random: Random) -> Sample:
         self.apply(sample, random)
@@ -206,7 +206,7 @@ class Operator(Transformation):
         operator that mixes the rows of a batch gives a tuple: the images, then `entries`.
         """
         if isinstance(value, Mapping):
-            sample = _copied(value)
+            sample = copy_of(value)
             sample.update(entries)
             if layout is not None:
                 sample.describe(self.key, layout=layout)
@@ -321,10 +321,6 @@ class Decoder(Operator):
 def _placed(key: str, layout: str | None, record: int) -> tuple[Origin, Mapping[str, EntryInfo]]:
     """The origin and info of the sample that stands for an array."""
     return Origin(0, record), {key: EntryInfo(layout=layout)}
-
-
-def _copied(sample: Mapping[str, Any]) -> Sample:
-    return sample.copy() if isinstance(sample, Sample) else Sample(sample)
 
 
 @cache

@@ -98,8 +98,7 @@ class _Container(Augmentation):
 
     @property
     def exact_entries(self) -> list[str]:
-        """Those that must reach its operators unrounded."""
-        return [name for each in self.innermost_operators for name in getattr(each, "exact_entries", ())]
+        return [name for each in self._parts for name in each.exact_entries]
 
     def assumed_layout(self, value: Any) -> str | None:
         return next(filter(None, (each.assumed_layout(value) for each in self._parts)), None)

@@ -9,7 +9,7 @@ from tfdata.core.example import TFExample, as_example
 from tfdata.core.identity import tag_of
 from tfdata.core.origin import EPOCH_SHIFT, Origin
 from tfdata.core.random import Random, stage_key
-from tfdata.core.sample import Sample
+from tfdata.core.sample import Sample, copy_of
 
 GATHERED = "__gathered__"
 
@@ -66,6 +66,11 @@ class Transformation:
     def mentions(self) -> Sequence[str] | None:
         """Not `None` if it goes by names alone, as `edit` does: those whose presence affects others."""
         return None
+
+    @property
+    def exact_entries(self) -> Sequence[str]:
+        """The entries that must reach it unrounded."""
+        return ()
 
     @property
     def selects(self) -> bool:
@@ -144,6 +149,13 @@ def name_stages(transformations: Iterable[Any], earlier: Counter[str]) -> list[N
     for transformation in unpack(transformations):
         stages.append(Named(transformation, Draws.next(traits_of(transformation).stage_name, earlier)))
     return stages
+
+
+def gathered(first: Mapping[str, Any], *others: Sample) -> Sample:
+    """The records as the one that a transformation which `gathers` is given."""
+    record = copy_of(first)
+    record[GATHERED] = others
+    return record
 
 
 def unpack(transformations: Iterable[Any]) -> list[Any]:

@@ -17,7 +17,7 @@ class TransformStep(Step):
         self.stage = stage
         self.draws = stage.traits.is_random
         self.is_light = stage.traits.is_light
-        self.key_names = getattr(stage.transformation, "exact_entries", ())
+        self.key_names = stage.traits.exact_entries
 
     def run(self, table: Table, context: StepContext) -> Table:
         function = bind(self.stage, context.seed, context.epoch)

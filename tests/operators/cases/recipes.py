@@ -3,7 +3,7 @@ import numpy as np
 from tests.operators.case import DTYPES, Case, Pictures, as_dtype, in_layout, picture, sample_of
 from tfdata import image
 from tfdata.operators import Entry
-from tfdata.transform.stages import GATHERED
+from tfdata.transform.stages import gathered
 
 # A picture in float16 may round to other levels, and a table may set neighbouring levels far apart.
 _STEPPED = Pictures(levels_apart=None)
@@ -20,10 +20,8 @@ _BATCHES.append(_batch("uint8", "HWC", __padding__=np.arange(5) > 2))
 
 
 def _four(dtype, layout):
-    first, *others = (
-        Pictures().sample(dtype, layout=layout, size=size) for size in ((37, 53), (20, 9), (64, 64), (5, 40))
-    )
-    return first.with_entries(first | {GATHERED: others})
+    sizes = (37, 53), (20, 9), (64, 64), (5, 40)
+    return gathered(*(Pictures().sample(dtype, layout=layout, size=size) for size in sizes))
 
 
 _BOXED = Pictures(entries={"boxes": [[3, 4, 20, 30]]}, declarations=(image.Boxes(),))

@@ -1,11 +1,12 @@
 """Erasing, pasting, and mixing the rows of a batch."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.random import GOLDEN, mix_array
+from tfdata.core.random import first_bits
 from tfdata.kernels.cpu.arithmetic import contiguous
 from tfdata.kernels.cpu.backend import evaluate
 from tfdata.kernels.cpu.copying import copy_into
@@ -36,8 +37,7 @@ def erase(primitive: Erase, source: Array, out: Array | None) -> Array:
 
 
 def _normal(key: int, shape: tuple[int, int, int]) -> NDArray[np.float32]:
-    draws = np.arange(1, np.prod(shape) + 1, dtype=np.uint64).reshape(shape)
-    bits = mix_array(draws * np.uint64(GOLDEN) + np.uint64(key)).view(np.int64)
+    bits = first_bits(key, math.prod(shape)).reshape(shape).view(np.int64)
     u, v = ((each & 0xFFFFFF).astype(np.float32) * _STEP for each in (bits >> 40, bits))
     normal: NDArray[np.float32] = np.sqrt(-2 * np.log(u + _STEP)) * np.cos(np.float32(2 * np.pi) * v)
     return normal

@@ -13,7 +13,7 @@ from tfdata.plan.growing import with_ordering
 from tfdata.plan.node import Extremes, Needs, Node
 from tfdata.plan.stages.map_windows import Windowed
 from tfdata.runtime.stream import Context
-from tfdata.transform.stages import GATHERED, Named
+from tfdata.transform.stages import Named, gathered
 
 _GPU_RECORDS = 128
 
@@ -60,5 +60,4 @@ class Gathered(Windowed):
         return extremes and (self._runs(extremes[0]), self._runs(extremes[1]))
 
     def as_one(self, records: list[Outcome]) -> Outcome:
-        first, *others = records
-        return first.with_entries(first | {GATHERED: others}) if isinstance(first, Sample) else first
+        return gathered(*records) if isinstance(records[0], Sample) else records[0]
