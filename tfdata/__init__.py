@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from tfdata.core.channel import Channel
     from tfdata.core.version import __version__ as __version__
-    from tfdata.formats.coco.reader import CocoReader
+    from tfdata.datasets.detection.coco import CocoReader
     from tfdata.formats.folder import FolderReader
     from tfdata.formats.librispeech import LibriSpeechReader
     from tfdata.formats.manifest.reader import ManifestReader
@@ -75,7 +75,7 @@ __all__ = [
 # Each name loads at first use, so that a program waits only for what it needs. The rest are in `core`.
 _HOMES = {
     "Channel": "core.channel",
-    "CocoReader": "formats.coco.reader",
+    "CocoReader": "datasets.detection.coco",
     "FolderReader": "formats.folder",
     "LibriSpeechReader": "formats.librispeech",
     "ManifestReader": "formats.manifest.reader",

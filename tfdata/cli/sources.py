@@ -13,7 +13,7 @@ from typer import Option
 from tfdata.cli.recognition import Kind, is_folder_of_shards, kind_of_files, kind_of_tree
 from tfdata.core.errors import LossWarning, UsageError
 from tfdata.core.fields import Field
-from tfdata.formats.coco.reader import coco_source
+from tfdata.datasets.detection.coco import coco_source
 from tfdata.formats.folder import folder_source
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import manifest_source

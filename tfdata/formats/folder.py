@@ -63,6 +63,8 @@ def folder_source(
     classes: Names | None = None,
     labels: Names | None = None,
     media: Media | None = None,
+    metadata: bool | None = None,
+    types: Any = None,
 ) -> Source:
     check_choice("media", media, _KINDS)
     given = None if classes is None else read_classes(classes)

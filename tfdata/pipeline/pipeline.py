@@ -12,9 +12,9 @@ from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY, Sample
 from tfdata.core.schema import declared
+from tfdata.datasets.detection.coco import coco_source
 from tfdata.formats.arrow import require_pyarrow
 from tfdata.formats.classes import Names
-from tfdata.formats.coco.reader import coco_source
 from tfdata.formats.custom import Format, UsersFormat, users_source
 from tfdata.formats.custom import Source as UsersSource
 from tfdata.formats.folder import folder_source
@@ -139,9 +139,26 @@ class Pipeline:
         classes: Names | None = None,
         labels: Names | None = None,
         media: Media | None = None,
+        metadata: bool | None = None,
+        types: Types | None = None,
     ) -> "Pipeline":
-        """`image` or `audio`, and `label`, from class folders or an archive of them. See `FolderReader`."""
-        return cls(folder_source(path, classes=classes, labels=labels, media=media))
+        """`image` or `audio` files with their `label`, from class folders, or with the columns of a Hugging
+        Face folder's `metadata.csv`. See `FolderReader`.
+        """
+        return cls(
+            folder_source(path, classes=classes, labels=labels, media=media, metadata=metadata, types=types)
+        )
+
+    @classmethod
+    def from_folders(cls, **folders: PathLike) -> "Pipeline":
+        """Files paired by their stems, as in `from_folders(image="images", mask="masks")`.
+
+        Each is a folder, an archive, or a pattern such as "masks/*_mask.png", where `*` is the stem. The key
+        is the stem. A file without its partner is a bad record.
+        """
+        from tfdata.datasets.paired import paired_source
+
+        return cls(paired_source(folders))
 
     @classmethod
     def from_manifest(cls, paths: Paths, **options: Unpack[ManifestOptions]) -> "Pipeline":
@@ -158,9 +175,95 @@ class Pipeline:
         return cls(table_source(data, spool))
 
     @classmethod
-    def from_coco(cls, path: Path, images: PathLike | None = None, *, masks: bool = False) -> "Pipeline":
+    def from_coco(
+        cls,
+        path: Path,
+        images: PathLike | None = None,
+        *,
+        masks: bool = False,
+        keypoints: bool = False,
+        captions: bool = False,
+    ) -> "Pipeline":
         """Images with their objects, as `CocoReader` gives them."""
-        return cls(coco_source(path, images, masks=masks))
+        return cls(coco_source(path, images, masks=masks, keypoints=keypoints, captions=captions))
+
+    @classmethod
+    def from_voc(
+        cls,
+        root: PathLike,
+        split: str | None = None,
+        *,
+        classes: Names | None = None,
+        difficult: bool = False,
+    ) -> "Pipeline":
+        """The entries of `from_coco`, from a folder or archive of images and Pascal VOC's XML files.
+
+        - `split`: a list in `ImageSets`, or a folder, such as "train". By default, every annotated image.
+        - `classes`: the names of the labels from 1 on, or a file of them. By default those of `labelmap.txt`,
+          or else the sorted names of all the splits.
+        - `difficult`: whether to add `difficult`, with 0 or 1 for each object.
+        """
+        from tfdata.datasets.detection.voc import voc_source
+
+        return cls(voc_source(root, split, classes=classes, difficult=difficult))
+
+    @classmethod
+    def from_yolo(
+        cls,
+        root: PathLike,
+        split: str | None = None,
+        *,
+        classes: Names | None = None,
+        masks: bool = False,
+        keypoints: bool = False,
+    ) -> "Pipeline":
+        """The entries of `from_coco`, from a YOLO dataset's `data.yaml`, folder or archive.
+
+        The labels are YOLO's, from 0. An image without a label file has no objects.
+
+        - `split`: one that `data.yaml` names, or a folder or list, such as "train". By default, all of them.
+        - `classes`: the names of the labels, or a file of them, where the dataset has none.
+        - `masks`, `keypoints`: as for `from_coco`, from the polygons or the poses in the label files.
+        """
+        from tfdata.datasets.detection.yolo import yolo_source
+
+        return cls(yolo_source(root, split, classes=classes, masks=masks, keypoints=keypoints))
+
+    @classmethod
+    def from_kaldi(cls, folder: PathLike, *, root: PathLike | None = None) -> "Pipeline":
+        """The utterances of a Kaldi data folder, each with its id as the key.
+
+        `audio` is a file of the segment alone, and `offset` and `duration` are its seconds in the recording.
+        The other entries are `recording_id` and, if the folder has them, `text`, `speaker`, `gender` and
+        `language`. A command in `wav.scp` is a bad record, and is never run.
+
+        - `root`: the folder or archive of the recordings, if they are not where `wav.scp` says.
+        """
+        from tfdata.datasets.speech.kaldi import kaldi_source
+
+        return cls(kaldi_source(folder, root))
+
+    @classmethod
+    def from_nemo(cls, paths: Paths, *, root: PathLike | None = None) -> "Pipeline":
+        """The rows of NeMo manifests, with `audio`, `offset` and `duration` as for `from_kaldi`.
+
+        The key is the file's path, and the segment's start and end in milliseconds if the row has an offset.
+        """
+        from tfdata.datasets.speech.nemo import nemo_source
+
+        return cls(nemo_source(paths, root))
+
+    @classmethod
+    def from_lhotse(
+        cls, paths: Paths, recordings: Path | None = None, *, root: PathLike | None = None
+    ) -> "Pipeline":
+        """Lhotse's cuts, supervisions or recordings in JSON Lines, with the entries of `from_kaldi`.
+
+        Supervisions need `recordings`, which by default is the file of that name beside them.
+        """
+        from tfdata.datasets.speech.lhotse import lhotse_source
+
+        return cls(lhotse_source(paths, recordings, root))
 
     @classmethod
     def from_librispeech(cls, paths: Paths) -> "Pipeline":

@@ -16,7 +16,7 @@ from tfdata.core.fields import FeatureType, Field
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
 from tfdata.core.values import as_float32_array, as_int64, as_int64_array
-from tfdata.formats.coco.masks import Masks, check_mask_support
+from tfdata.datasets.detection.masks import Masks, check_mask_support
 from tfdata.formats.json_elements import list_elements
 from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of, listed_source
 from tfdata.formats.manifest.table import check_is_text
@@ -55,7 +55,14 @@ class CocoReader(SourceReader):
         super().__init__(coco_source(path, images, masks=masks), on_error)
 
 
-def coco_source(path: Path, images: PathLike | None = None, *, masks: bool = False) -> Source:
+def coco_source(
+    path: Path,
+    images: PathLike | None = None,
+    *,
+    masks: bool = False,
+    keypoints: bool = False,
+    captions: bool = False,
+) -> Source:
     files = expand(path)
     if len(files) > 1:
         raise UsageError(f"expected one COCO annotation file, not {len(files):,}")

@@ -1,0 +1,1 @@
+"""Sources for the ways in which annotation and speech tools lay a dataset out."""

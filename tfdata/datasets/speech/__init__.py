@@ -1,0 +1,1 @@
+"""Segments of recordings: Kaldi, NeMo and Lhotse, which all give the same entries."""

@@ -1,1 +1,0 @@
-"""COCO's annotation files, with boxes and masks."""
