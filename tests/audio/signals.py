@@ -67,6 +67,22 @@ def by_ffmpeg(signal, container, codec, rate=RATE, *, film=False, muxing=None, *
     return file.getvalue()
 
 
+def with_times(data, change):
+    """An Ogg file whose pages state `change(time)` where they stated a time after 0."""
+    pages = [bytearray(b"OggS" + rest) for rest in data.split(b"OggS")[1:]]
+    for page in pages:
+        (time,), checksum = struct.unpack_from("<q", page, 6), 0
+        if time <= 0 or change(time) == time:
+            continue
+        page[6:14], page[22:26] = struct.pack("<q", change(time)), bytes(4)
+        for byte in page:
+            checksum ^= byte << 24
+            for _ in range(8):
+                checksum = checksum << 1 ^ (0x104C11DB7 if checksum >> 31 else 0)
+        page[22:26] = struct.pack("<I", checksum)
+    return b"".join(pages)
+
+
 def chunk(name, body):
     return name + struct.pack("<I", len(body)) + body + bytes(len(body) % 2)
 

@@ -17,6 +17,7 @@ from tests.audio.signals import (
     pitch_of,
     tone,
     wav_file,
+    with_times,
 )
 from tests.operators.shared import run
 from tfdata import audio
@@ -116,7 +117,7 @@ def test_an_mp3_that_counts_its_header_as_a_frame_is_not_taken_for_a_cut_one():
     assert len(mono(data)) == frames * 576
 
 
-@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG"])
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF", "RF64", "W64", "CAF", "AU"])
 def test_other_joined_files_are_refused(format):
     with pytest.raises(TFDataError, match="joined"):
         mono(encoded(tone(), format) + encoded(tone(), format))
@@ -243,7 +244,9 @@ def test_limits_refuse_and_never_cut(format):
 def test_absurd_headers_are_refused_before_allocating():
     flac = encoded(tone(), "FLAC")
     with pytest.raises(TFDataError, match="max_decoded_samples=268,435,456"):
-        mono(flac[:22] + b"\xff" * 4 + flac[26:])
+        mono(with_times(encoded(tone(samples=90_000), "OGG"), lambda time: 2**40 if time == 90_000 else time))
+    # The last segment of a long recording has such a header.
+    np.testing.assert_array_equal(mono(flac[:22] + b"\xff" * 4 + flac[26:]), mono(flac), strict=True)
     with pytest.raises(TFDataError, match="times apart"):
         decoded(wav_file(tone(), rate=1), sample_rate=RATE)
     with pytest.raises(TFDataError, match="over the limit"):

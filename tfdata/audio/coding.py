@@ -20,6 +20,7 @@ from tfdata.audio.base import (
     restart,
     to_float,
 )
+from tfdata.audio.files.excerpts import is_cut_at
 from tfdata.audio.files.recording import Recording
 from tfdata.audio.resampling import resample
 from tfdata.core.errors import TFDataError, UsageError, check_choice, check_count, shown
@@ -38,6 +39,8 @@ _RATES = {"opus": _OPUS_RATES, "mp3": _MP3_RATES, "ogg": range(1, 200_001), "fla
 _MOST_CHANNELS = {"wav": 1024, "flac": 8, "ogg": 255, "opus": 255, "mp3": 2}
 _BITS = {"wav": (16, 24, 32), "flac": (16, 24)}
 _LONGEST_SECONDS = 1e9
+_MOST_UNCHECKED = 2**22
+"""Beside decoding more samples than this, checking the length that a file states costs nothing."""
 _ROUNDING_SECONDS = 0.01
 """Manifests round their durations, so a segment may end this long after its recording."""
 
@@ -115,8 +118,12 @@ class Decode(Decoder):
     def _read(self, data: bytes, offset: float | None, duration: float | None) -> tuple[NDArray[Any], int]:
         from tfdata.audio.files.reading import open_audio
 
+        if isinstance(self.offset, Entry) and is_cut_at(data, offset or 0):
+            # The entries say where a source has cut this file from.
+            offset, duration = None, None if isinstance(self.duration, Entry) else duration
         is_segment = bool(offset) or duration is not None
-        with open_audio(data, is_segment) as file:
+        unchecked = min(self.max_decoded_samples or _MOST_UNCHECKED, _MOST_UNCHECKED)
+        with open_audio(data, is_segment, unchecked_samples=unchecked) as file:
             name, rate, channels, declared = file.header
             if channels > self.max_decoded_channels:
                 raise TFDataError(
@@ -214,7 +221,7 @@ class Encode(WaveformOperator):
 
     def apply(self, sample: Sample, random: Random) -> None:
         trace = self.open(sample)
-        sample[self._target] = self._encoded(compute_now(trace), self._rate(trace))
+        sample[self._target] = self.encoded_file(compute_now(trace), self._rate(trace))
         sample.set_info(self._target, NO_INFO)
 
     def _rate(self, trace: Trace) -> int:
@@ -227,7 +234,7 @@ class Encode(WaveformOperator):
             raise TFDataError(f"{self._format} holds rates of {rates} Hz, not {rate}; Resample it first")
         return rate
 
-    def _encoded(self, samples: NDArray[Any], rate: int) -> bytes:
+    def encoded_file(self, samples: NDArray[Any], rate: int) -> bytes:
         from tfdata.audio.files import writing
 
         most, bits = _MOST_CHANNELS[self._format], self.bits or 16

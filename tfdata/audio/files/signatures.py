@@ -21,15 +21,38 @@ _UNSUPPORTED = {
     rb"ajkg|NIST_1A.*shorten": "Shorten",
     rb"MThd": "MIDI",
 }
+_HOLDERS_OF_MP3 = (b"RIFF", b"FLV\x01", b"\0\0\x01\xba", b"\x30\x26\xb2\x75", b"\x93NUMPY", b"\x1f\x8b\x08")
+"""AVI, Flash and MPEG films, ASF, NumPy arrays and gzip, whose own bytes must not pass for stray ones."""
 _NOT_ZERO = re.compile(rb"[^\0]")
 
 
-def start_of_audio(data: bytes) -> int:
+def after_padded_tags(data: bytes) -> int:
     """Where any ID3 tags end, with the padding that some taggers leave out of their size."""
-    if not data.startswith(b"ID3"):
-        return 0
-    found = _NOT_ZERO.search(data, mp3.after_tags(data))
+    position = 0
+    while data.startswith(b"ID3", position) and position + 10 <= len(data):
+        position = _after_zeros(data, mp3.after_tags(data, position))
+    return position
+
+
+def _after_zeros(data: bytes, position: int) -> int:
+    found = _NOT_ZERO.search(data, position)
     return found.start() if found else len(data)
+
+
+def start_of_audio(data: bytes) -> int:
+    """After any tags, and after the stray bytes that an MP3 file may start with."""
+    start = after_padded_tags(data)
+    if _CONTAINERS.match(data, start) or data.startswith(_HOLDERS_OF_MP3, start):
+        return start
+    # The mark of an AAC frame is so short that part of an MP3 frame may start with it.
+    if (container := container_of(data[start : start + 8])) and (
+        container.name != "AAC" or container.is_only_sound(data[start:])
+    ):
+        return start
+    if what_it_looks_like(data[:512]):
+        return start
+    first = mp3.first_frame(data, _after_zeros(data, start))
+    return start if first is None else first
 
 
 def looks_like_audio(data: bytes) -> bool:
@@ -45,7 +68,7 @@ def looks_like_audio(data: bytes) -> bool:
 
 def may_hold_floats(data: bytes) -> bool:
     """Whether the file is a WAV, an AIFF or the like, whose samples are not compressed as a rule."""
-    start = start_of_audio(data)
+    start = after_padded_tags(data)
     return bool(_CONTAINERS.match(data, start)) and not data.startswith((b"fLaC", b"OggS"), start)
 
 
