@@ -4,14 +4,14 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tfdata.core.errors import TFDataError, UsageError, listed
-from tfdata.core.fields import FeatureType, Field
+from tfdata.core.fields import Field
 from tfdata.formats.classes import read_names
+from tfdata.formats.tfds_schema import leaves, unsupported
+from tfdata.formats.tfds_values import TfdsValues, plain_field, stored_fields
 from tfdata.storage.files import listing
 from tfdata.storage.inputs import InputFile, input_file
 from tfdata.storage.locations import as_location, display_name
@@ -83,8 +83,22 @@ class TfdsFolder:
         return files
 
     def fields(self) -> dict[str, Field]:
+        fields, transformations = self.reading()
+        for leaf in (leaf for each in transformations for leaf in each.leaves):
+            what = f"{leaf.dtype} in a form that no type reads"
+            raise unsupported(leaf.name, what).at(file=display_name(self.location))
+        return fields
+
+    def reading(self) -> tuple[dict[str, Field], list[TfdsValues]]:
+        """The types to read the Examples with, and what then gives TFDS's values, if those do not."""
+        if FEATURES_NAME not in listing(self.location):
+            reason = f"there is no {FEATURES_NAME}, which TFDS has written since version 4"
+            raise UsageError(f"{reason}; pass types= to say what to read", file=display_name(self.location))
         try:
-            return dict(_fields("", read_json(self.location, FEATURES_NAME)))
+            found = list(leaves(read_json(self.location, FEATURES_NAME)))
+            fields = {name: field for leaf in found for name, field in stored_fields(leaf).items()}
+            others = tuple(leaf for leaf in found if plain_field(leaf) is None)
+            return fields, [TfdsValues(others)] if others else []
         except UsageError as error:
             raise error.at(file=display_name(self.location))  # noqa: B904
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -113,57 +127,3 @@ def _shard_names(dataset: str, split: Mapping[str, Any]) -> Iterator[str]:
         if name.startswith("/") or ".." in name.split("/") or "::" in name:
             raise ValueError(f"{name!r} is outside the folder")
         yield name
-
-
-def _fields(name: str, feature: Mapping[str, Any]) -> Iterator[tuple[str, Field]]:
-    if "featuresDict" in feature:
-        for inner, each in feature["featuresDict"].get("features", {}).items():
-            yield from _fields(posixpath.join(name, inner), each)
-    elif "sequence" in feature:
-        for inner, field in _fields(name, feature["sequence"]["feature"]):
-            if field.ragged_axis is not None:
-                raise _unsupported(inner, "a list of lists")
-            kind = FeatureType(field.type.value.removesuffix("_list") + "_list")
-            shape = (None, *field.shape) if field.shape and field.encoding is None else field.shape
-            yield inner, replace(field, type=kind, shape=shape)
-    elif "tensor" in feature:
-        yield name, _tensor(name, feature["tensor"])
-    elif "boundingBox" in feature:
-        yield name, Field(FeatureType.FLOAT32_LIST, shape=(4,))
-    elif "audio" in feature and feature["audio"].get("encoding", "none").lower() == "none":
-        yield (
-            name,
-            Field(FeatureType.INT64_LIST if "int" in feature["audio"]["dtype"] else FeatureType.FLOAT32_LIST),
-        )
-    elif kind_name := next((kind for kind in _SIMPLE if kind in feature), None):
-        yield name, Field(_SIMPLE[kind_name])
-    else:
-        raise _unsupported(
-            name, f"of the class {str(feature.get('pythonClassName') or feature.get('type'))!r}"
-        )
-
-
-_SIMPLE = {"classLabel": FeatureType.INT64, "image": FeatureType.BYTES, "text": FeatureType.TEXT}
-
-
-def _tensor(name: str, tensor: Mapping[str, Any]) -> Field:
-    shape = tuple(int(length) for length in tensor.get("shape", {}).get("dimensions", ()))
-    encoding = tensor.get("encoding", "none").lower()
-    options: dict[str, Any] = {"default": None} if tensor.get("optional") else {}
-    if encoding not in ("none", "bytes") or shape.count(-1) > 1:
-        raise _unsupported(name, "compressed, or of several unknown lengths")
-    if tensor["dtype"] in ("string", "object", "str"):
-        return Field(FeatureType.BYTES_LIST if shape else FeatureType.BYTES, **options)
-    dtype = np.dtype(tensor["dtype"])
-    if encoding == "bytes":
-        return Field(FeatureType.BYTES, shape, dtype, "raw", **options)
-    # TFDS stores every float as float32, whatever it calls it.
-    kind = ("float32" if dtype.kind == "f" else "int64") + "_list" * bool(shape)
-    exact = dtype if dtype.kind in "biu" and dtype.itemsize < 8 else None
-    return Field(FeatureType(kind), shape or None, exact, **options)
-
-
-def _unsupported(name: str, what: str) -> UsageError:
-    return UsageError(
-        f"this feature is {what}, which is not supported; pass types= to say what to read", field=name or None
-    )
