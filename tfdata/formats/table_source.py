@@ -1,5 +1,6 @@
 """A table that a program holds, such as a DataFrame, as a source."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, Protocol
@@ -50,6 +51,9 @@ def table_source(data: Any, spool: bool = False) -> Source:
         groups, classes = tables.columns_of(data, NAME)
     else:
         advice = "; call collect() first" if hasattr(data, "collect") else "; for dicts, use from_samples"
+        paths = data if isinstance(data, list | tuple) and data else [data]
+        if all(isinstance(path, str | os.PathLike) for path in paths):
+            advice = "; for Parquet, CSV or JSON files, or a folder of them, use from_manifest"
         kinds = "an Arrow table or stream, a DataFrame, a Hugging Face dataset or a dict of arrays"
         raise UsageError(f"from_table takes {kinds}, not {type(data).__name__}{advice}")
     if not groups:

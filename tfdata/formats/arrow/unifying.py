@@ -1,6 +1,9 @@
 """One schema for all the batches of an output."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -56,6 +59,25 @@ def common_type(one: ArrowType, other: ArrowType) -> ArrowType:
     return pa.unify_schemas([pa.schema([("", one)]), pa.schema([("", other)])], promote_options="permissive")[
         0
     ].type
+
+
+def common_nested_types(schemas: Sequence[Any]) -> dict[str, ArrowType]:
+    """The common type of each nested column whose members differ, or that some schema gives no full type."""
+    kinds: dict[str, dict[ArrowType, None]] = {}
+    for column in (column for schema in schemas for column in schema):
+        kinds.setdefault(column.name, {})[column.type] = None
+    common = {}
+    for name, each in kinds.items():
+        if len(each) > 1 and any(map(_may_be_partial, each)) and any(kind.num_fields for kind in each):
+            with suppress(*FAILURES):  # Comparing the entries will name the files that disagree.
+                common[name] = reduce(common_type, each)
+    return common
+
+
+def _may_be_partial(kind: ArrowType) -> bool:
+    if is_list(kind):
+        return _may_be_partial(item_type(kind))
+    return bool(types.is_null(kind) or types.is_struct(kind))
 
 
 def common_column(one: Found, other: Found) -> Field | None:

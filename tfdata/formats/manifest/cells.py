@@ -16,6 +16,7 @@ from tfdata.core.columns import Column, Nullable, Ragged, bounds_of
 from tfdata.core.errors import TFDataError, shown
 from tfdata.core.fields import FeatureType, Field, Found
 from tfdata.core.packed import Lists, Strings, plain_values
+from tfdata.formats.manifest.printed_lists import Abbreviated, is_printed_list, numbers_in, texts_in
 
 _PLAIN_FLOAT = re.compile(r"-?\d{1,15}(\.\d{1,30})?", re.A)
 _SEPARATED_DIGITS = re.compile(r"\d[,\s'’]\d")
@@ -171,7 +172,7 @@ def _converter(field: Field) -> Convert:
 
 
 def _with_decimal_comma(convert: Convert, cell: Any) -> Any:
-    if not isinstance(cell, str) or cell.startswith("["):
+    if not isinstance(cell, str) or is_printed_list(cell):
         return convert(cell)
     plain = _GROUPED_BY_POINTS.sub(lambda number: number[0].replace(".", ""), cell)
     if "." in plain:
@@ -212,8 +213,10 @@ def _numbers(field: Field, cell: Any) -> Any:
         if field.type is FeatureType.INT64 and _ROUNDED_BY_A_SPREADSHEET.fullmatch(cell):
             raise TFDataError(f"{shown(cell)} has lost digits in a spreadsheet; export the column as text")
         try:
-            cell = _FLAGS[cell.lower()] if cell.lower() in _FLAGS else values.parse_numbers(cell)
+            cell = _FLAGS[cell.lower()] if cell.lower() in _FLAGS else numbers_in(cell)
         except TFDataError as error:
+            if is_printed_list(cell.lstrip()) and not field.is_scalar:
+                raise
             raise TFDataError(
                 f"{shown(cell)} is not a number; leave the cell blank if there is none"
             ) from error
@@ -228,18 +231,39 @@ def _strings(field: Field, cell: Any) -> Any:
     convert = values.as_text if field.type.is_text else values.as_bytes
     if not field.type.is_list:
         return cell if type(cell) is str and field.type.is_text else convert(cell)
-    if isinstance(cell, str) and cell.startswith("["):
-        cell = values.decode(cell, Field(FeatureType.BYTES, encoding="json"))
+    if isinstance(cell, str) and is_printed_list(cell):
+        cell = _listed_strings(cell)
+    if isinstance(cell, list) and cell and isinstance(cell[0], dict) and not field.type.is_text:
+        cell = list(map(_contents, cell))
     if isinstance(cell, list) and None in cell:
         raise values.null_in_list(cell)
     return [convert(item) for item in (cell if isinstance(cell, list) else [cell])]
+
+
+def _contents(item: Any) -> Any:
+    """Hugging Face stores an image or a clip as its bytes and its file's name."""
+    is_file = isinstance(item, dict) and item.keys() == {"bytes", "path"} and isinstance(item["bytes"], bytes)
+    return item["bytes"] if is_file else item
+
+
+def _listed_strings(cell: str) -> Any:
+    if cell.startswith("["):
+        with suppress(TFDataError):
+            return values.decode(cell, Field(FeatureType.BYTES, encoding="json"))
+        return texts_in(cell)
+    try:
+        return texts_in(cell) if "'" in cell or '"' in cell or cell == "()" or "([]" in cell else cell
+    except Abbreviated:
+        raise
+    except TFDataError:  # It is one item, such as "(it's late)".
+        return cell
 
 
 def _encoded(field: Field, cell: Any) -> Any:
     """Numbers for an array that is stored as raw or .npy bytes."""
     if field.encoding == "json" or isinstance(cell, bytes):
         return cell
-    numbers = np.array(values.parse_numbers(cell) if isinstance(cell, str) else cell, object)
+    numbers = np.array(numbers_in(cell) if isinstance(cell, str) else cell, object)
     try:
         if field.dtype is not None and field.dtype.kind in "biu":
             return values.shaped(values.cast_exactly(values.as_int64_array(numbers), field.dtype), field)

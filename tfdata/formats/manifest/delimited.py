@@ -1,15 +1,17 @@
 """CSV and TSV."""
 
+import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tfdata.core.columns import Column
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_count, listed
 from tfdata.core.fields import FeatureType, Found
 from tfdata.formats.manifest import header
-from tfdata.formats.manifest.dialect import Dialect
-from tfdata.formats.manifest.table import Cells, TextTable, decoded
+from tfdata.formats.manifest.dialect import Dialect, QuotesInTabs
+from tfdata.formats.manifest.joins import RepeatedHeaders
+from tfdata.formats.manifest.table import Cells, TextRows, TextTable, decoded
 from tfdata.storage.inputs import InputFile
 
 
@@ -36,8 +38,10 @@ class DelimitedTable(TextTable):
         hinted = header.excel_separator(file)
         first_line = 1 + bool(hinted) if header_row is None else check_count("header_row", header_row)
         self._dialect = dialect = Dialect(
-            separator or hinted or header.find_separator(file, quotes, first_line), quotes
+            separator or hinted or header.find_separator(file, quotes, first_line, len(columns or ())), quotes
         )
+        doubts: list[str] = []
+        found = None
         if columns is None or header_row is not None:
             rows = header.first_rows(file, dialect, first_line)
             if not rows:
@@ -45,6 +49,8 @@ class DelimitedTable(TextTable):
             found = rows[0] if header_row is not None else header.find_header(rows, wanted)
             self.notes["rows above the header left out"] += rows.index(found)
             first_line = found.line + 1
+            if header_row is None:
+                doubts += header.doubts_of_names(rows[rows.index(found) :], wanted)
             if columns is None:
                 names = [decoded(cell.encode(errors="surrogateescape")) for cell in found.cells]
                 columns = header.column_names(names, [*spellings, *wanted])
@@ -55,12 +61,28 @@ class DelimitedTable(TextTable):
         self._names = list(columns)
         self.separator = dialect.separator
         self.fields = dict.fromkeys(columns, Found(FeatureType.TEXT))
+        self._headers = RepeatedHeaders(found.cells if found else columns, dialect, found is not None)
+        self._quotes = QuotesInTabs()
         last = self.add_rows(dialect.row, first_line, dialect.is_blank)
+        if self._headers.left_out:
+            self.notes["repeated headers left out"] += self._headers.left_out
+        if line := self._headers.doubtful_line:
+            doubts.append(f"row {line} repeats the header, and is read as a record; if it is none, delete it")
         if last is not None:
-            for doubt in header.doubts(
-                header.first_rows(file, dialect, first_line), header.cut(last, dialect)
-            ):
-                warnings.warn(f"{file.name}: {doubt}", TFDataWarning, stacklevel=2)
+            below = header.first_rows(file, dialect, first_line)
+            records = [row for row in below if not self._headers.are_names(row.cells)]
+            doubts += header.doubts(records, header.cut(last, dialect))
+        for doubt in (*doubts, *self._quotes.doubts()):
+            warnings.warn(f"{file.name}: {doubt}", TFDataWarning, stacklevel=2)
+
+    def filled_rows(
+        self, pattern: re.Pattern[bytes], first_line: int, is_blank: Callable[[bytes], bool]
+    ) -> Iterator[TextRows]:
+        for rows in map(self._headers.without, super().filled_rows(pattern, first_line, is_blank)):
+            if self._dialect.quotes and self.separator == "\t":
+                self._quotes.look_at(rows.data)
+            if rows.data:
+                yield rows
 
     def tidy_columns(self, rows: list[bytes]) -> dict[str, Column] | None:
         if (cells := self._dialect.tidy_cells(rows, width := len(self._names))) is None:
@@ -74,6 +96,8 @@ class DelimitedTable(TextTable):
     def parse(self, text: str) -> Cells:
         cells, names = self._dialect.cells(text), self._names
         if len(cells) != len(names) and (len(cells) < len(names) or any(cells[len(names) :])):
+            self._headers.check_end(cells)
+            self._dialect.check_quotes(text, len(names))
             advice = f"; a cell that holds {self._dialect.separator!r} needs quotes" * (
                 len(cells) > len(names)
             )

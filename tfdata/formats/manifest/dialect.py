@@ -13,6 +13,7 @@ from itertools import repeat
 from tfdata.core.errors import TFDataError
 from tfdata.formats.manifest.table import LINE, LINE_END
 
+_SELDOM_QUOTED = "\t|"
 _ADVICE = "if quotes are plain text in this file, pass quotes=False (--no-quotes)"
 
 
@@ -65,7 +66,7 @@ class Dialect:
                 cells += row
         except (csv.Error, UnicodeDecodeError):
             return None
-        joins_lines = self.separator == "\t" and "\n" in "".join(cells)
+        joins_lines = self.separator in _SELDOM_QUOTED and "\n" in "".join(cells)
         return cells if len(cells) == width * len(rows) and not joins_lines else None
 
     def cells(self, text: str) -> list[str]:
@@ -78,7 +79,47 @@ class Dialect:
         for number, (_, plain) in enumerate(found if self.separator != "\t" else (), start=1):
             if '"' in plain and plain.lstrip().startswith('"'):
                 raise TFDataError(f"the quote that opens cell {number} does not close at its end; {_ADVICE}")
-        lines = text.split("\n") if self.separator == "\t" and len(cells) > 1 else []
-        if len(lines) > 1 and all(line.count("\t") == len(cells) - 1 for line in lines):
-            raise TFDataError(f"quotes join {len(lines)} lines that each look like a row; {_ADVICE}")
+        if self.separator in _SELDOM_QUOTED and "\n" in text:
+            self._check_lines(text, len(cells))
         return cells
+
+    def _check_lines(self, text: str, width: int) -> None:
+        lines = text.split("\n")
+        if width > 1 and all(line.count(self.separator) == width - 1 for line in lines):
+            raise TFDataError(f"quotes join {len(lines)} lines that each look like a row; {_ADVICE}")
+
+    def check_quotes(self, text: str, width: int) -> None:
+        """For a row that lacks the `width` of the others: raises if it has it but for its quotes."""
+        if self.quotes and '"' in text:
+            if "\n" in text:
+                self._check_lines(text, width)
+            elif text.count(self.separator) == width - 1:
+                raise TFDataError(
+                    f"quotes join cells of this row, which leaves fewer than {width}; {_ADVICE}"
+                )
+
+
+class QuotesInTabs:
+    """Whether a TSV has both cells that lose their quotes and cells that show quotes to be plain text."""
+
+    _ENDS_AS_TABS = bytes.maketrans(b"\r\n", b"\t\t")
+    _QUOTED = re.compile(rb'"(?<![^\t\r\n]")[^"\t\r\n]*+"(?![^\t\r\n])')
+    _WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<=[^\t\r\n])"|"(?:[^"]++|"")*+" *+(?![^\t\r\n]))*+')
+
+    def __init__(self) -> None:
+        self._has_quoted = self._has_stray = False
+
+    def look_at(self, rows: list[bytes]) -> None:
+        if b'"' in (data := b"".join(rows)):
+            self._has_quoted = self._has_quoted or self._QUOTED.search(data) is not None
+            self._has_stray = self._has_stray or not self._is_well_quoted(data)
+
+    def _is_well_quoted(self, data: bytes) -> bool:
+        cells = data.translate(self._ENDS_AS_TABS)
+        opening = cells.count(b'\t"') + cells.startswith(b'"')
+        is_simple = opening == cells.count(b'"\t') == cells.count(b'"') / 2  # This is quicker to tell.
+        return is_simple or self._WELL_QUOTED.fullmatch(data) is not None
+
+    def doubts(self) -> list[str]:
+        doubt = f"some cells start with a quote that is plain text, but others lose their quotes; {_ADVICE}"
+        return [doubt] if self._has_quoted and self._has_stray else []

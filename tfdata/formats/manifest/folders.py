@@ -17,6 +17,10 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}", re.A)
 
 
+def _depth(folder: str) -> int:
+    return len(folder.rstrip("/").split("/")) if folder else 0
+
+
 def partitions_of(files: Sequence[InputFile], folder: str | None, as_text: Sequence[str]) -> list[Partition]:
     """From names such as `label=cat` below `folder`, or else below the folder that all the files share.
 
@@ -24,7 +28,7 @@ def partitions_of(files: Sequence[InputFile], folder: str | None, as_text: Seque
     """
     paths = [file.name.split("/")[:-1] for file in files]
     shared = takewhile(lambda names: len(set(names)) == 1, zip(*paths))
-    depth = len(list(shared) if folder is None else display_name(folder).rstrip("/").split("/"))
+    depth = len(list(shared)) if folder is None else _depth(display_name(folder))
     pairs = [[name.partition("=") for name in path[depth:]] for path in paths]
     values = [
         {

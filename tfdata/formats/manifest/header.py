@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfdata.core.errors import TFDataError, UsageError, listed, shown
 from tfdata.formats.manifest.dialect import Dialect
-from tfdata.formats.manifest.table import TextRow, text_rows
+from tfdata.formats.manifest.table import BOM, TextRow, text_rows
 from tfdata.formats.media import media_of
 from tfdata.storage.inputs import InputFile
 
@@ -17,6 +17,11 @@ _ROWS_LOOKED_AT = 200
 _MOST_TITLE_ROWS = 20
 _MOST_WORDS = 4
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?", re.I)
+_URL = re.compile(r"[a-z][a-z\d]*://\S+", re.I)
+_HASH = re.compile(r"(?=.*\d)[\da-f-]{8,}", re.I)
+_FILE_NAME = re.compile(r".*[/\\\d].*(\.[a-z]\w{1,4})", re.I)
+_DIGITS = re.compile(r"\d+")
+_LONGEST_ID = 256
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 _EXCEL_HINT = re.compile(rb"sep=([^\r\n\x80-\xff])[\r\n]+", re.I)
 _ADVICE = "pass header_row= (--header-row) or, if there is no header, columns= (--column-names)"
@@ -32,17 +37,18 @@ class CutRow(NamedTuple):
 
     @property
     def has_data(self) -> bool:
-        """Whether some cell is a number or a media file's name, as a column's name rarely is."""
+        """Whether some cell is a number, a URL or a media file's name, as a column's name rarely is."""
         return any(map(_is_data, self.cells))
 
 
 def _is_data(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or media_of(cell))
+    return bool(_NUMBER.fullmatch(cell) or media_of(cell) or _URL.fullmatch(cell))
 
 
 def cut(row: TextRow, dialect: Dialect) -> CutRow:
+    text = row.data.removeprefix(BOM).decode(errors="surrogateescape").rstrip("\r\n")
     try:
-        return CutRow(row.line, dialect.cells(row.data.decode(errors="surrogateescape").rstrip("\r\n")))
+        return CutRow(row.line, dialect.cells(text))
     except TFDataError:  # Reading the row will say so.
         return CutRow(row.line, [])
 
@@ -60,14 +66,19 @@ def excel_separator(file: InputFile) -> str | None:
     return hint[1].decode() if hint else None
 
 
-def find_separator(file: InputFile, quotes: bool, from_line: int) -> str:
-    """The one that cuts the most rows alike. In a tie the tab wins, and then the one that cuts more."""
+def find_separator(file: InputFile, quotes: bool, from_line: int, named: int) -> str:
+    """The one that cuts the most rows alike. In a tie, the one with no stray quotes wins, then the one that
+    makes as many columns as are `named`, then the tab, and then the one that cuts more.
+    """
 
-    def merit(separator: str) -> tuple[float, bool, int]:
+    def merit(separator: str) -> tuple[float, bool, bool, bool, int]:
         rows = first_rows(file, Dialect(separator, quotes), from_line)
+        if not (is_clean := all(row.cells for row in rows)):
+            plain = first_rows(file, Dialect(separator, quotes=False), from_line)
+            rows = plain if len({len(row.cells) for row in plain}) == 1 else rows
         width = _usual_width(rows)
         alike = sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
-        return alike, bool(alike) and separator == "\t", width
+        return alike, is_clean, width == named, bool(alike) and separator == "\t", width
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = [separator for separator in merits if merits[separator] == max(merits.values())]
@@ -128,7 +139,7 @@ def find_header(rows: Sequence[CutRow], wanted: Collection[str]) -> CutRow:
     # pandas leaves the first name blank, above its index.
     lacks_only_first = fullest > 2 and first.cells[:1] == [""] and first.filled == fullest - 1
     if first.filled >= fullest or lacks_only_first:
-        if first.has_data:
+        if first.has_data or any(map(_are_ids, _columns(rows))):
             raise UsageError(f"{shown(first.cells)} looks like data, not names; {_ADVICE}", row=first.line)
         if len(rows) > 2 and rows[1].line > first.line + 1 and _heads(rows[1], rows[2:]):
             reason = f"the header could be {shown(first.cells)} or {shown(rows[1].cells)}; {_ADVICE}"
@@ -146,6 +157,27 @@ def find_header(rows: Sequence[CutRow], wanted: Collection[str]) -> CutRow:
     )
 
 
+def _columns(rows: Sequence[CutRow]) -> Iterator[tuple[str, ...]]:
+    """Of the first row and those below it that are as wide, if there are any."""
+    alike = [row.cells for row in rows if len(row.cells) == len(rows[0].cells)]
+    return zip(*alike) if len(alike) > 1 else iter(())
+
+
+def _are_ids(cells: Sequence[str]) -> bool:
+    """Whether all have one form, as ids, dates, hashes and paths have, and a name above them has not."""
+    return (form := _form(cells[0])) is not None and all(_form(cell) == form for cell in cells)
+
+
+def _form(cell: str) -> object:
+    if len(cell) > _LONGEST_ID:
+        return None
+    if _HASH.fullmatch(cell):
+        return len(cell)
+    if file_name := _FILE_NAME.fullmatch(cell):
+        return file_name[1]
+    return _DIGITS.split(cell) if sum(map(str.isdigit, cell)) > 2 else None
+
+
 def _heads(row: CutRow, below: Sequence[CutRow]) -> bool:
     return all(row.cells) and not row.has_data and all(each.has_data for each in below)
 
@@ -160,6 +192,15 @@ def column_names(cells: Sequence[str], spellings: Collection[str]) -> list[str]:
         cell if folded[cell.casefold()] > 1 else spelt.get(cell.casefold(), cell.lower()) for cell in cells
     ]
     return [name or f"column_{number}" for number, name in enumerate(names, start=1)]
+
+
+def doubts_of_names(rows: Sequence[CutRow], wanted: Collection[str]) -> Iterator[str]:
+    """`rows` start with the header. Questions in a survey are sentences too, so this is no error."""
+    for name, *cells in _columns(rows) if not wanted else ():
+        sentences = sum(len(cell.split()) > _MOST_WORDS for cell in cells)
+        if len(name.split()) > _MOST_WORDS and not name.endswith(("?", ":")) and 2 * sentences > len(cells):
+            yield f"row {rows[0].line} is taken for the header, but reads like the rows below it; {_ADVICE}"
+            return
 
 
 def doubts(below: Sequence[CutRow], last: CutRow) -> Iterator[str]:

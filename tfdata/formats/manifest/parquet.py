@@ -1,7 +1,7 @@
 """Parquet, through pyarrow."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfdata.core.columns import Column, Nullable, Ordinals, bounds_of, taken
-from tfdata.core.errors import TFDataError
+from tfdata.core.errors import TFDataError, UsageError
 from tfdata.core.fields import FeatureType, Found
 from tfdata.core.packed import Strings
 from tfdata.formats.arrow import require_pyarrow
@@ -37,7 +37,6 @@ class ParquetTable(CellTable):
     ) -> None:
         require_pyarrow("Parquet")
         from tfdata.formats.arrow.batches import SpooledBatches
-        from tfdata.formats.arrow.reading import ArrowEntries, holds_nested_bytes
 
         self._file = file
         self._copy = SpooledBatches(file.name, self._batches, is_repeatable=True)
@@ -48,11 +47,22 @@ class ParquetTable(CellTable):
             self._group_rows = np.array([group.num_rows for group in groups], np.int64)
             self._group_bytes = np.array([group.total_byte_size for group in groups], np.int64)
             self._bounds = bounds_of(self._group_rows)
-            schema = parquet.schema_arrow
+            self.schema = parquet.schema_arrow
+        self._opens_binaries = opens_binaries
+        self._partition = {name: each for name, each in partition.items() if name not in self.schema.names}
+        self.read_as({})
+
+    def read_as(self, types: Mapping[str, Any]) -> None:
+        """Give these columns other Arrow types."""
+        import pyarrow
+
+        from tfdata.formats.arrow.reading import ArrowEntries, holds_nested_bytes
+
+        self._types = types
+        schema = pyarrow.schema([each.with_type(types.get(each.name, each.type)) for each in self.schema])
         entries = self._entries = ArrowEntries(
-            schema, lambda each: opens_binaries and holds_nested_bytes(each)
+            schema, lambda each: self._opens_binaries and holds_nested_bytes(each)
         )
-        self._partition = {name: each for name, each in partition.items() if name not in schema.names}
         self.fields = {**entries.fields, **{name: field for name, (field, _) in self._partition.items()}}
         self.stored, self.untyped, self.unreadable = entries.stored, entries.untyped, entries.unreadable
 
@@ -113,10 +123,37 @@ class ParquetTable(CellTable):
         yield self._block(self._copy.rows_at(ordinals), ordinals, names)
 
     def _block(self, batch: Any, ordinals: Ordinals, names: Collection[str]) -> Block:
-        columns = self._entries.entries(batch, names)
+        columns = self._entries.entries(self._retyped(batch, names) if self._types else batch, names)
         for name in (name for name in self._partition if name in names):
             columns[name] = _repeated(*self._partition[name], len(ordinals))
         return Block(columns, ordinals + 1, {})
+
+    def _retyped(self, batch: Any, names: Collection[str]) -> Any:
+        import pyarrow
+
+        from tfdata.formats.arrow.casting import FAILURES, as_type
+        from tfdata.formats.arrow.reading import whole
+
+        arrays = {name: batch.column(name) for name in self._entries.columns_for(names)}
+        for name in arrays.keys() & self._types.keys():
+            try:
+                arrays[name] = as_type(whole(arrays[name]), self._types[name])
+            except FAILURES as error:
+                reason = f"this column does not fit the type that it has in other files: {error}"
+                raise UsageError(reason, file=self._file.name, field=name) from error
+        return pyarrow.table(arrays)
+
+
+def unify_nested_types(tables: Sequence[ParquetTable]) -> None:
+    """Where a file has only empty lists, or a member is absent or null, the others have the type."""
+    if len(tables) > 1 and not all(table.schema == tables[0].schema for table in tables):
+        from tfdata.formats.arrow.unifying import common_nested_types
+
+        common = common_nested_types([table.schema for table in tables])
+        for table in tables:
+            types = {each.name: common[each.name] for each in table.schema if each.name in common}
+            if types := {name: kind for name, kind in types.items() if name not in table.stored}:
+                table.read_as(types)
 
 
 def _repeated(field: Found, text: str | None, count: int) -> Column:

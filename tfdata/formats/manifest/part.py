@@ -1,6 +1,5 @@
 """One manifest as a part of a source. Its items are columns of samples, unless they name files."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -11,20 +10,19 @@ import numpy as np
 
 from tfdata.core import values
 from tfdata.core.columns import Column, Grouped, Nullable, Ordinals, joined
-from tfdata.core.errors import TFDataError, shown
+from tfdata.core.errors import TFDataError
 from tfdata.core.fields import FeatureType, Field, Found
 from tfdata.core.sample import KEY, EntryInfo
 from tfdata.core.samples import Samples
-from tfdata.formats.listed import Deferred, Listed, ListedPart, info_of
+from tfdata.formats.listed import Listed, ListedPart, info_of
 from tfdata.formats.manifest.cells import Convert, converter, typed_column
 from tfdata.formats.manifest.delimited import DelimitedTable
+from tfdata.formats.manifest.file_columns import FileColumn, PathTemplate
 from tfdata.formats.manifest.parquet import ParquetTable
 from tfdata.formats.manifest.table import Block, CellTable
-from tfdata.formats.media import without_extension
-from tfdata.formats.root import Root, as_path
+from tfdata.formats.root import Root
 from tfdata.formats.shared_files import SharedFile
 from tfdata.storage.inputs import InputFile
-from tfdata.storage.locations import display_name
 
 _ROWS_AT_ONCE = 4096
 _TEXT = Field(FeatureType.TEXT)
@@ -38,7 +36,7 @@ class Reading:
     exact_fields: Mapping[str, Field]
     """For a table as output, which can hold what the files do."""
     loaded: Mapping[str, str]
-    """For each entry that holds a file, the column with its path."""
+    """For each entry that holds a file, the column with its path, or a template such as `{id}.wav`."""
     key_column: str | None
     decimal: str | None
     unreadable: Collection[str]
@@ -75,6 +73,11 @@ class ManifestPart(ListedPart):
         self._key_column = reading.key_column or (KEY if has_plain_key else None)
         self._keeps: Callable[[str], bool] | None = None
         self._sizes: Ordinals | None = None
+        templates = {name: PathTemplate.of(text) for name, text in reading.loaded.items()}
+        self._file_columns = {
+            name: FileColumn(name, each, root, partial(_first_cell, table, each.column))
+            for name, each in templates.items()
+        }
         self._plan_columns()
         self.check_unchanged()
 
@@ -90,7 +93,8 @@ class ManifestPart(ListedPart):
         }
         self._converters |= dict.fromkeys(reading.unreadable if self._keeps else ())
         wanted = [name for name, convert in self._converters.items() if convert is not None]
-        self._columns = {*wanted, *reading.loaded.values(), *filter(None, [self._key_column])}
+        of_paths = (each.column for each in self._file_columns.values())
+        self._columns = {*wanted, *of_paths, *filter(None, [self._key_column])}
         if not reading.loaded:
             self.items_at_once = _ROWS_AT_ONCE
 
@@ -161,18 +165,34 @@ class ManifestPart(ListedPart):
             error.at(row=int(block.numbers[slot]), key=entries[KEY][slot] if is_named else None)
         if not self._reading.loaded:
             return replace(samples, gaps=errors)
-        paths = {
-            name: list(block.columns.get(column, blank)) for name, column in self._reading.loaded.items()
-        }
-        uses = Counter(cell for cells in paths.values() for cell in cells if isinstance(cell, str) and cell)
-        shared = {cell: SharedFile(self._root.file(as_path(cell))) for cell in uses if uses[cell] > 1}
-        rows = zip(samples.rows(), block.numbers.tolist())
-        return [
-            self._with_files(
-                row, number, {name: cells[slot] for name, cells in paths.items()}, shared, errors.get(slot)
-            )
-            for slot, (row, number) in enumerate(rows)
-        ]
+        files = self._files(block, blank, errors)
+        rows = zip(samples.rows(), block.numbers.tolist(), files)
+        return [self._with_files(*row, errors.get(slot)) for slot, row in enumerate(rows)]
+
+    def _files(self, block: Block, blank: Column, errors: dict[int, TFDataError]) -> list[dict[str, Any]]:
+        """For each row, its files and the key that the first gives. Adds to `errors`."""
+        rows: list[dict[str, Any]] = [{} for _ in block.numbers]
+        first_uses: dict[str, tuple[dict[str, Any], str]] = {}
+        for name, column in self._file_columns.items():
+            for slot, (row, cell) in enumerate(zip(rows, block.columns.get(column.column, blank))):
+                if cell is None or (isinstance(cell, str) and not cell):
+                    continue
+                try:
+                    key, file = column.key_and_file(cell)
+                except TFDataError as error:
+                    if not error.skippable:
+                        raise
+                    errors.setdefault(slot, error.at(row=int(block.numbers[slot]), field=name))
+                    continue
+                row.setdefault(KEY, key)
+                row[name] = file
+                if (place := getattr(file, "location", file.file_name)) is None:
+                    continue
+                first_row, first_name = first_uses.setdefault(place, (row, name))
+                if (first := first_row[first_name]) is not file:
+                    shared = first if isinstance(first, SharedFile) else SharedFile(first)
+                    row[name] = first_row[first_name] = shared
+        return rows
 
     def _typed(
         self, name: str, field: Field, convert: Convert, column: Column, errors: dict[int, TFDataError]
@@ -192,24 +212,20 @@ class ManifestPart(ListedPart):
         return typed
 
     def _with_files(
-        self,
-        row: dict[str, Any],
-        number: int,
-        paths: Mapping[str, Any],
-        shared: Mapping[str, Deferred],
-        error: TFDataError | None,
+        self, row: dict[str, Any], number: int, files: dict[str, Any], error: TFDataError | None
     ) -> Listed | TFDataError:
-        entries = {KEY: row[KEY]} if KEY in row else {}
-        for name, cell in paths.items():
-            if cell is not None and cell != "":
-                if not isinstance(cell, str):
-                    return error or TFDataError(f"{shown(cell)} is not a path", row=number, field=name)
-                path = as_path(cell)
-                entries.setdefault(KEY, without_extension(display_name(path)))
-                entries[name] = shared.get(cell) or self._root.file(path)
+        entries = files | row
         if error is not None:
             return error if error.field in (None, self._key_column) else error.at(key=entries.get(KEY))
-        return Listed(entries | row, self._reading.info, number)
+        return Listed(entries, self._reading.info, number)
+
+
+def _first_cell(table: CellTable, column: str) -> Any:
+    if isinstance(table, ParquetTable):
+        blocks = table.blocks_in_order(0, 1, [column])
+    else:
+        blocks = table.blocks(np.arange(1), [column])
+    return next((cell for block in blocks for cell in block.columns.get(column, ())), None)
 
 
 def _with_int64(column: Column) -> Column:

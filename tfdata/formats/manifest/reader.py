@@ -1,5 +1,6 @@
 """Manifests as a source."""
 
+import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack, get_args
@@ -12,6 +13,7 @@ from tfdata.core.schema import Schema, merged
 from tfdata.formats.listed import listed_source
 from tfdata.formats.manifest import parquet
 from tfdata.formats.manifest.delimited import DelimitedTable
+from tfdata.formats.manifest.file_columns import PathTemplate
 from tfdata.formats.manifest.folders import Partition, partitions_of
 from tfdata.formats.manifest.jsonl import JsonArrayTable, JsonLinesTable
 from tfdata.formats.manifest.lines import TEXT, LinesTable
@@ -19,9 +21,9 @@ from tfdata.formats.manifest.pairs import PairsTable
 from tfdata.formats.manifest.part import ManifestPart, Reading
 from tfdata.formats.manifest.recognition import ManifestFormat, format_of
 from tfdata.formats.manifest.table import CellTable
-from tfdata.formats.root import root_of
+from tfdata.formats.root import Root, root_of
 from tfdata.formats.seekable import seekable
-from tfdata.formats.shard_folders import data_files
+from tfdata.formats.shard_folders import found_files
 from tfdata.formats.source import Source, SourceReader
 from tfdata.storage.inputs import InputFile, peek
 from tfdata.storage.paths import PathLike, Paths
@@ -46,13 +48,14 @@ class ManifestOptions(TypedDict, total=False):
 class ManifestReader(SourceReader):
     """Reads CSV, TSV, JSON, JSON Lines, Parquet, "path label" lists or lines of text: a sample for each row.
 
-    `paths` may be a folder of such files, and names such as `label=cat` in a Parquet folder are columns.
+    `paths` may be a folder of such files, and names such as `label=cat` in such a folder are columns.
     A blank cell or a null gives no entry. The names in a CSV's header become lower case, unless an option
     spells them otherwise.
 
     - `types`: for columns that are not text in a CSV, or not what JSON or Parquet has them as.
     - `file_columns`: columns of paths, which are replaced by the files' bytes. `{"image": "path"}` keeps the
       column and adds an entry. Paths are relative to the manifest, or to `root`, a folder or an archive.
+      A path may lack its extension if one file fits, and `{"audio": "wavs/{id}.wav"}` is made from a cell.
     - `key_column`: what gives `__key__`. By default, the first file's path without its extension.
     - `format`, `separator`: where they are not to be recognised. `quotes=False` takes quotes as plain text.
     - `decimal`: "," for numbers such as `1,5` and `1.000,5`.
@@ -80,31 +83,33 @@ def manifest_source(
     check_choice("decimal", decimal := options.get("decimal"), (None, ".", ","))
     declared, given = as_fields(options.get("types")), options.get("file_columns") or ()
     names = [given] if isinstance(given, str) else given
-    loaded = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
+    loaded = (
+        dict(names) if isinstance(names, Mapping) else {PathTemplate.of(each).column: each for each in names}
+    )
     key_column = options.get("key_column")
+    path_columns = {name: PathTemplate.of(text).column for name, text in loaded.items()}
     wanted = [
-        *loaded.values(),
+        *path_columns.values(),
         *(name for name in declared if name not in loaded),
         *filter(None, [key_column]),
     ]
-    originals, folder = data_files(paths)
+    originals = found_files(paths)
     files = [seekable(file, local=peek(file, 4) != parquet.MAGIC) for file in originals]
-    opener = _Opener(wanted, spellings, loaded, opens_binaries, options)
-    tables = list(map(opener.table, files, originals, partitions_of(originals, folder, list(declared))))
+    opener = _Opener(wanted, spellings, path_columns, opens_binaries, options)
+    partitions = partitions_of(originals, originals.base, list(declared))
+    tables = list(map(opener.table, files, originals, partitions))
+    parquet.unify_nested_types([table for table in tables if isinstance(table, parquet.ParquetTable)])
     if not loaded and isinstance(tables[0], PairsTable):
-        loaded = {tables[0].path_column: tables[0].path_column}
-    found, unreadable = _agreed_fields(files, tables, {*declared, *loaded}, loaded)
+        loaded = path_columns = {tables[0].path_column: tables[0].path_column}
+    found, unreadable = _agreed_fields(files, tables, {*declared, *loaded}, path_columns)
     found = {name: _with_room(each) for name, each in found.items()}
     stored = {name for table in tables for name in table.stored}
     if key_column or KEY not in stored:
         found.pop(KEY, None)
     fields = {name: each if name in stored else _as_feature(each) for name, each in found.items()} | declared
     reading = Reading(fields, found | declared, loaded, key_column, decimal, list(unreadable))
-    shared_root = root_of(files[0], options["root"]) if options.get("root") is not None else None
-    parts = [
-        ManifestPart(file, table, shared_root or root_of(file, None), reading)
-        for file, table in zip(files, tables)
-    ]
+    roots = _roots(files, options.get("root"))
+    parts = [ManifestPart(*each, reading) for each in zip(files, tables, roots)]
     has_key = key_column or loaded or any(table.has_values(KEY) for table in tables)
     schema: Schema = {KEY: Found(FeatureType.TEXT)} if has_key else {}
     schema |= {**dict.fromkeys(loaded, Found(FeatureType.BYTES)), **reading.exact_fields}
@@ -120,6 +125,13 @@ def manifest_source(
     if loaded:
         return listed_source(description, parts, slow_to_load=True, **known)
     return replace(listed_source(description, parts, gives_columns=True, **known), load_only=None)
+
+
+def _roots(files: list[InputFile], root: PathLike | None) -> list[Root]:
+    """Manifests share a root where they can, and so what it has listed."""
+    folders = [posixpath.dirname(file.location or "") if root is None else "" for file in files]
+    roots = {folder: root_of(file, root) for folder, file in dict(zip(folders, files)).items()}
+    return [roots[folder] for folder in folders]
 
 
 def _dialect_of(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -149,6 +161,8 @@ class _Opener:
         """`original` is the file as it is stored, which may be compressed."""
         try:
             table = self._opened(file, original, partition)
+            if isinstance(table, DelimitedTable | JsonLinesTable) and (table.fields or table.count()):
+                table.add_constants(partition)
             names = [*table.fields, *table.unreadable]
             if names and (absent := [name for name in self._wanted if name not in names]):
                 raise UsageError(f"there is no column {listed(absent)}; the columns are {listed(names)}")
@@ -224,6 +238,9 @@ def _widened(one: Field, other: Field) -> Field | None:
         if one.type.is_text and other.type.is_text:  # Such as times in two units.
             return common_column(one, other)
     kinds = {one.type.kind, other.type.kind}
+    dtypes = {str(one.dtype), str(other.dtype)}
+    if "uint64" in dtypes and all(name.startswith("uint") for name in dtypes) and one.shape == other.shape:
+        return one if str(one.dtype) == "uint64" else other
     if (
         "bytes_list" in kinds
         or "float_list" not in kinds

@@ -39,6 +39,8 @@ def format_of(file: InputFile, has_columns: bool) -> ManifestFormat:
         return "parquet"
     if named := FORMATS_BY_EXTENSION.get(extension):
         return named
+    if extension == "json" and not head:  # Spark writes such a file for a task with no rows.
+        return "jsonl"
     check_is_text(head, file.name, "a manifest")
     if _ARRAY_OF_OBJECTS.match(head):
         return "json"

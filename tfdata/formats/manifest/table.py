@@ -5,7 +5,7 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -23,6 +23,8 @@ Cells: TypeAlias = dict[str, Any]
 """A row's values by column, with `None` or nothing for a blank one."""
 
 MAX_ROW_BYTES = 16 << 20
+BOM = codecs.BOM_UTF8
+"""Where files have been joined, any row may start with one."""
 LINE_END = rb"(?:\r\n?|\n|\Z)"
 LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _SCAN_BYTES = 4 << 20
@@ -86,6 +88,10 @@ class TextRows(NamedTuple):
     offsets: list[int]
     data: list[bytes]
 
+    @classmethod
+    def of(cls, rows: Sequence[tuple[int, int, bytes]]) -> "TextRows":
+        return cls(*map(list, zip(*rows))) if rows else cls([], [], [])
+
 
 def text_rows(file: InputFile, pattern: re.Pattern[bytes] = LINE) -> Iterator[TextRow]:
     """The file cut into matches of `pattern`, which must match anywhere and take its line end."""
@@ -97,7 +103,7 @@ def _text_batches(file: InputFile, pattern: re.Pattern[bytes]) -> Iterator[TextR
     with file.open() as handle:
         head = handle.read_at(0, 512)
         check_is_text(head, file.name, "a manifest")
-        offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        offset = len(BOM) * head.startswith(BOM)
         # A row is matched with its longest allowed length in sight, so that no quote is cut in two.
         while buffer := handle.read_at(offset, _SCAN_BYTES + MAX_ROW_BYTES + 2):
             matches, stop = pattern.finditer(buffer), offset + min(len(buffer), _SCAN_BYTES)
@@ -129,9 +135,16 @@ class TextTable(CellTable):
         self.fields, self.stored, self.untyped, self.unreadable = {}, set(), set(), {}
         self.notes = Counter()
         self._file = file
+        self._constants: dict[str, str | None] = {}
         self._offsets, self._sizes = array("q"), array("i")
         # From the row `_jumps[i]` on, a row's line is its ordinal plus `_leads[i]`.
         self._jumps, self._leads = array("q"), array("q")
+
+    def add_constants(self, columns: Mapping[str, tuple[Found, str | None]]) -> None:
+        """Columns with one value, which the file's folders give, unless the file has them itself."""
+        for name, (field, cell) in columns.items():
+            if name not in self.fields and name not in self.unreadable:
+                self.fields[name], self._constants[name] = field, cell
 
     def add(self, rows: TextRows) -> None:
         are_adjacent = rows.lines[-1] - rows.lines[0] == len(rows.lines) - 1
@@ -157,8 +170,8 @@ class TextTable(CellTable):
     ) -> Iterator[TextRows]:
         for rows in _text_batches(self._file, pattern):
             if rows.lines[0] < first_line or not all(map(_SURELY_FILLED.match, rows.data)):
-                filled = [row for row in zip(*rows) if row[0] >= first_line and not is_blank(row[2])]
-                rows = TextRows(*map(list, zip(*filled))) if filled else TextRows([], [], [])
+                below = (row for row in zip(*rows) if row[0] >= first_line)
+                rows = TextRows.of([row for row in below if not is_blank(row[2].removeprefix(BOM))])
             if rows.data:
                 yield rows
 
@@ -175,6 +188,13 @@ class TextTable(CellTable):
         return np.asarray(self._sizes)[ordinals].astype(np.int64)
 
     def blocks(self, ordinals: Ordinals, names: Collection[str]) -> Iterator[Block]:
+        for block in self._blocks(ordinals, names):
+            block.columns.update(
+                {name: [cell] * len(block.numbers) for name, cell in self._constants.items()}
+            )
+            yield block
+
+    def _blocks(self, ordinals: Ordinals, names: Collection[str]) -> Iterator[Block]:
         starts = np.asarray(self._offsets)[ordinals]
         stops = starts + np.asarray(self._sizes)[ordinals]
         first, span = int(starts.min()), int(stops.max() - starts.min())
@@ -185,7 +205,7 @@ class TextTable(CellTable):
             else:
                 pieces = list(map(handle.read_at, starts.tolist(), (stops - starts).tolist()))
         numbers = ordinals + np.asarray(self._leads)[np.searchsorted(self._jumps, ordinals, side="right") - 1]
-        if _ZEROS in b"".join(pieces):
+        if _ZEROS in (joined := b"".join(pieces)) or (not joined.isascii() and BOM in joined):
             return _as_blocks(list(map(self._cells, pieces)), numbers, names)
         if (columns := self.tidy_columns(pieces)) is not None:
             return iter([Block(columns, numbers, {})])
@@ -222,6 +242,6 @@ def _as_blocks(rows: list[Any], numbers: Ordinals, names: Collection[str]) -> It
 
 def decoded(data: bytes) -> str:
     try:
-        return data.decode().rstrip("\r\n")
+        return data.removeprefix(BOM).decode().rstrip("\r\n")
     except UnicodeDecodeError as error:
         raise TFDataError(f"this is not UTF-8 text ({error.reason}); save the file as UTF-8") from error
