@@ -69,6 +69,8 @@ class Step:
     """Whether it wants bytes and text in one buffer, and not as an object for each."""
     draws = False
     filters = False
+    causes_padding = True
+    """If it filters, whether even shards pad for that. They need not where their batches are counted."""
     expands = False
     """Whether it may make several records of one."""
     undoes_batches = False

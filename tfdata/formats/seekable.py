@@ -9,28 +9,15 @@ from tfdata.formats.tar.headers import BLOCK
 from tfdata.formats.tar.part import compression_of
 from tfdata.storage import compression
 from tfdata.storage.handles import ForwardHandle, Handle
-from tfdata.storage.inputs import InputFile, SpooledFile, peek
-from tfdata.storage.spool import Spool
+from tfdata.storage.inputs import CopiedFile, InputFile, SpooledFile, peek
 
 
-class ExpandedFile(InputFile):
+class ExpandedFile(CopiedFile):
     """A compressed file, expanded to local disk at first use."""
 
     def __init__(self, original: InputFile, codec: str) -> None:
-        self.name = original.name
-        self.location = original.location
-        self._original = original
+        super().__init__(original)
         self._codec = codec
-        self._spool = Spool()
-
-    @property
-    def size(self) -> int | None:
-        with self.open() as handle:
-            return handle.length
-
-    @property
-    def stamp(self) -> str:
-        return self.content_sample() if self._original.one_shot else self._original.stamp
 
     def open(self) -> Handle:
         return self._spool.open(self.name, lambda: ForwardHandle(self._chunks()))
@@ -60,7 +47,7 @@ def seekable(file: InputFile, local: bool = False) -> InputFile:
 
 def is_temporary(file: InputFile) -> bool:
     """Whether another process would have to make its own copy, or could not read the file at all."""
-    return file.location is None or isinstance(file, ExpandedFile | SpooledFile)
+    return file.location is None or isinstance(file, CopiedFile)
 
 
 class HandleFile(io.RawIOBase):

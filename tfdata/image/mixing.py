@@ -17,7 +17,7 @@ from tfdata.image.base import guess_layout
 from tfdata.kernels.patches import MixRows
 from tfdata.kernels.requirements import check_has_levels
 from tfdata.operators.base import Augmentation, Operator, check_name
-from tfdata.operators.parameters import Scalar, check_number, scalar
+from tfdata.operators.parameters import Scalar, check_number, on_host, scalar
 from tfdata.operators.trace import Trace
 
 
@@ -81,7 +81,7 @@ class _Mixing(Augmentation):
         sample, count = trace.sample, trace.shape[0]
         labels, (alpha,) = self._labels(sample, count), self.draw(sample, random)
         partners = np.arange(count)
-        real = np.flatnonzero(_numbers(sample[PADDING]) == 0) if PADDING in sample else partners.copy()
+        real = np.flatnonzero(on_host(sample[PADDING]) == 0) if PADDING in sample else partners.copy()
         partners[real] = np.roll(real, 1)
         ratio = float(betaincinv(alpha, alpha, random.uniform()))
         mixing = self.mixing(trace, MixRows(tuple(partners.tolist()), ratio), random)
@@ -99,7 +99,7 @@ class _Mixing(Augmentation):
 
     def _labels(self, sample: Sample, count: int) -> NDArray[np.float32]:
         """As a new array of (rows, classes), smoothed."""
-        given = _numbers(sample[self.label])
+        given = on_host(sample[self.label])
         if given.dtype.kind not in "biuf" or given.ndim not in (1, 2) or len(given) != count:
             advice = "; make numbers of them first" * (given.dtype.kind in "SU")
             wanted = f"a class or a row of weights for each of the {count} images"
@@ -148,14 +148,7 @@ class _Mixing(Augmentation):
 
 def _differ_in_size(batch: Sample, name: str) -> bool:
     lengths = batch.get(name + LENGTH_SUFFIX)
-    return lengths is not None and bool(np.ptp(_numbers(lengths), 0).any())
-
-
-def _numbers(value: Any) -> NDArray[Any]:
-    # `tolist` also fetches an array from a GPU.
-    return np.asarray(
-        value if isinstance(value, np.ndarray) or not hasattr(value, "tolist") else value.tolist()
-    )
+    return lengths is not None and bool(np.ptp(on_host(lengths), 0).any())
 
 
 @tagged("MixUp")
@@ -168,7 +161,10 @@ class MixUp(_Mixing):
     the share of each label that is spread over all classes. Rows that `__padding__` marks are left out of the
     mixing.
 
-    >>> images, labels = MixUp(0.2, classes=10)(np.zeros((4, 3, 8, 8), np.float32), label=[1, 2, 3, 4])
+    >>> mix_up = image.MixUp(0.2, classes=10)
+    >>> images, labels = mix_up(np.zeros((4, 3, 8, 8), np.float32), label=[1, 2, 3, 4])
+    >>> labels.shape
+    (4, 10)
     """
 
 

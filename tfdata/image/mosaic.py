@@ -66,6 +66,10 @@ class Mosaic(ImageOperator):
         if min(self._size) < 2:
             raise UsageError(f"size must be at least 2, not {self.size}")
 
+    @property
+    def entry_to_upload(self) -> None:
+        """Records that were gathered stay wherever the work before left them."""
+
     def __call__(self, value: Any, **options: Any) -> Any:
         if isinstance(value, Sequence) and 0 < len(value) <= 4 and isinstance(value[0], Mapping):
             value = gathered(value[0], *map(copy_of, value[1:]))

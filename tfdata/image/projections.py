@@ -12,6 +12,7 @@ from tfdata.core.identity import tagged
 from tfdata.core.random import Random
 from tfdata.image import moves
 from tfdata.image.base import GeometricAugmentation, fill_values
+from tfdata.image.warps import Filling
 from tfdata.kernels.warp import Warp
 from tfdata.operators.parameters import Bounds, Flag, Parameter, Scalar, around, check_numbers, scalar
 from tfdata.operators.trace import Trace
@@ -52,19 +53,17 @@ def about(centre: Sequence[float], linear: Sequence[float], right: float = 0, do
 
 @dataclass(frozen=True)
 class _Projection(GeometricAugmentation):
-    interpolation: str = field(default="nearest", kw_only=True)
-    fill: float | tuple[float, ...] = field(default=0, kw_only=True)
+    """List it after `Filling` among the bases: stored hashes have `interpolation` before `fill`."""
 
-    _fill: ClassVar[tuple[float, ...]]
+    interpolation: str = field(default="nearest", kw_only=True)
 
     def check(self) -> None:
         check_choice("interpolation", self.interpolation, WARP_INTERPOLATIONS)
-        self.keep("_fill", check_numbers("fill", self.fill))
 
 
 @tagged("RandomAffine")
 @dataclass(frozen=True)
-class RandomAffine(_Projection):
+class RandomAffine(Filling, _Projection):
     """Shears, turns and scales the picture about `center`, which is (x, y) or else the middle, and shifts it.
 
     - `degrees`: clockwise, unlike `Rotate`. One number d stands for the range from -d to d.
@@ -117,7 +116,7 @@ class RandomAffine(_Projection):
 
 @tagged("Perspective")
 @dataclass(frozen=True)
-class Perspective(_Projection):
+class Perspective(Filling, _Projection):
     """With probability `p`, which is 0.5 by default, shows the picture as if from another side.
 
     Each corner moves inwards at random, by up to `distortion_scale` of half the width and of half the height.

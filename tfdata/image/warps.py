@@ -20,14 +20,20 @@ _QUARTER_TURNS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 
 
 @dataclass(frozen=True)
-class _Warp(GeometricAugmentation):
+class Filling(GeometricAugmentation):
+    """An operator that puts the level `fill` where the result has no source."""
+
     fill: float | tuple[float, ...] = field(default=0, kw_only=True)
 
     _fill: ClassVar[tuple[float, ...]]
 
     def check(self) -> None:
+        super().check()
         self.keep("_fill", check_numbers("fill", self.fill))
 
+
+@dataclass(frozen=True)
+class _Warp(Filling):
     def warp(self, trace: Trace, mapping: Any, parameters: Sequence[float], linear: bool, size: Any) -> None:
         fill = fill_values(self._fill, trace)
         moves.warp(trace, Warp(mapping, tuple(map(float, parameters)), size[0], size[1], linear, fill))

@@ -102,6 +102,7 @@ class Operator(Transformation):
         """Raise `UsageError` for bad arguments, and `keep` whatever is worth working out only once."""
 
     def keep(self, name: str, value: Any) -> None:
+        """Set an attribute, although the dataclass is frozen. Call this from `check`."""
         object.__setattr__(self, name, value)
 
     def part(self, kind: Callable[..., _Part], *arguments: Any, **options: Any) -> _Part:
@@ -136,6 +137,11 @@ class Operator(Transformation):
         return self._target
 
     @property
+    def entry_to_upload(self) -> str | None:
+        """What `explain` says is copied to the GPU for it, unless an earlier step has made that there."""
+        return self.key
+
+    @property
     def is_operator(self) -> bool:
         return True
 
@@ -144,7 +150,7 @@ class Operator(Transformation):
         return self.always_draws or self._has_random_part or any(each.is_random for each in self._parameters)
 
     def draw(self, sample: Sample, random: Random) -> list[Any]:
-        """This sample's values of the `scalar`, `flag` and `effect` fields, in their order."""
+        """This sample's values of the `scalar` and `flag` fields, in their order."""
         return [parameter.value(sample, random) for parameter in self._parameters]
 
     def open(self, sample: Sample) -> Trace:

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfdata.core.errors import TFDataError, UsageError, shown
 from tfdata.core.identity import tagged
@@ -29,6 +30,13 @@ def check_numbers(name: str, values: Any) -> tuple[float, ...]:
     if several and not len(values):
         raise UsageError(f"{name} is empty")
     return tuple([check_number(name, value) for value in (values if several else [values])])
+
+
+def on_host(value: Any) -> NDArray[Any]:
+    """A small entry as a NumPy array, also if it is on a GPU."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return np.asarray(value)
+    return np.asarray(value.tolist() if hasattr(value, "tolist") else value)
 
 
 class Distribution:
@@ -136,8 +144,7 @@ class Entry:
     def numbers(self, sample: Mapping[str, Any], count: int | None = None) -> list[float]:
         """The entry's finite numbers, of which there must be `count` if that is given."""
         value = sample[self.name]
-        # `tolist` also fetches an array from a GPU.
-        array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+        array = on_host(value)
         if array.dtype.kind not in "biuf" or count not in (None, array.size) or not np.isfinite(array).all():
             wanted = "one finite number" if count == 1 else f"{count or 'only'} finite numbers"
             raise TFDataError(f"expected {wanted}, found {shown(value)}", field=self.name)

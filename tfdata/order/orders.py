@@ -200,12 +200,8 @@ class Places(CountedOrder):
 
 
 @dataclass(frozen=True)
-class Interleaved(Order):
-    """Up to `cycle` ranges open at once, taking turns to give `run` records."""
-
-    inner: Ranges
-    cycle: int
-    run: int
+class Around(Order):
+    inner: Order
 
     @property
     def source(self) -> Source:  # type: ignore[override]
@@ -216,6 +212,15 @@ class Interleaved(Order):
 
     def files_used(self) -> list[int]:
         return self.inner.files_used()
+
+
+@dataclass(frozen=True)
+class Interleaved(Around):
+    """Up to `cycle` ranges open at once, taking turns to give `run` records."""
+
+    inner: Ranges
+    cycle: int
+    run: int
 
     def tables(self, position: Position = START) -> Tables:
         return dropping(self._from(position[0]), position[1])
@@ -271,21 +276,6 @@ class _Taker:
             self.position = self.position[0], self.position[1] + len(table)
             count -= len(table)
             yield table
-
-
-@dataclass(frozen=True)
-class Around(Order):
-    inner: Order
-
-    @property
-    def source(self) -> Source:  # type: ignore[override]
-        return self.inner.source
-
-    def over(self, source: Source) -> Order:
-        return replace(self, inner=self.inner.over(source))
-
-    def files_used(self) -> list[int]:
-        return self.inner.files_used()
 
 
 @dataclass(frozen=True)

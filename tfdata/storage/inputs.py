@@ -234,26 +234,35 @@ class PipeFile(InputFile):
                 yield from iter(lambda: read(COPY_BYTES), b"")
 
 
-class SpooledFile(InputFile):
-    """A pipe or URL that is copied to local disk at first use."""
+class CopiedFile(InputFile):
+    """What is made of another input on local disk, at first use. A subclass's `open` fills the spool."""
 
     def __init__(self, original: InputFile) -> None:
         self.name = original.name
         self.location = original.location
-        self.listed_records = original.listed_records
         self._original = original
         self._spool = Spool()
 
     @property
     def size(self) -> int | None:
-        if not self._original.one_shot:
-            return self._original.size
         with self.open() as handle:
             return handle.length
 
     @property
     def stamp(self) -> str:
         return self.content_sample() if self._original.one_shot else self._original.stamp
+
+
+class SpooledFile(CopiedFile):
+    """A pipe or URL that is copied to local disk at first use."""
+
+    def __init__(self, original: InputFile) -> None:
+        super().__init__(original)
+        self.listed_records = original.listed_records
+
+    @property
+    def size(self) -> int | None:
+        return super().size if self._original.one_shot else self._original.size
 
     def open(self) -> Handle:
         return self._spool.open(self.name, self._original.open)

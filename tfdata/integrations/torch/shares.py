@@ -32,8 +32,7 @@ def check_unsharded(pipeline: Pipeline) -> None:
 def leaves_records_out(pipeline: Pipeline) -> bool:
     plan = plan_of(pipeline)
     steps = leaves(step for node in plan.tree.walk() for step in node.steps)
-    # The step of `pack` filters too, but its batches are counted, so it causes no padding.
-    filters = any(step.filters and step.name != "pack" for step in steps)
+    filters = any(step.filters and step.causes_padding for step in steps)
     return filters or any(isinstance(stage, Unique) for stage in every_stage(plan.stages))
 
 

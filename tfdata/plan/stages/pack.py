@@ -76,6 +76,7 @@ class _SequencesStep(Step):
 
     name = "pack"
     filters = takes_columns = is_light = is_portable = True
+    causes_padding = False
 
     def __init__(self, options: Pack) -> None:
         self._lengths, self._split = options.lengths, options.split

@@ -76,10 +76,8 @@ def with_transfers(steps: Sequence[Step], device: str, ending: Ending, on_gpu: b
         for each in inner:
             if isinstance(each, GpuStep):
                 operators = [stage.transformation for stage in each.stages if stage.transformation.has_kernel]
-                # Records that were gathered stay wherever the work before left them.
-                is_read = bool(operators) and operators[0].gathers == 1
-                if is_read and operators[0].key not in made and (made or not on_gpu):
-                    each.uploads = operators[0].key
+                if operators and operators[0].key not in made and (made or not on_gpu):
+                    each.uploads = operators[0].entry_to_upload
                 made.update(dict.fromkeys(operator.target for operator in operators))
                 on_gpu = on_gpu or bool(operators)
             elif isinstance(each, NamesStep) and each.edits_samples and made:
