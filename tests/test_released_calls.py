@@ -3,7 +3,6 @@
 `python -m tests.test_released_calls` records today's in `released_calls.json`; run it before a release.
 """
 
-import importlib
 import inspect
 import json
 from pathlib import Path
@@ -11,20 +10,13 @@ from pathlib import Path
 import pytest
 import typer.main
 
+from scripts.public_api import INTEGRATIONS, MODULES, NEVER_CALLED, OWN_MODULES, members_of, names_of
+from tests.oracles import in_new_process
 from tfdata import Pipeline
 from tfdata.cli import app
 
 RELEASED = Path(__file__).with_name("released_calls.json")
-MODULES = ["", ".audio", ".core", ".image", ".layouts", ".operators", ".selection", ".tensor", ".transform"]
-NEVER_CALLED = [
-    "FeatureType",
-    "Pipeline",
-    "Random",
-    "Report",
-    "Run",
-    "SampleTransformation",
-    "TFExampleTransformation",
-]
+GROUPS = {"own": OWN_MODULES} | {name.rpartition(".")[2]: [name] for name in INTEGRATIONS}
 
 
 def parameters(call):
@@ -45,16 +37,22 @@ def parameters(call):
     return written
 
 
-def todays_calls():
+def todays_calls(modules):
     calls = {}
-    for module in (importlib.import_module("tfdata" + name) for name in MODULES):
-        calls |= {f"{module.__name__}.{name}": parameters(getattr(module, name)) for name in module.__all__}
-    for name in (name for name in vars(Pipeline) if not name.startswith("_")):
-        calls[f"Pipeline.{name}"] = parameters(getattr(Pipeline, name))
+    for module in modules:
+        for name, value, _ in names_of(module):
+            calls[f"{module}.{name}"] = parameters(value)
+            owner = name if value is Pipeline else f"{module}.{name}"
+            for member in members_of(value):
+                calls[f"{owner}.{member.name}"] = parameters(member.value)
     for name, command in typer.main.get_command(app).commands.items():
         flags = (flag for each in command.params for flag in [*each.opts, *each.secondary_opts])
         calls[f"tfdata {name}"] = ["*", *(f"{flag}=..." for flag in flags if flag.startswith("-"))]
     return calls
+
+
+def group_of(name):
+    return name.split(".")[2] if name.startswith("tfdata.integrations.") else "own"
 
 
 def still_fits(old, new):
@@ -84,14 +82,34 @@ def test_only_new_optional_parameters_fit(new, fits):
     assert still_fits(["a", "b=1", "*", "k=3"], new.split()) == fits
 
 
-def test_every_released_name_takes_the_arguments_that_it_took():
-    released, today = json.loads(RELEASED.read_text()), todays_calls()
-    assert released
+@pytest.mark.parametrize("group", sorted(set(map(group_of, json.loads(RELEASED.read_text())))))
+def test_every_released_name_takes_the_arguments_that_it_took(group):
+    released = {
+        name: old for name, old in json.loads(RELEASED.read_text()).items() if group_of(name) == group
+    }
+    if group in ("jax", "keras"):  # These are kept out of the tests' own process.
+        code = f"""
+            import os
+            os.environ["KERAS_BACKEND"] = "jax"
+            from tests.test_released_calls import todays_calls
+            result = todays_calls({GROUPS[group]})
+        """
+        today = in_new_process(code, needs=["jax", group])
+    else:
+        pytest.importorskip("tfdata" if group == "own" else group)
+        today = todays_calls(GROUPS[group])
     assert [
         name for name, old in released.items() if name not in today or not still_fits(old, today[name])
     ] == []
 
 
+def test_methods_and_attributes_of_public_classes_count():
+    today = todays_calls(OWN_MODULES)
+    assert today["tfdata.extend.Source.read"] == ["self", "file", "start", "stop"]
+    assert {"tfdata.Run.state", "tfdata.Run.notes", "tfdata.Report.paths", "Pipeline.from_tar"} <= set(today)
+
+
 if __name__ == "__main__":
-    lines = (f"{json.dumps(name)}: {json.dumps(call)}" for name, call in sorted(todays_calls().items()))
+    calls = sorted(todays_calls(MODULES).items())
+    lines = (f"{json.dumps(name)}: {json.dumps(call)}" for name, call in calls)
     RELEASED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

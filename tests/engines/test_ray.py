@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tests import extensions
+from tests.docstrings import examples_of, failures_in
 from tests.engines import sources
 from tests.engines.inputs import all_files, examples_in, finished_output, numbers_in, write_inputs
 from tests.helpers import example_bytes, framed, tar_bytes, visible_files, write
@@ -262,6 +263,9 @@ class TestOnACluster:
         ) == sorted([*range(20)] * 2)
         assert numbers(Pipeline.from_samples({"cls": n} for n in range(5))) == list(range(5))
         assert rows(tars.take(0)) == []
+
+    def test_the_examples_in_the_docstrings_run(self, cluster):
+        assert not (report := failures_in(examples_of("tfdata.integrations.ray"))), report
 
     def test_ray_data_writes_what_it_reads(self, cluster):
         from tfdata.integrations.ray import PipelineDatasource, TFRecordDatasink

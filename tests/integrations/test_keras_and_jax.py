@@ -6,6 +6,7 @@ from tests.oracles import in_new_process
 
 SAMPLES = """
 import numpy as np, tfdata
+from tests.docstrings import examples_of, failures_in
 samples = tfdata.Pipeline.from_samples(
     [{"__key__": f"s{n}", "x": np.full(2, n, "float32"), "y": 2.0 * n, "id": n} for n in range(22)]
 )
@@ -30,9 +31,11 @@ result = (
     [float(total(arrays(batch))) for batch in samples.batch(11)],
     arrays(first, sharding)["x"].sharding == sharding,
     refusal(lambda: arrays({"hash": np.array([1, 2**40])})),
+    failures_in(examples_of("tfdata.integrations.jax")),
 )
 """
-    totals, is_sharded, refusal = in_new_process(SAMPLES + code, needs=["jax"])
+    totals, is_sharded, refusal, failures = in_new_process(SAMPLES + code, needs=["jax"])
+    assert not failures, failures
     assert (totals, is_sharded) == ([3 * 55, 3 * 176], True)
     assert "'hash'" in refusal and "int32 cannot hold 1,099,511,627,776" in refusal
 
@@ -94,6 +97,7 @@ result = {
     "tiny": tiny == [next(one_batch.run(epoch=e))["id"].tolist() for e in (0, 1)],
     "by chance": refusal(lambda: [list(by_chance) for _ in range(20)]),
     "text": refusal(lambda: Dataset(samples.batch(4), "__key__")[0]),
+    "docstrings": failures_in(examples_of("tfdata.integrations.keras")),
 }
 """
 
@@ -101,6 +105,7 @@ result = {
 @pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
 def test_keras_fits_and_predicts_in_one_line(backend):
     result = in_new_process(SAMPLES + KERAS, backend, needs=["keras", backend])
+    assert not result["docstrings"], result["docstrings"]
     assert result["epochs are the plan's"] and result["tiny"]
     for fetched in result["in steps"]:  # Keras first peeks at some, and may read ahead.
         last_start = len(fetched) - fetched[::-1].index(21) - 22

@@ -37,7 +37,7 @@ class KaldiFbank(WaveformOperator):
     - `dither`: the standard deviation of Gaussian noise that is added to the scaled samples.
     - `sample_rate`: the rate that the audio must have. One that is unknown is taken for this, or for 16 kHz.
 
-    >>> KaldiFbank(80)(np.zeros(16_000, np.float32)).shape
+    >>> audio.KaldiFbank(80)(np.zeros(16_000, np.float32)).shape
     (98, 80)
     """
 

@@ -42,7 +42,9 @@ def check_count_up_to(name: str, value: int, most: int, least: int = 1) -> None:
 @tagged("Spectrogram")
 @dataclass(frozen=True)
 class Spectrogram(WaveformOperator):
-    """abs(DFT) ** `power` (1 or 2) of one channel, in nfft // 2 + 1 bins, with no normalisation.
+    """The short-time spectrum of one channel, as float32 with nfft // 2 + 1 bins.
+
+    Each frame is abs(DFT) ** `power` (1 or 2), with no normalisation.
 
     - `nfft`: at least `window_length`, which is its default.
     - `window_fn`: the window's values, or "hann", "hamming" or "rectangular", which are periodic as in
@@ -151,7 +153,9 @@ class MelFilterBank(SpectrogramOperator):
 @tagged("ToDecibels")
 @dataclass(frozen=True)
 class ToDecibels(AudioOperator):
-    """multiplier * log10(x / reference), and at least `cutoff_db`, which zero and negative values also give.
+    """Converts each value x to decibels, as multiplier * log10(x / reference).
+
+    The result is at least `cutoff_db`, which zero and negative values also give.
 
     - `multiplier`: 10 for power, and 20 for magnitude.
     - `reference`: by default the sample's maximum, or 1 if that is not positive.

@@ -24,7 +24,7 @@ from tfdata.operators.trace import Trace
 @tagged("PreemphasisFilter")
 @dataclass(frozen=True)
 class PreemphasisFilter(WaveformOperator, Augmentation):
-    """y[t] = x[t] - coeff * x[t - 1] in each channel.
+    """Boosts the high frequencies: y[t] = x[t] - coeff * x[t - 1] in each channel.
 
     `border` says what x[-1] is: x[0] for "clamp", x[1] for "reflect", or "zero".
     """

@@ -21,6 +21,11 @@ class Channel(Reader[T]):
     `write` waits while `capacity` records are queued, and `read` while none is. After `close`, readers get
     what is queued and then the end, and writers get an error. `fail(error)` ends it with `error` instead,
     as does an exception that leaves a `with` block, so that a dead producer never looks like a clean end.
+
+    >>> with Channel() as channel:
+    ...     channel.write_all([{"n": 1}, {"n": 2}])
+    >>> list(channel)
+    [{'n': 1}, {'n': 2}]
     """
 
     def __init__(self, capacity: int = 64) -> None:
@@ -31,6 +36,7 @@ class Channel(Reader[T]):
         self._error: BaseException | None = None
 
     def write(self, record: T) -> None:
+        """Queue a record, once there is room for it."""
         if record is None:
             raise UsageError("None cannot be written: it is how read() reports the end")
         while True:
@@ -47,6 +53,7 @@ class Channel(Reader[T]):
         return len(self._records) < self._capacity
 
     def write_all(self, records: Iterable[T]) -> None:
+        """Queue each of the records in turn."""
         for record in records:
             self.write(record)
 
@@ -63,9 +70,11 @@ class Channel(Reader[T]):
             self._monitor.wait_for(lambda: self._closed or self._records)
 
     def close(self) -> None:
+        """End the stream. Readers still get what is queued."""
         self.fail(None)
 
     def fail(self, error: BaseException | None) -> None:
+        """End the stream with `error`, which readers get after what is queued."""
         with self._monitor.lock:
             if not self._closed:
                 self._monitor.wake()

@@ -7,7 +7,7 @@ from tfdata.core.sample import Sample
 
 @runtime_checkable
 class GivesCorpus(Protocol):
-    """A `Pipeline`, which operators cannot import."""
+    """A `Pipeline`, by the one method of it that operators use."""
 
     def __corpus__(self) -> "Corpus": ...
 

@@ -13,7 +13,11 @@ _CAUSES_FOLLOWED = 8
 
 
 class TFDataError(Exception):
-    """Something is wrong with a record or a file. `record` counts from 0 within `file`."""
+    """Something is wrong with a record or a file.
+
+    The arguments are also attributes, which are `None` where unknown. `record` counts from 0 within `file`,
+    `offset` is in bytes, `field` names the entry or feature, and `reason` says what is wrong.
+    """
 
     skippable = True
 
@@ -49,6 +53,7 @@ class TFDataError(Exception):
         return self
 
     def to_json(self) -> dict[str, Any]:
+        """The reason, and the parts of the place that are known."""
         names = ("file", "record", "row", "offset", "key", "field", "stage", "reason")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 

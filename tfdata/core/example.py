@@ -30,6 +30,11 @@ class TFExample:
 
     `add_*` sets a feature, replacing one of that name. `get_*` raises if it is absent, is of another kind
     or, for the single-value forms, does not hold exactly one value. Iterating gives the sorted names.
+
+    >>> example = TFExample()
+    >>> example.add_int64("label", 3)
+    >>> TFExample.parse(example.serialize()).get_int64("label")
+    3
     """
 
     __slots__ = ("_contents", "_message", "_pieces", "origin")
@@ -43,6 +48,7 @@ class TFExample:
 
     @classmethod
     def parse(cls, data: bytes | bytearray | memoryview) -> Self:
+        """The example that these bytes of a serialized message hold."""
         example = cls.__new__(cls)
         try:
             example._message = message = messages.SequenceExample.FromString(data)
@@ -100,12 +106,14 @@ class TFExample:
         return pieces, _contents_by_tags(names, tags)
 
     def copy(self) -> Self:
+        """An independent copy, with the same origin."""
         duplicate = type(self)()
         duplicate._parsed().CopyFrom(self._parsed())
         duplicate.origin = self.origin
         return duplicate
 
     def has_feature(self, name: str) -> bool:
+        """Whether it has this feature. `name in example` says the same."""
         return name in self.features
 
     def get_feature(self, name: str) -> Any:
@@ -120,6 +128,7 @@ class TFExample:
         self._set(name, feature.SerializeToString())
 
     def remove_feature(self, name: str) -> None:
+        """Remove a feature. It is an error if there is none of this name."""
         self.get_feature(name)
         del self.features[name]
 
@@ -127,21 +136,27 @@ class TFExample:
         self.features[name].ParseFromString(serialized)
 
     def add_int64(self, name: str, value: int) -> None:
+        """Set an Int64List of one value."""
         self.add_int64_list(name, [values.as_int64(value)])
 
     def add_int64_list(self, name: str, numbers: Iterable[int]) -> None:
+        """Set an Int64List. An array is flattened."""
         self._set(name, wire.int64_feature(values.as_int64_array(_sized(numbers)).ravel().tolist()))
 
     def add_float(self, name: str, value: float) -> None:
+        """Set a FloatList of one value, which is rounded to float32."""
         self.add_float_list(name, [value])
 
     def add_float_list(self, name: str, numbers: Iterable[float]) -> None:
+        """Set a FloatList, whose values are rounded to float32. An array is flattened."""
         self._set(name, wire.float_feature(values.as_float32_array(_sized(numbers)).astype("<f4").tobytes()))
 
     def add_bytes(self, name: str, value: bytes | str) -> None:
+        """Set a BytesList of one value. Text is stored as UTF-8."""
         self.add_bytes_list(name, [value])
 
     def add_bytes_list(self, name: str, strings: Iterable[bytes | str]) -> None:
+        """Set a BytesList. Text is stored as UTF-8."""
         strings = _sized(strings)
         for value in strings:
             if not isinstance(value, (str, *values.BYTES_LIKE)):
@@ -159,24 +174,30 @@ class TFExample:
         self.add_bytes(name, encoded.getvalue())
 
     def get_int64(self, name: str) -> int:
+        """The one value of an Int64List."""
         value: int = self._single(name, "int64_list")
         return value
 
     def get_int64_list(self, name: str) -> list[int]:
+        """The values of an Int64List."""
         return self._list(name, "int64_list")
 
     def get_float(self, name: str) -> float:
+        """The one value of a FloatList."""
         value: float = self._single(name, "float_list")
         return value
 
     def get_float_list(self, name: str) -> list[float]:
+        """The values of a FloatList."""
         return self._list(name, "float_list")
 
     def get_bytes(self, name: str) -> bytes:
+        """The one value of a BytesList."""
         value: bytes = self._single(name, "bytes_list")
         return value
 
     def get_bytes_list(self, name: str) -> list[bytes]:
+        """The values of a BytesList."""
         return self._list(name, "bytes_list")
 
     def get_image(self, name: str) -> NDArray[Any]:
@@ -235,7 +256,13 @@ class TFExample:
 
 
 class TFSequenceExample(TFExample):
-    """A SequenceExample. The `TFExample` methods work on its context; a feature list has a Feature a step."""
+    """A SequenceExample: a context, which the methods of `TFExample` work on, and lists of a feature a step.
+
+    >>> example = TFSequenceExample()
+    >>> example.add_int64_steps("tokens", [[1, 2], [3]])
+    >>> example.get_feature_list("tokens")
+    [[1, 2], [3]]
+    """
 
     __slots__ = ()
 
@@ -245,6 +272,7 @@ class TFSequenceExample(TFExample):
         return self._parsed().feature_lists.feature_list
 
     def has_feature_list(self, name: str) -> bool:
+        """Whether it has this feature list."""
         return name in self.feature_lists
 
     def get_feature_list(self, name: str) -> list[list[Any]]:
@@ -254,12 +282,15 @@ class TFSequenceExample(TFExample):
         return [feature_values(step) or [] for step in self.feature_lists[name].feature]
 
     def add_int64_steps(self, name: str, steps: Iterable[Iterable[int]]) -> None:
+        """Set a feature list that has an Int64List for each step."""
         self._add_steps(name, steps, TFExample.add_int64_list)
 
     def add_float_steps(self, name: str, steps: Iterable[Iterable[float]]) -> None:
+        """Set a feature list that has a FloatList for each step."""
         self._add_steps(name, steps, TFExample.add_float_list)
 
     def add_bytes_steps(self, name: str, steps: Iterable[Iterable[bytes | str]]) -> None:
+        """Set a feature list that has a BytesList for each step. Text is stored as UTF-8."""
         self._add_steps(name, steps, TFExample.add_bytes_list)
 
     def _add_steps(self, name: str, steps: Iterable[Any], add_list: Any) -> None:

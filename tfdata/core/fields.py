@@ -31,10 +31,12 @@ class FeatureType(enum.Enum):
 
     @cached_property
     def is_list(self) -> bool:
+        """Whether the entry holds any number of values, and not just one."""
         return self.value.endswith("_list")
 
     @cached_property
     def is_text(self) -> bool:
+        """Whether the entry is `str`, stored as UTF-8."""
         return self.value.startswith("text")
 
     @cached_property
@@ -68,6 +70,11 @@ class Field:
       they are the stored feature.
     - `default`: what reading gives when the feature is absent.
     - `steps`: it is a feature list of a SequenceExample, and the rest describes one step.
+
+    >>> types = {"points": Field(FeatureType.FLOAT32_LIST, shape=(None, 2))}
+    >>> examples = Pipeline.from_samples([{"points": np.zeros((5, 2), np.float32)}]).to_examples(types)
+    >>> examples.to_samples(types)[0]["points"].shape
+    (5, 2)
     """
 
     type: FeatureType
@@ -105,6 +112,7 @@ class Field:
 
     @property
     def has_default(self) -> bool:
+        """Whether a record may lack the feature."""
         return self.default is not REQUIRED
 
     @property
@@ -153,7 +161,9 @@ class Found(Field):
 
 
 TypeSpec: TypeAlias = FeatureType | Field | str
+"""A `FeatureType`, its name such as "int64" or "text_list", or a `Field`."""
 Types: TypeAlias = Mapping[str, TypeSpec]
+"""The type of each entry, by its name."""
 
 # "int", "float" and "byte" are the tfrecord package's names.
 _TYPE_NAMES = {member.value: member for member in FeatureType} | {

@@ -10,10 +10,15 @@ MAX_LISTED_ERRORS = 1_000
 
 
 class Skip:
-    """Skip bad records instead of raising.
+    """Skip bad records instead of raising. Pass it as `on_error`.
 
     `limit` is the most that one reader or one run may skip; `None` allows any number. `count` says how
     many were skipped, and `errors` lists the first 1,000. `on_skip` is called with every one.
+
+    >>> skip = Skip(limit=10)
+    >>> numbers = Pipeline.from_samples([{"n": b"1"}, {"n": b"one"}]).to_examples({"n": "int64"})
+    >>> len(list(numbers.run(on_error=skip))), skip.count, skip.errors[0].field
+    (1, 1, 'n')
     """
 
     def __init__(

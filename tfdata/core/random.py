@@ -55,7 +55,12 @@ def _file_key(stage: int, file: int, child: int) -> int:
 
 
 class Random:
-    """The draws of one stage for one record."""
+    """The draws of one stage for one record, as a function gets them with `random=True`.
+
+    >>> dice = Pipeline.from_samples([{}]).map(lambda _, random: {"roll": random.integer(1, 6)}, random=True)
+    >>> next(dice.run(seed=1, epoch=0)) == next(dice.run(seed=1, epoch=0))
+    True
+    """
 
     __slots__ = ("_counter", "key")
 
@@ -82,13 +87,16 @@ class Random:
         return low + int(self.uniform() * (high - low + 1))
 
     def flag(self, probability: float = 0.5) -> bool:
+        """True with this probability."""
         return self.uniform() < probability
 
     def normal(self, mean: float = 0.0, stddev: float = 1.0) -> float:
+        """A float from a normal distribution."""
         radius = math.sqrt(-2.0 * math.log(1.0 - self.uniform()))
         return mean + stddev * radius * math.cos(math.tau * self.uniform())
 
     def choice(self, options: Sequence[T]) -> T:
+        """One of `options`, each as likely as another."""
         return options[self.integer(0, len(options) - 1)]
 
     def permutation(self, length: int) -> NDArray[np.int64]:

@@ -42,7 +42,10 @@ class Reader(ABC, Generic[T]):
 
 
 class SampleReader(Reader[Sample]):
-    """Yields `Sample`s. Wherever one is expected, any iterable of dicts will do."""
+    """Yields `Sample`s. Wherever one is expected, any iterable of dicts will do.
+
+    A reader is an iterator and a context manager. One of your own needs only `read`.
+    """
 
 
 class TFExampleReader(Reader[TFExample]):

@@ -39,10 +39,11 @@ Info: TypeAlias = Mapping[str, EntryInfo]
 
 
 class Sample(dict[str, Any]):
-    """A dict of entries that knows its origin. The entry `__key__` holds its name.
+    """A dict of entries that knows where it came from. The entry `__key__` holds its name.
 
-    `info` maps entry names to `EntryInfo`. Many samples share one such mapping, so it is replaced,
-    never changed in place.
+    `origin` has the `path` of its file, and its position there as `record`. `info` maps the names of entries
+    to what is known of them, such as a layout or a sample rate. Many samples share one such mapping, so
+    change it only through `describe` or `set_info`.
     """
 
     __slots__ = ("info", "origin")
@@ -62,6 +63,7 @@ class Sample(dict[str, Any]):
 
     @property
     def key(self) -> str | None:
+        """The entry `__key__` as text, or `None` if there is none."""
         key = self.get(KEY)
         if isinstance(key, list) and len(key) == 1:
             key = key[0]
@@ -70,6 +72,7 @@ class Sample(dict[str, Any]):
         return None if key is None else str(key)
 
     def copy(self) -> "Sample":
+        """A shallow copy, with the same origin and info."""
         return self.with_entries(self)
 
     def with_entries(self, entries: Mapping[str, Any]) -> "Sample":
@@ -77,9 +80,11 @@ class Sample(dict[str, Any]):
         return make_sample(entries, self.origin, self.info)
 
     def info_of(self, name: str) -> EntryInfo:
+        """What is known of an entry, as in `sample.info_of("audio").sample_rate`. The rest is `None`."""
         return self.info.get(name, NO_INFO)
 
     def set_info(self, name: str, info: EntryInfo) -> None:
+        """Replace all that is known of an entry, as by what `info_of` gives for another."""
         self.info = {**self.info, name: info}
 
     def describe(self, name: str, **known: Any) -> None:

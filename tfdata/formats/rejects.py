@@ -20,6 +20,11 @@ class Rejects:
 
     The file appears when the `with` block ends, in place of an earlier list. If nothing was skipped,
     there is none.
+
+    >>> numbers = Pipeline.from_samples([{"n": b"1"}, {"n": b"one"}]).to_examples({"n": "int64"})
+    >>> with Rejects("rejects.jsonl") as rejects:
+    ...     numbers.write_tfrecord("numbers.tfrecord", on_error=Skip(on_skip=rejects)).skipped
+    1
     """
 
     def __init__(self, path: PathLike) -> None:

@@ -23,6 +23,11 @@ class ZipReader(SourceReader):
     """Reads zips as samples of bytes, named as by `TarReader` and sorted by name.
 
     For a zip of class folders, use `FolderReader`.
+
+    >>> import shutil
+    >>> with ZipReader(shutil.make_archive("circles", "zip", "testdata/shapes/circle")) as reader:
+    ...     reader.read().key
+    '0'
     """
 
     def __init__(self, paths: Paths, *, split: Split = "first", on_error: Skip | None = None) -> None:

@@ -1,4 +1,20 @@
-"""Decoding and augmenting images."""
+"""Decoding and augmenting images.
+
+An image is an array of (height, width, channels), as uint8 unless it has been converted. Channels may also
+come first, and frames before both. An operator keeps the dtype, the layout and the size, unless it says
+otherwise. A level is a value on the scale from 0 to 255, whatever the dtype, and in a formula p is a level.
+
+Every operator takes `key`, the entry to work on, and `out`, another name for the result. The argument `p` is
+the probability that it is applied. A `Scalar` is a number, a range (low, high) to draw from for each sample,
+or one of the classes in `operators`. Give operators to `Pipeline.transform`, or call them:
+
+>>> scenes = Pipeline.from_coco("testdata/scenes/instances.json")
+>>> boxes = image.Boxes(format="xywh", fields=["labels", "areas", "is_crowd"])
+>>> scenes.transform(image.Decode(), boxes, image.Resize((48, 64)), image.Flip())[0]["image"].shape
+(48, 64, 3)
+>>> image.Flip(horizontal=1)(np.array([[1, 2, 3]], np.uint8))
+array([[3, 2, 1]], dtype=uint8)
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -77,7 +77,7 @@ class ImageAugmentation(ImageOperator, Augmentation):
 
 @dataclass(frozen=True)
 class GeometricAugmentation(ImageAugmentation):
-    """One that moves pixels, by the functions of `moves`, so that boxes, masks and keypoints move too."""
+    """An augmentation that moves pixels by `moves`, so that boxes, masks and keypoints follow."""
 
     channels: ClassVar[tuple[int, ...] | None] = None
     any_dtype = True
@@ -190,7 +190,7 @@ def check_dtype(dtype: Any, allowed: Any = LEVELS) -> DType:
 
 
 def fill_values(fill: tuple[float, ...], trace: Trace) -> tuple[float, ...]:
-    """Levels as the values that stand for them in this image."""
+    """The values that stand in this image for the levels `fill`, which go from 0 to 255."""
     if len(fill) not in (1, trace.shape[-1]):
         raise TFDataError(f"fill has {len(fill)} values, but the image has {trace.shape[-1]} channels")
     return _stored(fill, trace.normalization or LEVELS.get(trace.dtype, (1.0, 0.0)), trace.dtype)

@@ -20,7 +20,7 @@ class ConvertBoxes(Operator):
 
     What is left as `None` stays as it is. The boxes go on following their image.
 
-    >>> for_detr = ConvertBoxes("cxcywh", normalized=True)
+    >>> for_detr = image.ConvertBoxes("cxcywh", normalized=True)
     """
 
     format: str | None = None

@@ -35,7 +35,10 @@ class ColourAugmentation(ImageAugmentation):
 @tagged("Brightness")
 @dataclass(frozen=True)
 class Brightness(ColourAugmentation):
-    """alpha * p + beta. With neither given, `alpha` is from 0.1 to 1.95 and `beta` from 0 to 25."""
+    """Scales and shifts each level p to alpha * p + beta.
+
+    With neither given, `alpha` is from 0.1 to 1.95 and `beta` from 0 to 25.
+    """
 
     alpha: Scalar | None = effect(1, _GAINS)
     beta: Scalar | None = effect(0, (0, 25))
@@ -47,7 +50,7 @@ class Brightness(ColourAugmentation):
 @tagged("Contrast")
 @dataclass(frozen=True)
 class Contrast(ColourAugmentation):
-    """(p - center) * factor + center.
+    """Moves each level p away from `center`, to (p - center) * factor + center.
 
     `factor` is from 0.1 to 1.95 by default. `center` is 128, or from 60 to 90 if neither is given.
     """
@@ -63,7 +66,7 @@ class Contrast(ColourAugmentation):
 @tagged("Exposure")
 @dataclass(frozen=True)
 class Exposure(ColourAugmentation):
-    """p * 2 ** factor: `factor` counts photographic stops."""
+    """Multiplies each level by 2 ** factor, so `factor` counts photographic stops."""
 
     factor: Scalar = scalar((0.15, 0.95), low=-32, high=32)
 
@@ -75,7 +78,7 @@ class Exposure(ColourAugmentation):
 @tagged("Gamma")
 @dataclass(frozen=True)
 class Gamma(ColourAugmentation):
-    """255 * (p / 255) ** gamma. Above 1 it darkens."""
+    """Makes each level p into 255 * (p / 255) ** gamma. A `gamma` above 1 darkens."""
 
     gamma: Scalar = scalar((0.3, 7), low=0.001, high=1000)
 
@@ -177,7 +180,10 @@ class _Pair(ColourAugmentation):
 @tagged("Blend")
 @dataclass(frozen=True)
 class Blend(_Pair):
-    """ratio * p + (1 - ratio) * q, where q is the image in the entry `other`, of the same shape and dtype."""
+    """Blends the image p with the image q in the entry `other`, as ratio * p + (1 - ratio) * q.
+
+    The two have one shape and dtype.
+    """
 
     ratio: Scalar = scalar((0.1, 0.9), low=0, high=1)
 
@@ -188,7 +194,7 @@ class Blend(_Pair):
 @tagged("Phase")
 @dataclass(frozen=True)
 class Phase(_Pair):
-    """The angle atan2(p, q), with a right angle as white. q is the image in the entry `other`."""
+    """The angle atan2(p, q) of this image p and the image q in the entry `other`. A right angle is white."""
 
     def lower(self, trace: Trace, random: Random) -> None:
         trace.add(Combine("phase", self.second_image(trace)))

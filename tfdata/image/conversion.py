@@ -17,8 +17,9 @@ from tfdata.operators.parameters import Entry, check_numbers
 from tfdata.operators.trace import Trace
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
+"""The mean of ImageNet's red, green and blue from 0 to 255. `Normalize` reverses it for a BGR image."""
 IMAGENET_STD = (58.395, 57.12, 57.375)
-"""Of RGB from 0 to 255. `Normalize` reverses them for an image that was decoded as BGR."""
+"""The standard deviations that go with `IMAGENET_MEAN`."""
 
 Numbers = tuple[float, ...]
 _LAYOUTS = (None, "HWC", "CHW", "NHWC", "NCHW", "FHWC", "FCHW", "NFHWC", "NFCHW")
@@ -28,7 +29,7 @@ _PROBES, _FAR_PAST_WHITE = 32, 4.0
 @tagged("Normalize")
 @dataclass(frozen=True)
 class Normalize(ImageOperator):
-    """(value - mean) / std, as `dtype`, in `layout` ("HWC" or "CHW"; by default as it is).
+    """Gives (value - mean) / std, as `dtype`, in `layout` ("HWC" or "CHW"; by default as it is).
 
     `mean` and `std` are one number or one for each channel, in the input's own units: from 0 to 255 for
     uint8. Either may be an `Entry` that holds each image's own.

@@ -1,4 +1,4 @@
-"""The four ways in which pixels move. Each takes the image's boxes, masks and keypoints along."""
+"""The ways in which an operator moves pixels. Each takes the image's boxes, masks and keypoints along."""
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tfdata.kernels.resample import RADII, Axis, Filter, Resample
 from tfdata.kernels.warp import Warp
 from tfdata.operators.annotations import Move, move_followers
 from tfdata.operators.trace import Trace
+
+__all__ = ["crop", "flip", "resample", "resize", "warp"]
 
 INTERPOLATIONS: dict[str, tuple[Filter, bool]] = {
     "nearest": ("round_prefer_ceil", False),
@@ -29,6 +31,7 @@ _AS_PILLOW = ("bilinear", "bicubic")
 def crop(
     trace: Trace, top: int, left: int, height: int, width: int, fill: tuple[float, ...] | None = None
 ) -> None:
+    """Keep a window. One that leaves the image needs a `fill`, as `fill_values` gives it."""
     shape = trace.shape
     if len(shape) == 3:
         _move(trace, View((height, width, shape[2]), (0, 1, 2), (top, left, 0), (1, 1, 1), fill))
@@ -48,11 +51,13 @@ def crop_overlap(trace: Trace, top: int, left: int, height: int, width: int) -> 
 
 
 def flip(trace: Trace, horizontal: bool, vertical: bool) -> None:
+    """Mirror left to right, top to bottom, or both."""
     if horizontal or vertical:
         _move(trace, View.flipping(trace.shape, (False, vertical, horizontal, False)[-len(trace.shape) :]))
 
 
 def resize(trace: Trace, height: int, width: int, interpolation: str) -> None:
+    """Resize to `height` × `width`, with one of the interpolations of `image.Resize`."""
     if trace.vet is not None:
         check_choice("interpolation", interpolation, INTERPOLATIONS)
         check_size("the size", (height, width))
@@ -89,6 +94,7 @@ def _unchanged(length: int) -> Axis:
 
 
 def resample(trace: Trace, primitive: Resample) -> None:
+    """Scale and shift each axis, as a `Resample` says."""
     check_result_size(primitive.rows.length, primitive.columns.length)
     if primitive.filter in RADII:
         check_has_levels(trace.dtype)
@@ -96,6 +102,7 @@ def resample(trace: Trace, primitive: Resample) -> None:
 
 
 def warp(trace: Trace, primitive: Warp) -> None:
+    """Warp the image, as a `Warp` says."""
     check_result_size(primitive.height, primitive.width)
     if primitive.linear:
         check_has_levels(trace.dtype)

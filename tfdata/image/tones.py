@@ -104,7 +104,7 @@ class AutoContrast(ColourAugmentation):
 @tagged("Invert")
 @dataclass(frozen=True)
 class Invert(ColourAugmentation):
-    """255 - p."""
+    """The negative: each level p becomes 255 - p."""
 
     def lower(self, trace: Trace, random: Random) -> None:
         invert(trace)
@@ -153,7 +153,10 @@ class Sharpness(ColourAugmentation):
 @tagged("Grayscale")
 @dataclass(frozen=True)
 class Grayscale(ColourAugmentation):
-    """0.299 red + 0.587 green + 0.114 blue, in as many channels as before, or in `num_output_channels`."""
+    """Makes the picture grey, as 0.299 red + 0.587 green + 0.114 blue.
+
+    It has as many channels as before, or `num_output_channels`.
+    """
 
     num_output_channels: int | None = None
 
@@ -183,7 +186,7 @@ class ColorJitter(ColourAugmentation):
     stands for the range from -h to h. A pair, a distribution or an `Entry` gives the factor or the share
     itself.
 
-    >>> jitter = ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8)
+    >>> jitter = image.ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8)
     """
 
     brightness: Scalar | None = None

@@ -17,6 +17,11 @@ def arrays(batch: Mapping[str, Any], sharding: Any = None) -> dict[str, Any]:
 
     Those on a GPU stay where they are. With a `jax.sharding.Sharding`, the batch is this process's rows of a
     global array. An integer that JAX's 32 bits cannot hold is an error.
+
+    >>> from tfdata.integrations.jax import arrays
+    >>> (batch,) = Pipeline.from_samples([{"y": 1, "name": "a"}, {"y": 2, "name": "b"}]).batch(2)
+    >>> arrays(batch)
+    {'y': Array([1, 2], dtype=int32)}
     """
     numeric = {name: value for name, value in batch.items() if _holds_numbers(value)}
     for name, value in numeric.items():

@@ -33,6 +33,13 @@ class Dataset(keras.utils.PyDataset):  # type: ignore[misc]
     `x` and `y` each name an entry, or several for a dict. Each pass of Keras's is a new epoch of the plan,
     from `epoch` on. Rows that `__padding__` marks are left out or, with several ranks, have a weight of 0.
     Keras must know the number of batches, so a plan with no length is run once here to count them.
+
+    >>> import keras
+    >>> from tfdata.integrations.keras import Dataset
+    >>> rows = Pipeline.from_samples([{"x": np.float32([n]), "y": 2.0 * n} for n in range(8)])
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.predict(Dataset(rows.batch(4), "x"), verbose=0).shape
+    (8, 1)
     """
 
     def __init__(

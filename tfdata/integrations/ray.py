@@ -57,6 +57,12 @@ class PipelineDatasource(Datasource):  # type: ignore[misc]
     its records in order (`pipe`, `batch`) runs as one task, and a one-shot source is read by the driver.
     An Example's features become lists, and a raw payload the column `bytes`. `on_error` applies to each task
     by itself, and each skipped record is named on its stderr.
+
+    >>> import ray
+    >>> from tfdata.integrations.ray import PipelineDatasource
+    >>> shapes = PipelineDatasource(Pipeline.from_tar("testdata/shapes.tar"))
+    >>> len(ray.data.read_datasource(shapes, override_num_blocks=1).take_all())
+    24
     """
 
     def __init__(
@@ -175,6 +181,13 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
     `-00000-of-00016` names, and a manifest, once all are complete; `report` then describes them.
     Columns become features as with `to_examples(types, infer=True)`, a list of bytes or text becomes a
     BytesList, and a null is an absent feature.
+
+    >>> import ray
+    >>> from tfdata.integrations.ray import TFRecordDatasink
+    >>> sink = TFRecordDatasink("out/numbers")
+    >>> ray.data.range(4, override_num_blocks=1).write_datasink(sink)
+    >>> sink.report.written
+    4
     """
 
     def __init__(

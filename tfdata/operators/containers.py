@@ -142,7 +142,7 @@ class Compose(_Container):
     how several views are made of one decoded image. With neither `out` nor `p`, it is just its operators, and
     draws as they do.
 
-    >>> view = Compose(image.RandomResizedCrop(96), image.Flip(0.5), out="local")
+    >>> view = image.Compose(image.RandomResizedCrop(96), image.Flip(0.5), out="local")
     """
 
     _groups: ClassVar[list[list[Named]]]
@@ -198,7 +198,7 @@ class OneOf(_Container):
 
     They must all read one entry and write one entry. `key` and `out` are as for `Compose`.
 
-    >>> blur_or_invert = OneOf(image.GaussianBlur(), image.Invert(), weights=(3, 1))
+    >>> blur_or_invert = image.OneOf(image.GaussianBlur(), image.Invert(), weights=(3, 1))
     """
 
     weights: tuple[float, ...] | None = field(default=None, kw_only=True)

@@ -19,12 +19,12 @@ _BYTES = (bytes, bytearray, memoryview)
 
 
 class Trace:
-    """Stands in a sample for an entry while operators add the primitives that will compute it.
+    """Stands for an entry's array while operators add the primitives that will compute it.
 
-    It is made from the entry `key`, and stands in the entry `name`.
-    `shape` and `dtype` are those of the result so far. Operators set `layout`, `sample_rate`, `ragged_axis`,
-    `normalization` and `bgr`, which become the entry's info. Image primitives want channels last, so for a
-    while the axes may be `held` in another order than the `layout` that the user will get.
+    `shape` and `dtype` are those of the result so far, and `sample` is the record that it belongs to. It is
+    made from the entry `key`, and becomes the entry `name`. Operators may set `layout`, `sample_rate`,
+    `ragged_axis`, `normalization` and `bgr`, which become the entry's info. Image primitives want channels
+    last, so for a while the axes may be `held` in another order than the `layout` that the user will get.
     """
 
     __slots__ = (
@@ -101,6 +101,7 @@ class Trace:
         return twin
 
     def add(self, primitive: Primitive) -> None:
+        """Apply a primitive to the result so far. `shape` and `dtype` then describe what it gives."""
         if self.vet is not None:
             self.vet(self, primitive)
         self._append(primitive)

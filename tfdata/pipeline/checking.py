@@ -30,6 +30,9 @@ def check_resume(
     It raises `UsageError` at the first difference, and otherwise returns the number of positions. It tries
     the first `limit` records or batches, which it holds in memory, and compares up to 32 after each position.
     The other options are those of `Pipeline.run`.
+
+    >>> extend.check_resume(Pipeline.from_tar("testdata/shapes.tar").shuffle().take(3))
+    4
     """
     check_count("limit", limit)
     options: dict[str, Any] = {"seed": seed, "epoch": epoch, "workers": workers, "device": device}

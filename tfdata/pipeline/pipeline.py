@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NoReturn, Unpack
+from typing import Any, Literal, NoReturn
 
 from tfdata.core.corpus import Corpus
 from tfdata.core.errors import TFDataWarning, UsageError
@@ -12,29 +12,17 @@ from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY, Sample
 from tfdata.core.schema import declared
-from tfdata.datasets.detection.coco import coco_source
 from tfdata.formats.arrow import require_pyarrow
-from tfdata.formats.classes import Names
-from tfdata.formats.custom import Format, UsersFormat, users_source
-from tfdata.formats.custom import Source as UsersSource
-from tfdata.formats.folder import folder_source
-from tfdata.formats.iterable import iterable_source
 from tfdata.formats.joined import conflict_of_classes, joined_source
-from tfdata.formats.librispeech import librispeech_source
-from tfdata.formats.manifest.reader import ManifestOptions, manifest_source
-from tfdata.formats.media import Media
 from tfdata.formats.shard_folders import data_files
 from tfdata.formats.source import Source
 from tfdata.formats.split import split_source
-from tfdata.formats.table_source import table_source
-from tfdata.formats.tar.grouping import Split
-from tfdata.formats.tar.reader import tar_source
 from tfdata.formats.tfds import TfdsFolder
-from tfdata.formats.tfrecord.reader import TFRecordType, as_sequences, tfrecord_source
-from tfdata.formats.tfrecord.writer import TFRecordFormat
-from tfdata.formats.zip import zip_source
+from tfdata.formats.tfrecord.reader import as_sequences, tfrecord_source
 from tfdata.order.arrange import Shard, Shuffle, Take
 from tfdata.order.skip import SkipFirst
+from tfdata.pipeline.constructors import Constructors
+from tfdata.pipeline.writers import Writers
 from tfdata.plan.corpus import PlanCorpus
 from tfdata.plan.foresight import auto_types, check_sources_agree, may_give_examples
 from tfdata.plan.join import Join
@@ -59,37 +47,35 @@ from tfdata.plan.stages.unbatch import Unbatch
 from tfdata.plan.stages.unique import Unique
 from tfdata.runtime.options import RunOptions
 from tfdata.runtime.run import Run
-from tfdata.sinks.record_writer import Output
-from tfdata.sinks.report import Progress, Report
-from tfdata.sinks.shard import ShardFormat
 from tfdata.sinks.tables import (
-    ParquetCompression,
     arrow_reader,
-    jsonl_format,
     of_samples,
-    parquet_format,
-    write_table,
 )
-from tfdata.sinks.writers import tar_shard_format
-from tfdata.sinks.writing import Sink, SinkOptions, check_ends, engine_for, write
-from tfdata.storage.compression import Compression
-from tfdata.storage.paths import Path, PathLike, Paths
+from tfdata.storage.paths import PathLike, Paths
 from tfdata.transform.selecting import checked_names
 from tfdata.transform.stages import check_order, traits_of, unpack
 
 _CALLS = {"concat": "Pipeline.concat([a, b])", "mix": "Pipeline.mix([a, b], [0.7, 0.3])"}
 
 
-class Pipeline:
-    """An immutable, picklable plan. Each method returns a new plan, which can be run any number of times.
+class Pipeline(Constructors, Writers):
+    """An immutable, picklable plan. Each stage returns a new plan, which can be run any number of times.
 
-    Start from one of the `from_` methods. Functions that you pass run on several threads at once.
+    Start from one of the `from_` methods, add stages, and then iterate, `run` or write. A record is a
+    `Sample`, which is a dict, or a `TFExample`. Functions that you pass run on several threads at once.
+
+    >>> shapes = Pipeline.from_folder("testdata/shapes").shuffle()
+    >>> train = shapes.transform(image.Decode(), image.RandomResizedCrop(32), image.Flip()).batch(8)
+    >>> with train.run(seed=0, epoch=0) as batches:
+    ...     batch = next(batches)
+    >>> batch["image"].shape, batch["image"].dtype, batch["label"].shape
+    ((8, 32, 32, 3), dtype('uint8'), (8,))
     """
 
     def __init__(self, source: Source, stages: Sequence[PlanStage] = ()) -> None:
         if not isinstance(source, Source):
             raise UsageError("make a Pipeline with Pipeline.from_tar, from_tfrecord or another from_ method")
-        self._source = source
+        super().__init__(source)
         self._stages = tuple(stages)
         self._plan = Plan(source, self._stages)
         self._seeds_run: set[int] = set()
@@ -99,197 +85,31 @@ class Pipeline:
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, (self._source, self._stages)
 
-    # Sources
-
-    @classmethod
-    def from_tar(cls, paths: Paths, *, split: Split = "first", spool: bool = False) -> "Pipeline":
-        """Samples of bytes from tars, as `TarReader` gives them."""
-        return cls(tar_source(paths, split=split, spool=spool))
-
-    @classmethod
-    def from_tfrecord(
-        cls,
-        paths: Paths,
-        *,
-        record_type: TFRecordType = "example",
-        checksums: bool = True,
-        index: Paths | None = None,
-        spool: bool = False,
-    ) -> "Pipeline":
-        """Examples, as `TFRecordReader` gives them. `spool=True` first copies a pipe or URL to disk."""
-        return cls(
-            tfrecord_source(paths, record_type=record_type, checksums=checksums, index=index, spool=spool)
-        )
-
-    @classmethod
-    def from_samples(cls, samples: Iterable[Any]) -> "Pipeline":
-        """Your own dicts or Examples. A list can be shuffled and resumed; a generator can be run once."""
-        return cls(iterable_source(samples))
-
-    @classmethod
-    def from_zip(cls, paths: Paths, *, split: Split = "first") -> "Pipeline":
-        """Samples of bytes from zips, as `ZipReader` gives them."""
-        return cls(zip_source(paths, split=split))
-
-    @classmethod
-    def from_folder(
-        cls,
-        path: Path,
-        *,
-        classes: Names | None = None,
-        labels: Names | None = None,
-        media: Media | None = None,
-        metadata: bool | None = None,
-        types: Types | None = None,
-    ) -> "Pipeline":
-        """`image` or `audio` files with their `label`, from class folders, or with the columns of a Hugging
-        Face folder's `metadata.csv`. See `FolderReader`.
-        """
-        return cls(
-            folder_source(path, classes=classes, labels=labels, media=media, metadata=metadata, types=types)
-        )
-
-    @classmethod
-    def from_folders(cls, **folders: PathLike) -> "Pipeline":
-        """Files paired by their stems, as in `from_folders(image="images", mask="masks")`.
-
-        Each is a folder, an archive, or a pattern such as "masks/*_mask.png", where `*` is the stem. The key
-        is the stem. A file without its partner is a bad record.
-        """
-        from tfdata.datasets.paired import paired_source
-
-        return cls(paired_source(folders))
-
-    @classmethod
-    def from_manifest(cls, paths: Paths, **options: Unpack[ManifestOptions]) -> "Pipeline":
-        """The rows of CSV, JSON, Parquet or text files, or of a folder of them. See `ManifestReader`."""
-        return cls(manifest_source(paths, **options))
-
-    @classmethod
-    def from_table(cls, data: Any, *, spool: bool = False) -> "Pipeline":
-        """The rows of a table of pyarrow, pandas, Polars, DuckDB or Hugging Face, or of a dict of arrays.
-
-        The samples are typed by its schema, and have `None` for a null. A struct's members are entries such
-        as "image/path". A `RecordBatchReader` can be run once, unless `spool` first copies it to disk.
-        """
-        return cls(table_source(data, spool))
-
-    @classmethod
-    def from_coco(
-        cls,
-        path: Path,
-        images: PathLike | None = None,
-        *,
-        masks: bool = False,
-        keypoints: bool = False,
-        captions: bool = False,
-    ) -> "Pipeline":
-        """Images with their objects, as `CocoReader` gives them."""
-        return cls(coco_source(path, images, masks=masks, keypoints=keypoints, captions=captions))
-
-    @classmethod
-    def from_voc(
-        cls,
-        root: PathLike,
-        split: str | None = None,
-        *,
-        classes: Names | None = None,
-        difficult: bool = False,
-    ) -> "Pipeline":
-        """The entries of `from_coco`, from a folder or archive of images and Pascal VOC's XML files.
-
-        - `split`: a list in `ImageSets`, or a folder, such as "train". By default, every annotated image.
-        - `classes`: the names of the labels from 1 on, or a file of them. By default those of `labelmap.txt`,
-          or else the sorted names of all the splits.
-        - `difficult`: whether to add `difficult`, with 0 or 1 for each object.
-        """
-        from tfdata.datasets.detection.voc import voc_source
-
-        return cls(voc_source(root, split, classes=classes, difficult=difficult))
-
-    @classmethod
-    def from_yolo(
-        cls,
-        root: PathLike,
-        split: str | None = None,
-        *,
-        classes: Names | None = None,
-        masks: bool = False,
-        keypoints: bool = False,
-    ) -> "Pipeline":
-        """The entries of `from_coco`, from a YOLO dataset's `data.yaml`, folder or archive.
-
-        The labels are YOLO's, from 0. An image without a label file has no objects.
-
-        - `split`: one that `data.yaml` names, or a folder or list, such as "train". By default, all of them.
-        - `classes`: the names of the labels, or a file of them, where the dataset has none.
-        - `masks`, `keypoints`: as for `from_coco`, from the polygons or the poses in the label files.
-        """
-        from tfdata.datasets.detection.yolo import yolo_source
-
-        return cls(yolo_source(root, split, classes=classes, masks=masks, keypoints=keypoints))
-
-    @classmethod
-    def from_kaldi(cls, folder: PathLike, *, root: PathLike | None = None) -> "Pipeline":
-        """The utterances of a Kaldi data folder, each with its id as the key.
-
-        `audio` is a file of the segment alone, and `offset` and `duration` are its seconds in the recording.
-        The other entries are `recording_id` and, if the folder has them, `text`, `speaker`, `gender` and
-        `language`. A command in `wav.scp` is a bad record, and is never run.
-
-        - `root`: the folder or archive of the recordings, if they are not where `wav.scp` says.
-        """
-        from tfdata.datasets.speech.kaldi import kaldi_source
-
-        return cls(kaldi_source(folder, root))
-
-    @classmethod
-    def from_nemo(cls, paths: Paths, *, root: PathLike | None = None) -> "Pipeline":
-        """The rows of NeMo manifests, with `audio`, `offset` and `duration` as for `from_kaldi`.
-
-        The key is the file's path, and the segment's start and end in milliseconds if the row has an offset.
-        """
-        from tfdata.datasets.speech.nemo import nemo_source
-
-        return cls(nemo_source(paths, root))
-
-    @classmethod
-    def from_lhotse(
-        cls, paths: Paths, recordings: Path | None = None, *, root: PathLike | None = None
-    ) -> "Pipeline":
-        """Lhotse's cuts, supervisions or recordings in JSON Lines, with the entries of `from_kaldi`.
-
-        Supervisions need `recordings`, which by default is the file of that name beside them.
-        """
-        from tfdata.datasets.speech.lhotse import lhotse_source
-
-        return cls(lhotse_source(paths, recordings, root))
-
-    @classmethod
-    def from_librispeech(cls, paths: Paths) -> "Pipeline":
-        """Utterances with their text, as `LibriSpeechReader` gives them."""
-        return cls(librispeech_source(paths))
+    # Sources that come with stages. The others are in `Constructors`.
 
     @classmethod
     def from_tfds(cls, path: PathLike, split: str = "train", *, types: Types | None = None) -> "Pipeline":
         """Samples from a TensorFlow Datasets folder, typed by its `features.json` or by `types`.
 
         Images stay encoded, and nested features have names such as "objects/label".
+
+        >>> reports = layouts.write_tfds(Pipeline.from_samples([{"n": 1}, {"n": 2}]), "out/numbers")
+        >>> [sample["n"] for sample in Pipeline.from_tfds("out/numbers")]
+        [1, 2]
         """
         folder = TfdsFolder.at(path)
         source = replace(tfrecord_source(folder.shards(split)), classes=folder.classes())
         return cls(source).to_samples(folder.fields() if types is None else types)
 
     @classmethod
-    def from_source(cls, source: UsersSource) -> "Pipeline":
-        """The records of your own `tfdata.extend.Source`."""
-        return cls(users_source(source))
-
-    @classmethod
     def concat(cls, pipelines: Iterable["Pipeline"]) -> "Pipeline":
         """One pipeline after the other, each with its own stages. `shard` and `shuffle` treat them as one.
 
-        Their records draw apart, even if one pipeline is given twice.
+        Each record has random draws of its own, even if one pipeline is given twice.
+
+        >>> a, b = Pipeline.from_samples([{"n": 1}]), Pipeline.from_samples([{"n": 2}])
+        >>> [sample["n"] for sample in Pipeline.concat([a, b, a])]
+        [1, 2, 1]
         """
         sources, chains = _taken_apart(pipelines, "concat")
         return cls(joined_source(sources), [Concat(sources, chains)])
@@ -305,6 +125,11 @@ class Pipeline:
 
         It ends with the first pipeline to end, or with `stop="all"` once all have. Mix `repeat()`ed pipelines
         for a stream without end. A `shard` or `shuffle` after it applies to each of them.
+
+        >>> a, b = Pipeline.from_samples([{"n": 1}]), Pipeline.from_samples([{"n": 2}])
+        >>> mixed = Pipeline.mix([a.repeat(), b.repeat()], [0.7, 0.3]).take(100)
+        >>> {sample["n"] for sample in mixed}
+        {1, 2}
         """
         sources, chains = _taken_apart(pipelines, "mix")
         return cls(
@@ -321,6 +146,10 @@ class Pipeline:
 
         A hash of the record's key, or of the entry `by`, decides. So a record stays in its split when others
         come, go or change places. One without a key goes by its whole content.
+
+        >>> splits = Pipeline.from_tar("testdata/shapes.tar").split({"train": 0.75, "val": 0.25})
+        >>> len(splits["train"]) + len(splits["val"])
+        24
         """
         if not all(isinstance(stage, ToSamples) for stage in self._stages):
             raise UsageError("split goes by the source's own records; call it before the other stages")
@@ -337,6 +166,10 @@ class Pipeline:
 
         After `batch`, an operator does to each row what it would have done before. `MixUp`, `CutMix` and any
         transformation that is no operator get whole batches.
+
+        >>> shapes = Pipeline.from_tar("testdata/shapes.tar")
+        >>> shapes.transform(image.Decode(key="jpg"), image.Resize((24, 32)))[0]["image"].shape
+        (24, 32, 3)
         """
         chain = unpack(transformations)
         # None stands for a stage that may make new entries.
@@ -353,13 +186,21 @@ class Pipeline:
 
         With `random=True` it is called as `function(record, random)`, where `random` is a `tfdata.Random`
         that depends only on the seed, the epoch, the record's origin and this stage.
+
+        >>> Pipeline.from_samples([{"n": 3}]).map(lambda sample: {"square": sample["n"] ** 2})[0]["square"]
+        9
         """
         return self._then(Map(_function("map", function), random))
 
     def flat_map(self, function: Callable[..., Iterable[Any]], random: bool = False) -> "Pipeline":
         """Replace each record by those that `function(record)` yields or returns, which may be none.
 
-        They are held in memory together, and draw apart in later stages. `random` is as for `map`.
+        They are held in memory together, and each has its own later draws. `random` is as for `map`.
+
+        >>> lines = Pipeline.from_samples([{"text": "do re mi"}])
+        >>> words = lines.flat_map(lambda line: [{"word": word} for word in line["text"].split()])
+        >>> [sample["word"] for sample in words]
+        ['do', 're', 'mi']
         """
         return self._then(FlatMap(_function("flat_map", function), random))
 
@@ -370,6 +211,10 @@ class Pipeline:
 
         The last list may be shorter. The function must keep nothing from one call to the next; then a run
         that packs or sorts records this way resumes exactly. `random` is as for `map`.
+
+        >>> numbers = Pipeline.from_samples([{"n": n} for n in range(5)])
+        >>> [sample["n"] for sample in numbers.map_windows(reversed, 3)]
+        [2, 1, 0, 4, 3]
         """
         return self._then(MapWindows(_function("map_windows", function), size, random))
 
@@ -378,6 +223,9 @@ class Pipeline:
 
         `__key__` stays only if it is named. "image" also names parts such as "image/path".
         A name that no record has is reported with a warning.
+
+        >>> Pipeline.from_tar("testdata/shapes.tar").select("cls", "txt")[0]
+        {'cls': b'0', 'txt': b'circle'}
         """
         return self._then(Select(checked_names("select", names)))
 
@@ -386,7 +234,12 @@ class Pipeline:
         return self._then(Drop(checked_names("drop", names)))
 
     def filter(self, predicate: Callable[[Any], object]) -> "Pipeline":
-        """Keep the records for which `predicate` is true."""
+        """Keep the records for which `predicate` is true.
+
+        >>> shapes = Pipeline.from_tar("testdata/shapes.tar")
+        >>> len(list(shapes.filter(lambda sample: sample["txt"] == b"circle")))
+        8
+        """
         return self._then(Filter(_function("filter", predicate)))
 
     def filter_empty(self) -> "Pipeline":
@@ -397,6 +250,9 @@ class Pipeline:
         """Keep the first record for each value of an entry, of several, or of `by(record)`.
 
         A null is no value, so the records that have one all stay. Each value takes 16 bytes of memory.
+
+        >>> [sample["txt"] for sample in Pipeline.from_tar("testdata/shapes.tar").unique("cls")]
+        [b'circle', b'square', b'triangle']
         """
         if self._plan.tree.gives_batches:
             raise UsageError("unique takes records, not batches; put it before batch()")
@@ -405,10 +261,15 @@ class Pipeline:
     def join(
         self, other: "Pipeline", on: str | Sequence[str] = KEY, how: Literal["inner", "left"] = "inner"
     ) -> "Pipeline":
-        """Add to each record the entries of the one in `other` that has the same value `on`.
+        """Add to each record the entries of the record of `other` that has the same value in `on`.
 
-        A record without a match is left out, or with `how="left"` stays as it is; the notes count them.
-        `other` is read once for its keys, which must differ, and its records are then fetched by position.
+        A record without a match is left out, or with `how="left"` stays as it is; `Run.notes` counts them.
+        `other` is read once for its values of `on`, which must differ, and then fetched by position.
+
+        >>> corners = Pipeline.from_samples([{"shape": "square", "corners": 4}])
+        >>> shapes = Pipeline.from_samples([{"shape": "circle"}, {"shape": "square"}])
+        >>> [(sample["shape"], sample["corners"]) for sample in shapes.join(corners, on="shape")]
+        [('square', 4)]
         """
         if not isinstance(other, Pipeline):
             raise UsageError(
@@ -422,13 +283,21 @@ class Pipeline:
         return may_give_examples(self._source, self._stages)
 
     def to_examples(self, types: Types | None = None, *, infer: bool = False) -> "Pipeline":
-        """Convert samples to Examples, as `SamplesToTFExample` does."""
+        """Convert samples to Examples, as `SamplesToTFExample` does.
+
+        >>> Pipeline.from_tar("testdata/shapes.tar").to_examples({"cls": "int64"})[1].get_int64("cls")
+        1
+        """
         return self._then(ToExamples(as_fields(types), infer))
 
     def to_samples(self, types: Types | Literal["auto"] | None = None) -> "Pipeline":
         """Convert Examples to samples, as `TFExamplesToSamples` does.
 
         With "auto", the types are those of `tfdata.infer_types`, and this call finds them.
+
+        >>> examples = Pipeline.from_tar("testdata/shapes.tar").to_examples({"cls": "int64"})
+        >>> examples.to_samples({"cls": "int64", "txt": "text"})[0]["txt"]
+        'circle'
         """
         if is_auto := isinstance(types, str) and types == "auto":
             if (found := auto_types(self._source, self._stages)) is None:
@@ -450,7 +319,11 @@ class Pipeline:
         """Keep one rank's share. Together the ranks get each record exactly once.
 
         With `even`, all ranks give the same number of batches whatever is filtered out or skipped, and
-        `__padding__` marks the rows that make up the shortfall.
+        `__padding__` marks the rows that make up the shortfall. `by` says whether the ranks are dealt whole
+        files or ranges of records.
+
+        >>> [len(Pipeline.from_tar("testdata/shapes.tar").shard(rank, 2)) for rank in (0, 1)]
+        [12, 12]
         """
         return self._then(Shard(rank, world_size, even, by))
 
@@ -459,11 +332,20 @@ class Pipeline:
 
         With `buffer_size`, files are read front to back in random order, `interleave` at a time, and
         each `buffer_size` records are permuted while they are still encoded.
+
+        >>> shuffled = Pipeline.from_tar("testdata/shapes.tar").shuffle()
+        >>> first, second = ([sample.key for sample in shuffled.run(epoch=epoch)] for epoch in (0, 1))
+        >>> first == second, sorted(first) == sorted(second)
+        (False, True)
         """
         return self._then(Shuffle(buffer_size, interleave))
 
     def take(self, count: int) -> "Pipeline":
-        """Stop after `count` records or, after `batch`, that many batches."""
+        """Stop after `count` records or, after `batch`, that many batches.
+
+        >>> [sample.key for sample in Pipeline.from_tar("testdata/shapes.tar").skip(2).take(3)]
+        ['002', '003', '004']
+        """
         return self._then(Take(count))
 
     def skip(self, count: int) -> "Pipeline":
@@ -471,7 +353,11 @@ class Pipeline:
         return self._then(SkipFirst(count))
 
     def repeat(self, count: int | None = None) -> "Pipeline":
-        """`count` passes, or passes for ever. Each has a new order and new draws."""
+        """Go through the records `count` times, or for ever. Each pass has a new order and new draws.
+
+        >>> len(Pipeline.from_tar("testdata/shapes.tar").repeat(3))
+        72
+        """
         return self._then(Repeat(count))
 
     def pack(
@@ -483,6 +369,10 @@ class Pipeline:
         and `<key>__position`, which counts from 0 in each. Several keys may have a length each. A record goes
         into the first row of a window that has room, and one that is longer than a row is a bad record. With
         `split`, the sequences are joined in order and cut into rows instead.
+
+        >>> (row,) = Pipeline.from_samples([{"ids": [5, 6, 7]}, {"ids": [8, 9]}]).pack("ids", 6)
+        >>> row["ids"], row["ids__segment"]
+        (array([5, 6, 7, 8, 9, 0]), array([1, 1, 1, 2, 2, 0], dtype=int32))
         """
         return self._then(Pack.checked(key, length, split))
 
@@ -502,7 +392,9 @@ class Pipeline:
         group_by: str | Sequence[str] | Callable[[Sample], Any] | None = None,
         pad_multiple: int = 1,
     ) -> "Pipeline":
-        """Gather samples into dicts of arrays. Ragged entries are padded and gain `<key>__length`.
+        """Gather samples into dicts of arrays, with a first axis of `size` rows. Text and bytes become lists.
+
+        Entries whose length varies, such as audio, are padded with `pad_value` and gain `<key>__length`.
 
         - `last_batch`: a short last batch is kept, dropped or filled with rows that `__padding__` marks.
         - `pad_last_batch`: fill by repeating the last record, or else by reading on.
@@ -514,6 +406,10 @@ class Pipeline:
         - `max_total`: as many rows, up to any `size`, as keep rows × the longest `bucket_by` within this.
         - `group_by`: an entry, several or a function, whose value all the rows of a batch share.
         - `pad_multiple`: pad up to a multiple of this.
+
+        >>> (batch,) = Pipeline.from_samples([{"ids": [5, 6, 7]}, {"ids": [8]}]).batch(2)
+        >>> batch["ids"].tolist(), batch["ids__length"].tolist()
+        ([[5, 6, 7], [8, 0, 0]], [3, 1])
         """
         padding = (last_batch, pad_last_batch, stick_to_shard, shard_size, pad, pad_value)
         stage = Batch(size, *padding, bucket_by, bucket_batches, max_total, group_by, pad_multiple)
@@ -526,15 +422,32 @@ class Pipeline:
         The ranks' rows, joined, are the same at any `world_size`. All ranks pass the same seed and epoch and
         have the same state, which restores on any rank of any `world_size`. A row that is skipped, or missing
         from a short batch, is filled with another record and marked in `__padding__`.
+
+        >>> batches = Pipeline.from_samples([{"n": n} for n in range(8)]).batch(4)
+        >>> [batch["n"].tolist() for batch in batches.distribute(1, 2)]
+        [[2, 3], [6, 7]]
         """
         return planned(self._then(Distribute(Shard(rank, world_size))))
 
     def unbatch(self) -> "Pipeline":
-        """Undo `batch`, without the padding. So `batch(256).map(f).unbatch()` applies a batched function."""
+        """Undo `batch`, without the padding. So `batch(256).map(f).unbatch()` applies a batched function.
+
+        >>> numbers = Pipeline.from_samples([{"n": n} for n in range(3)])
+        >>> [int(each["n"]) for each in numbers.batch(2).map(lambda batch: {"n": batch["n"] * 10}).unbatch()]
+        [0, 10, 20]
+        """
         return self._then(Unbatch())
 
     def pipe(self, function: Callable[[Any], Iterable[Any]]) -> "Pipeline":
-        """Apply a function from a reader to a reader, such as a generator function, on this thread."""
+        """Pass the stream through `function(records)`, such as a generator function, on the calling thread.
+
+        >>> def running_total(samples, total=0):
+        ...     for sample in samples:
+        ...         total += sample["n"]
+        ...         yield {"total": total}
+        >>> [each["total"] for each in Pipeline.from_samples([{"n": 1}, {"n": 2}]).pipe(running_total)]
+        [1, 3]
+        """
         return self._then(Pipe(_function("pipe", function)))
 
     # Running
@@ -550,12 +463,22 @@ class Pipeline:
         state: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         processes: bool = False,
     ) -> Run:
-        """A reader of this plan's records or batches.
+        """A reader of this plan's records or batches. Iterating over a pipeline is `run()`.
 
-        `seed` and `epoch` (both 0 by default) settle every random draw; `workers` never changes the result.
-        It defaults to the usable cores, and with 0 all work is done on the calling thread. `processes` puts
-        the workers in processes, for functions that hold the GIL. `state` comes from `Run.state()`. For a
-        plan with `shard` it may be a list of every rank's, and what they left is dealt to this `world_size`.
+        - `seed`, `epoch`: they settle the order and every random draw, and are 0 by default.
+        - `workers`: how many threads, which never changes the result. It defaults to the usable cores, and
+          with 0 all work is done on the calling thread.
+        - `device`: where operators run and batches lie: "cpu", or a GPU such as "cuda:0".
+        - `on_error`: a `Skip`, to leave out bad records. By default the first one raises `TFDataError`.
+        - `state`: where to go on from, as `Run.state` gave it. For a plan with `shard` it may be a list of
+          every rank's, and what they left is dealt to this `world_size`.
+        - `processes`: whether the workers are processes, for functions that hold the GIL.
+
+        >>> shapes = Pipeline.from_tar("testdata/shapes.tar").shuffle()
+        >>> with shapes.run(seed=7, epoch=0) as run:
+        ...     first, state = next(run), run.state()
+        >>> len(list(shapes.run(state=state)))
+        23
         """
         options = RunOptions.checked(seed or 0, epoch or 0, workers, device, processes)
         start = None if state is None else self._plan.restored(state, seed, epoch, options)
@@ -607,6 +530,9 @@ class Pipeline:
 
         Examples are typed as by `to_samples("auto")`. Entries that a function makes get the types of their
         values in the first 10,000 records, unless `types` declares them. The other options are `run`'s.
+
+        >>> Pipeline.from_tar("testdata/shapes.tar").to_arrow().read_all().num_rows
+        24
         """
         require_pyarrow("to_arrow")
         options = replace(RunOptions.checked(seed, epoch, workers, "cpu", processes), is_exact=True)
@@ -617,11 +543,28 @@ class Pipeline:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def explain(self, *, device: str = "cpu") -> None:
-        """Print what runs where, what has been fused, and any stage that turns columns into rows."""
+        """Print what runs where, what has been fused, and any stage that turns columns into rows.
+
+        >>> shapes = Pipeline.from_tar("testdata/shapes.tar")
+        >>> shapes.transform(image.Decode(key="jpg"), image.Flip()).batch(8).explain()
+        reader  read tar(split=first): 1 input
+        cpu     fused: Decode + Flip
+        reader  batch 8 (last batch: partial)
+        """
         print(self._plan.explanation(RunOptions.checked(0, 0, 0, device, False)))
 
     def preview(self, path: PathLike | None = "preview.png", **options: Any) -> Any:
-        """Write a contact sheet of the first records. See `tfdata.preview.preview` for options."""
+        """Draw the first records, as they are just before any `batch`, and return the sheet, a Pillow image.
+
+        - `path`: a PNG, JPEG or WebP file, or `None` to write nothing. `overwrite=False` keeps an old one.
+        - `count`, `columns`, `tile_size`: by default 20 records, in tiles of 224 pixels.
+        - `key`: the entry to show. By default it is the first that can be shown.
+        - `labels`: the entries to print under each tile. By default they are found by their names.
+        - `boxes`: an `image.Boxes` for boxes that no stage declares, if they are not in a known layout.
+        - `seed`, `epoch`, `on_error`: as for `run`, so that the tiles show what that run gives.
+
+        >>> sheet = Pipeline.from_folder("testdata/shapes").preview("shapes.png", count=4)
+        """
         from tfdata.preview import preview
 
         return preview(self._plan, path, **options)
@@ -630,125 +573,6 @@ class Pipeline:
         names = (type(getattr(stage, "transformation", stage)).__name__ for stage in self._stages)
         return f"<Pipeline {' -> '.join([self._source.description, *names])}>"
 
-    # Sinks
-
-    def write_tfrecord(
-        self,
-        output: Output,
-        *,
-        compression: Compression | None = None,
-        index: bool = False,
-        shards: int | None = None,
-        shard_size: int | str | None = None,
-        name_template: str | None = None,
-        overwrite: bool = False,
-        resume: bool = False,
-        seed: int = 0,
-        epoch: int = 0,
-        workers: int | None = None,
-        device: str = "cpu",
-        on_error: Skip | None = None,
-        processes: bool = False,
-        engine: Literal["local", "ray"] = "local",
-        address: str | None = None,
-        progress: Callable[[Progress], object] | None = None,
-    ) -> Report:
-        """Write TFRecord files. Samples are converted as by `to_examples()`.
-
-        Without `shards` or `shard_size`, `output` is the file; with one, the files are
-        `output-00000-of-00016`, each a contiguous range of the input. `resume` keeps the finished shards
-        of an interrupted conversion. `engine="ray"` writes each shard in a Ray task, at most `workers` at
-        once, on the cluster at `address` or else on a Ray of its own. The other options are `run`'s.
-        """
-        format = ShardFormat(TFRecordFormat(), compression, index)
-        options = RunOptions.checked(seed, epoch, workers, device, processes)
-        runner = engine_for(engine, address, workers, options)
-        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
-        return write(self._plan, sink, options, on_error, progress)
-
-    def write_tar(
-        self,
-        output: Output,
-        *,
-        compression: Literal["gzip"] | None = None,
-        split: Split = "first",
-        shards: int | None = None,
-        shard_size: int | str | None = None,
-        name_template: str | None = None,
-        overwrite: bool = False,
-        resume: bool = False,
-        seed: int = 0,
-        epoch: int = 0,
-        workers: int | None = None,
-        device: str = "cpu",
-        on_error: Skip | None = None,
-        processes: bool = False,
-        engine: Literal["local", "ray"] = "local",
-        address: str | None = None,
-        progress: Callable[[Progress], object] | None = None,
-    ) -> Report:
-        """Write tars, as `TarWriter` does. The options are `write_tfrecord`'s."""
-        format = tar_shard_format(compression, split)
-        options = RunOptions.checked(seed, epoch, workers, device, processes)
-        runner = engine_for(engine, address, workers, options)
-        sink = Sink(output, format, shards, shard_size, name_template, overwrite, resume, runner)
-        return write(self._plan, sink, options, on_error, progress)
-
-    def write_parquet(
-        self,
-        output: Output,
-        *,
-        types: Types | None = None,
-        compression: ParquetCompression | None = "snappy",
-        **options: Unpack[SinkOptions],
-    ) -> Report:
-        """Write Parquet files, with the columns that `to_arrow` gives. The options are `write_tfrecord`'s."""
-        require_pyarrow("Parquet")
-        check_ends(self._plan)
-        plan = of_samples(self._plan, as_fields(types), "parquet")
-        return write_table(plan, output, partial(parquet_format, plan, compression), **options)
-
-    def write_jsonl(
-        self,
-        output: Output,
-        *,
-        types: Types | None = None,
-        compression: Literal["gzip"] | None = None,
-        **options: Unpack[SinkOptions],
-    ) -> Report:
-        """Write JSON Lines, which `from_manifest` reads back. The options are `write_parquet`'s."""
-        check_ends(self._plan)
-        plan = of_samples(self._plan, as_fields(types), "text")
-        return write_table(plan, output, lambda _: jsonl_format(plan, compression), **options)
-
-    def write(
-        self,
-        output: Output,
-        format: Format,
-        *,
-        compression: Compression | None = None,
-        shards: int | None = None,
-        shard_size: int | str | None = None,
-        name_template: str | None = None,
-        overwrite: bool = False,
-        resume: bool = False,
-        seed: int = 0,
-        epoch: int = 0,
-        workers: int | None = None,
-        device: str = "cpu",
-        on_error: Skip | None = None,
-        processes: bool = False,
-        engine: Literal["local", "ray"] = "local",
-        address: str | None = None,
-        progress: Callable[[Progress], object] | None = None,
-    ) -> Report:
-        """Write files in your own `tfdata.extend.Format`. The options are `write_tfrecord`'s."""
-        shard_format = ShardFormat(UsersFormat(format), compression)
-        options = RunOptions.checked(seed, epoch, workers, device, processes)
-        runner = engine_for(engine, address, workers, options)
-        sink = Sink(output, shard_format, shards, shard_size, name_template, overwrite, resume, runner)
-        return write(self._plan, sink, options, on_error, progress)
-
 
 def infer_types(paths: Paths) -> dict[str, Field]:
     """The types of the Examples in TFRecord files, for `to_samples` and `TFExamplesToSamples`.
@@ -756,6 +580,10 @@ def infer_types(paths: Paths) -> dict[str, Field]:
     They are those that the writer stored in the manifest, with shapes and dtypes. Without one, all the
     records are scanned: a feature is single where none has another count, text where every value is UTF-8,
     and has the default `None` where some lack it.
+
+    >>> report = Pipeline.from_samples([{"n": 1}]).to_examples(infer=True).write_tfrecord("numbers.tfrecord")
+    >>> infer_types("numbers.tfrecord")["n"].type
+    <FeatureType.INT64: 'int64'>
     """
     types = auto_types(tfrecord_source(data_files(paths)[0]), ()) or {}
     return {name: declared(field) for name, field in types.items()}

@@ -45,7 +45,10 @@ class Opened(NamedTuple):
 
 
 class Run(StreamReader):
-    """A reader of records or batches. An error ends it; leaving its `with` block stops its workers."""
+    """An iterator of records or batches, from `Pipeline.run`.
+
+    An error ends it. Leaving its `with` block, or `close`, stops its workers.
+    """
 
     def __init__(self, opened: Opened) -> None:
         tally = opened.context.tally
@@ -103,6 +106,7 @@ class Run(StreamReader):
         return self._opened.source_notes() + Counter(dict(self._opened.context.tally.notes))
 
     def close(self) -> None:
+        """Stop the workers and release the files."""
         super().close()
         self._opened.close()
 

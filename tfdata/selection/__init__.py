@@ -1,4 +1,10 @@
-"""Which entries of a record. Pass selections to `SampleSelections` or `ExampleSelections`."""
+"""Which entries of a record to keep. Pass selections to `SampleSelections` or `ExampleSelections`.
+
+Each has `select_sample(sample)` or `select_example(example)`, or both, which list the names that it picks.
+
+>>> selection.ByPrefix("image/").select_sample({"image/height": 2, "label": 1})
+['image/height']
+"""
 
 from tfdata.selection.selections import (
     ByExampleF,

@@ -46,6 +46,8 @@ class _ByName(ABC):
 @tagged("ByKey")
 @dataclass(frozen=True)
 class ByKey(_ByName):
+    """Selects the entry or feature named `key`."""
+
     key: str
 
     def _matches(self, name: str) -> bool:
@@ -55,6 +57,8 @@ class ByKey(_ByName):
 @tagged("ByPrefix")
 @dataclass(frozen=True)
 class ByPrefix(_ByName):
+    """Selects the entries or features whose names start with `prefix`."""
+
     prefix: str
 
     def _matches(self, name: str) -> bool:
@@ -64,6 +68,8 @@ class ByPrefix(_ByName):
 @tagged("BySuffix")
 @dataclass(frozen=True)
 class BySuffix(_ByName):
+    """Selects the entries or features whose names end with `suffix`."""
+
     suffix: str
 
     def _matches(self, name: str) -> bool:
@@ -73,6 +79,8 @@ class BySuffix(_ByName):
 @tagged("BySubstring")
 @dataclass(frozen=True)
 class BySubstring(_ByName):
+    """Selects the entries or features whose names contain `substring`."""
+
     substring: str
 
     def _matches(self, name: str) -> bool:

@@ -25,6 +25,7 @@ from tfdata.storage.paths import PathLike
 from tfdata.storage.sidecars import ShardEntry
 
 Output: TypeAlias = PathLike | IO[bytes]
+"""A path, a URL or a file that is open for writing."""
 
 _BUFFER_BYTES = 1 << 20
 
@@ -72,6 +73,7 @@ class RecordWriter:
         self.paths: list[str] = []
         """The files written, once the writer is closed."""
         self.count = 0
+        """How many records have been written."""
         self._tallies: list[FeatureTally] = []
         self._kinds = OneKind()
         self._unsettled: list[Encoded] = []
@@ -92,6 +94,7 @@ class RecordWriter:
             raise
 
     def write(self, record: Any) -> None:
+        """Write one record."""
         try:
             encoded = self._format.records.encode(record)
         except Exception as error:
@@ -214,6 +217,7 @@ class RecordWriter:
             self._next_shard()
 
     def close(self) -> None:
+        """Finish the files and give them their names. Leaving the `with` block does this."""
         if self._closed:
             return
         try:

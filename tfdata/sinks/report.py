@@ -13,6 +13,8 @@ _SHOWN_ERRORS = 5
 
 
 class Progress(NamedTuple):
+    """How far a conversion is: the input records that are `done`, and their `total` if that is known."""
+
     done: int
     """Input records so far."""
     total: int | None
@@ -20,31 +22,40 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """What a sink did. Print it for a summary."""
+    """What a `write_` method of `Pipeline` did. Print it for a summary."""
 
     paths: list[str]
+    """The files that were written."""
     records: list[int]
     """How many each of `paths` holds."""
     bytes: int
+    """The size of all the files."""
     read: int
+    """How many records the source gave."""
     filtered: int
+    """How many records were filtered out."""
     skipped: int
+    """How many bad records were skipped."""
     errors: list[TFDataError] = field(repr=False)
-    """Why the first 1,000 skipped records were."""
+    """The errors of the first 1,000 skipped records."""
     features: list[str]
+    """The names of the features or entries that were written."""
     missing: dict[str, int]
     """For each feature that some or all records lack, how many do."""
     notes: dict[str, int]
     """Counts of what was left out or corrected without being an error."""
     stats: Stats = field(repr=False)
+    """Time and counts by stage. Print it for a table."""
     resumed: int = 0
     """Shards kept from an interrupted conversion."""
     retried: int = 0
     """Ray tasks that were run again, after their node or their storage had failed."""
     seconds: float = 0.0
+    """How long it all took."""
 
     @property
     def written(self) -> int:
+        """How many records all the files hold."""
         return sum(self.records)
 
     def warn_if_empty(self) -> None:
@@ -55,6 +66,7 @@ class Report:
             warnings.warn(f"{place}no records were written; {why}", TFDataWarning, stacklevel=4)
 
     def to_json(self) -> dict[str, Any]:
+        """The attributes but `stats`, as a dict that `json.dumps` takes."""
         plain = {name: value for name, value in vars(self).items() if name != "stats"}
         return plain | {"written": self.written, "errors": [error.to_json() for error in self.errors]}
 

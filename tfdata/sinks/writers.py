@@ -22,6 +22,10 @@ class TFRecordWriter(RecordWriter):
     `shard_size` starts a new shard before one would outgrow it. `shards` makes that many of equal record
     counts, holding the records in a temporary file until their number is known. Files get their names when
     the writer is closed; after an exception in its `with` block, none does.
+
+    >>> with TFRecordWriter("shapes.tfrecord") as writer:
+    ...     writer.write_all(transform.SamplesToTFExample(TarReader("testdata/shapes.tar")))
+    24
     """
 
     def __init__(
@@ -52,6 +56,11 @@ class TarWriter(RecordWriter):
 
     Bytes are written as they are, text as UTF-8, an array as .npy and anything else as JSON.
     A sample without a `__key__` is named after its position.
+
+    >>> with TarWriter("notes.tar") as writer:
+    ...     writer.write({"__key__": "a", "txt": "do re mi"})
+    >>> next(TarReader("notes.tar"))["txt"]
+    b'do re mi'
     """
 
     def __init__(

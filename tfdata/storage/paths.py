@@ -25,7 +25,9 @@ from tfdata.storage.whole_sets import check_whole_sets
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Path: TypeAlias = PathLike | IO[bytes] | InputFile
+"""A path, a URL or a file that is open for reading."""
 Paths: TypeAlias = Path | Iterable[Path]
+"""One `Path` or several. Text may be a pattern, such as "train-*" or "train-{000..015}.tar"."""
 
 MAX_FILES = 1_000_000
 _BRACES = re.compile(r"\{(?:(?P<first>\d{1,255})\.\.(?P<last>\d{1,255})|(?P<choices>[^{},]*,[^{}]*))\}")

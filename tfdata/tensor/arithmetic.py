@@ -21,7 +21,7 @@ from tfdata.tensor.base import Axes, TensorOperator, check_axes, find_axes
 @tagged("TensorMulScalar")
 @dataclass(frozen=True)
 class TensorMulScalar(TensorOperator):
-    """Every element times `factor`."""
+    """Multiplies every element by `factor`, and gives float32."""
 
     factor: Scalar = scalar(1.0)
 
@@ -56,7 +56,7 @@ class TensorAddTensor(TensorOperator):
 @tagged("Normalize")
 @dataclass(frozen=True)
 class Normalize(TensorOperator):
-    """scale * (value - mean) / std + shift.
+    """Standardises the array to scale * (value - mean) / std + shift, as float32.
 
     A `mean` or `std` that is not given is computed for each sample, over `axes` (by default all). The
     computed `std` divides by the count, and where it is 0 the result is `shift`. A given one is a number,

@@ -90,7 +90,12 @@ class _Transformer(_Wrapper[T]):
 
 
 class SampleTransformer(_Transformer[Sample], SampleReader):
-    """Applies the transformations, in order, to each sample. `seed` and `epoch` set their random draws."""
+    """Applies the transformations, in order, to each sample. `seed` and `epoch` set their random draws.
+
+    >>> shapes = TarReader("testdata/shapes.tar")
+    >>> transform.SampleTransformer(shapes, transform.Rename("name", "txt")).read()["name"]
+    b'circle'
+    """
 
     def __init__(
         self,
@@ -104,7 +109,13 @@ class SampleTransformer(_Transformer[Sample], SampleReader):
 
 
 class TFExampleTransformer(_Transformer[TFExample], TFExampleReader):
-    """Applies the transformations, in order, to each example. `seed` and `epoch` set their random draws."""
+    """Applies the transformations, in order, to each example. `seed` and `epoch` set their random draws.
+
+    >>> examples = transform.SamplesToTFExample(TarReader("testdata/shapes.tar"))
+    >>> only_the_class = transform.ExampleSelections(selection.ByKey("cls"))
+    >>> list(transform.TFExampleTransformer(examples, only_the_class).read())
+    ['cls']
+    """
 
     def __init__(
         self,
@@ -122,6 +133,9 @@ class SamplesToTFExample(_Wrapper[TFExample], TFExampleReader):
 
     An entry without a type becomes a BytesList: bytes as they are, text as UTF-8, an array as .npy, anything
     else as JSON. With `infer`, numbers become number features. Bytes declared as numbers are decimal text.
+
+    >>> transform.SamplesToTFExample([{"cls": b"7"}], {"cls": FeatureType.INT64}).read().get_int64("cls")
+    7
     """
 
     def __init__(
@@ -136,7 +150,12 @@ class SamplesToTFExample(_Wrapper[TFExample], TFExampleReader):
 
 
 class TFExamplesToSamples(_Wrapper[Sample], SampleReader):
-    """Converts each Example to a sample: the features in `types`, or without types all of them as lists."""
+    """Converts each Example to a sample: the features in `types`, or without types all of them as lists.
+
+    >>> examples = transform.SamplesToTFExample([{"name": "circle"}])
+    >>> transform.TFExamplesToSamples(examples, {"name": FeatureType.TEXT}).read()["name"]
+    'circle'
+    """
 
     def __init__(
         self, reader: Iterable[TFExample], types: Types | None = None, *, on_error: Skip | None = None

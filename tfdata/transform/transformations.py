@@ -121,6 +121,9 @@ class SampleF(_Function):
 
     With `random=True` it is called as `function(sample, random)`, where `random` is a `tfdata.Random` that
     depends only on the seed, the epoch, the record's origin and this stage.
+
+    >>> transform.SampleF(lambda sample: {"n": sample["n"] + 1}).transform_sample({"n": 1})
+    {'n': 2}
     """
 
     def transform_sample(self, sample: Sample) -> Sample:
@@ -166,7 +169,11 @@ class _Selections(Transformation):
 @tagged("SampleSelections")
 @dataclass(frozen=True, init=False)
 class SampleSelections(_Selections):
-    """Keeps the entries that any of the selections picks. `__key__` stays only if it is picked."""
+    """Keeps the entries that any of the selections picks. `__key__` stays only if it is picked.
+
+    >>> transform.SampleSelections(selection.ByKey("cls")).transform_sample({"cls": 1, "txt": "square"})
+    {'cls': 1}
+    """
 
     selections: tuple[SampleSelection, ...]
 

@@ -16,6 +16,11 @@ class TarReader(SourceReader):
     `dir/a.left.png` becomes the entry `left.png` of the sample whose `__key__` is `dir/a`; with
     `split="last"`, the entry `png` of `dir/a.left`. A sample's members need not be adjacent in a local
     file. `spool=True` copies a pipe or URL to a temporary file, so that the same holds there.
+
+    >>> with TarReader("testdata/shapes.tar") as reader:
+    ...     sample = reader.read()
+    >>> sample.key, sample["txt"]
+    ('000', b'circle')
     """
 
     def __init__(

@@ -29,6 +29,11 @@ class TFRecordReader(OutcomeReader[TFExample], TFExampleReader):
 
     `record_type="sequence"` yields `TFSequenceExample`s, and `"raw"` each payload as bytes.
     `checksums=False` skips the payload's checksum. `index` names an index file for each file.
+
+    >>> report = Pipeline.from_tar("testdata/shapes.tar").write_tfrecord("shapes.tfrecord")
+    >>> with TFRecordReader("shapes.tfrecord") as reader:
+    ...     reader.read().get_bytes("txt")
+    b'circle'
     """
 
     def __init__(

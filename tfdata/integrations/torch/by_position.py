@@ -32,6 +32,11 @@ class MapDataset(TravelsToWorkers, torch.utils.data.Dataset[Any]):
 
     A position that is asked for twice in an epoch has the same draws. With `fresh_draws` it has new ones each
     time, which then depend on the rank, the DataLoader worker and how many records that has fetched.
+
+    >>> from tfdata.integrations.torch import MapDataset
+    >>> dataset = MapDataset(Pipeline.from_tar("testdata/shapes.tar"))
+    >>> len(dataset), dataset[1]["txt"]
+    (24, b'square')
     """
 
     def __init__(self, pipeline: Pipeline, *, seed: int = 0, fresh_draws: bool = False) -> None:
@@ -46,6 +51,7 @@ class MapDataset(TravelsToWorkers, torch.utils.data.Dataset[Any]):
         self._seen, self._repeats = shared(self._length * int(self._is_watched), torch.bool), shared(1)
 
     def set_epoch(self, epoch: int) -> None:
+        """Have the records that are fetched from now on get the draws of `epoch`."""
         self._epoch.fill_(check_count("epoch", epoch, minimum=0))
         self._is_watched.zero_()
         if self._fetched is not None:

@@ -71,6 +71,12 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
     `distribute`, the plan's batches are global and each rank gets its rows, as by `Pipeline.distribute`.
     `steps` is the length of a pass over an endless plan. `workers` threads are shared among the DataLoader's
     workers. Each pass is a new epoch until `set_epoch` is first called; from then on that decides.
+
+    >>> from torch.utils.data import DataLoader
+    >>> from tfdata.integrations.torch import IterableDataset
+    >>> batches = Pipeline.from_folder("testdata/shapes").select("label").shuffle().batch(8)
+    >>> next(iter(DataLoader(IterableDataset(batches), batch_size=None)))["label"].shape
+    torch.Size([8])
     """
 
     def __init__(
@@ -125,6 +131,7 @@ class IterableDataset(TravelsToWorkers, torch.utils.data.IterableDataset[Any]):
             shares.sharded(self._pipeline, None, 0, 1)
 
     def set_epoch(self, epoch: int) -> None:
+        """Have the next passes give the order and the draws of `epoch`."""
         self._epoch_set.fill_(check_count("epoch", epoch, minimum=0))
         self._passes.zero_()
 
