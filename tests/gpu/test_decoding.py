@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 
 from tests.gpu.comparing import assert_devices_agree, run_chunk
 from tests.image.files import assert_within, decoded, encoded, opened
+from tests.image.tiffs import written
 from tests.operators.case import picture
 from tfdata import image
 from tfdata.core.errors import TFDataError, UsageError
@@ -135,6 +136,25 @@ def test_deep_pngs_palettes_and_scaled_decoding(gpu):
         assert outcome["image"].ravel().tolist() == expected
     assert_devices_agree([image.Decode("INDEX")], samples_of([FOR_THE_CPU["palette"]]), tolerance=0)
     assert_devices_agree([image.Decode(max_size=80), image.Convert(layout="CHW")], samples_of([JPEG]))
+
+
+def test_flawed_jpegs_and_odd_tiffs_give_the_cpus_pixels(gpu):
+    restarts, progressive = FOR_THE_GPU["restart each row"], FOR_THE_CPU["progressive"]
+    at, deep = restarts.index(b"\xff\xd3"), PIXELS.astype(np.uint16) * 257
+    files = {
+        **{restarts[:at] + padding + restarts[at:]: restarts for padding in (b"\xff", bytes(20), b"junk")},
+        progressive[:-2]: progressive,
+        written(deep, "rgb", planar=True): FOR_THE_CPU["PNG"],
+        written(deep): FOR_THE_CPU["PNG"],
+    }
+    for outcome, sound in zip(run_chunk([image.Decode()], samples_of(files), "cuda:0"), files.values()):
+        assert_within(outcome["image"], decoded(sound), 0)
+    cut = restarts[:at] + bytes(20) + restarts[-2:]
+    for mode in ("RGB", "BGR", "GRAY"):
+        outcomes = assert_devices_agree(
+            [image.DecodeRandomCrop(mode)], samples_of([*files, cut]), tolerance=0
+        )
+        assert [isinstance(outcome, TFDataError) for outcome in outcomes] == [False] * len(files) + [True]
 
 
 def test_every_exif_orientation_comes_out_upright(gpu):

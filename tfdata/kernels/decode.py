@@ -7,6 +7,7 @@ from tfdata.kernels.headers import ImageHeader
 from tfdata.kernels.program import DType, Shape, merges
 
 Mode = Literal["RGB", "BGR", "GRAY", "INDEX"]
+SEVERAL_FRAMES = "images with several frames, of which only the first was decoded"
 
 
 class DecodeImage(NamedTuple):

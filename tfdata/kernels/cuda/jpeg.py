@@ -57,7 +57,7 @@ def jpeg_row(decode: DecodeImage, file: Array, target: int, program: int) -> tup
     """The fields of a `Jpeg`."""
     (_, height, width, _, frame), mode, _, _, *window = decode
     assert frame is not None
-    image = height, width, frame.sampling[0], frame.components, frame.restarts
+    image = height, width, frame.sampling[0], frame.components, frame.restarts > 0
     return file.address, file.shape[0], *image, *window, MODES.index(mode), target, program
 
 
