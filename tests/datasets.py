@@ -23,11 +23,15 @@ def pixels(data):
     return np.array(Image.open(io.BytesIO(data)))
 
 
+def _as_bytes(data):
+    return data.encode() if isinstance(data, str) else data
+
+
 def write_files(folder, files):
     """`folder` is a path or a URL."""
     for name, data in files.items():
         with fsspec.open(f"{folder}/{name}", "wb", auto_mkdir=True) as file:
-            file.write(data.encode() if isinstance(data, str) else data)
+            file.write(_as_bytes(data))
     return folder
 
 
@@ -47,7 +51,7 @@ def packed(container, files, folder):
     place = f"memory://{folder}" if "url" in container else str(folder)
     if container in ("folder", "url"):
         return write_files(f"{place}/set", files)
-    members = {f"set/{name}": files[name] for name in sorted(files, reverse=True)}
+    members = {f"set/{name}": _as_bytes(files[name]) for name in sorted(files, reverse=True)}
     mode = "w:gz" if container == "tar.gz" else "w"
     data = zip_bytes(members) if "zip" in container else tar_bytes(members.items(), mode=mode)
     return f"{write_files(place, {'archive': data})}/archive"

@@ -231,7 +231,10 @@ def test_the_command_stores_segments_without_loss(cli, segments, reads):
     cli(*CONVERT, "--segment", "offset,duration")
     rows = stored("out.tfrecord")
     np.testing.assert_equal([by_soundfile(row["audio"]) for row in rows], segments)
-    assert [(row.key, row["offset"]) for row in rows[:2]] == [("a-00000000", 0), ("a-00000350", 0)]
+    assert [(row.key, row["offset"]) for row in rows[:2]] == [
+        ("a-00000000-00000300", 0),
+        ("a-00000350-00000650", np.float32(0.35)),
+    ]
     assert sorted(reads) == ["a.flac", "b.flac"]
 
 

@@ -80,7 +80,7 @@ def test_coco_at_a_url(tmp_path):
     [
         ({"bbox": [1, 2, 3]}, "four numbers"),
         ({"bbox": [1, 2, 3, float("nan")]}, "not finite"),
-        ({"bbox": None}, 'has no "bbox"'),
+        ({"bbox": None, "segmentation": [[1, 2, 3]]}, 'has no "bbox"'),
         ({"category_id": 4}, '4 is not among the "categories"'),
         ({"segmentation": [[0, 0, 1e9, 0, 5, 5]]}, "far outside"),
         ({"segmentation": {"size": [16, 24], "counts": [5, 5]}}, "do not add up"),
@@ -90,7 +90,7 @@ def test_coco_at_a_url(tmp_path):
 def test_a_bad_object_spoils_only_its_image(change, message, tmp_path):
     pytest.importorskip("pycocotools")
     images = [{"id": id, "file_name": "a.jpg", "height": 16, "width": 24} for id in (7, 8)]
-    path = write_coco(tmp_path, [BOX | {"segmentation": []} | change], images)
+    path = write_coco(tmp_path, [BOX | {"segmentation": [[2, 4, 8, 4, 8, 12]]} | change], images)
     samples, (error,) = with_errors(lambda skip: CocoReader(path, masks=True, on_error=skip))
     assert [sample["image_id"] for sample in samples] == [8]
     with pytest.raises(TFDataError, match=rf"coco\.json, record 0.*key 'a'.*{message}"):

@@ -52,7 +52,11 @@ def test_a_record_has_the_object_detection_features(here):
         }
     ]
     assert report.features == sorted(Detection.TYPES)
-    assert report.notes == {"empty boxes dropped": 1, "boxes clipped to their image": 1}
+    assert report.notes == {
+        "empty boxes dropped": 1,
+        "boxes clipped to their image": 1,
+        'annotations\' "segmentation" left out, without masks=True (--masks)': 1,
+    }
     assert (here / "label_map-out.pbtxt").read_text().startswith('item {\n  id: 3\n  name: "cat"\n}\n')
 
 

@@ -10,11 +10,12 @@ from typer import Option
 
 from tfdata.cli.dry_run import dry_run
 from tfdata.cli.edits import Edits, parse_split
-from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.source_flags import SourceFlags, takes_source_flags
+from tfdata.cli.sources import Sources, open_input
 from tfdata.cli.suffixes import TABLE_FORMATS, OutputFormat, output_format
 from tfdata.cli.targets import Layout, Target
 from tfdata.cli.terminal import Json, progress_bar, show_json, tell
-from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.policy import Skip, SkipLimitError
 from tfdata.formats.companions import beside
 from tfdata.formats.rejects import Rejects
@@ -41,10 +42,13 @@ def convert(
     quality: Annotated[int | None, Option(min=1, max=100, help="Re-encode images at this quality.")] = None,
     layout: Annotated[Layout | None, Option(help="Write the features that such a trainer expects.")] = None,
     label_offset: Annotated[
-        int | None, Option(min=0, help="The first class's imagenet label. Default: 1.")
+        int | None, Option(min=0, help="Added to a layout's labels. Default: 1, but 0 for COCO and VOC.")
     ] = None,
     split: Annotated[
-        str | None, Option(metavar="NAME=FRACTION,...", help="Split by a hash of the key.")
+        str | None,
+        Option(
+            metavar="NAME=FRACTION,...", help="Split by a hash of the key; NAME,... for VOC's or YOLO's own."
+        ),
     ] = None,
     split_by: Annotated[str | None, Option(metavar="ENTRY", help="Hash this entry instead.")] = None,
     to: Annotated[
@@ -88,7 +92,7 @@ def convert(
     ] = None,
     flags: SourceFlags,
 ) -> None:
-    """Convert tars, zips, folders, tables or TFRecords to TFRecord, tar, Parquet, JSON Lines or CSV."""
+    """Convert archives, folders, tables or TFRecords to TFRecord, tar, Parquet, JSON Lines or CSV."""
     to, codec = output_format(output, to, compression)
     if output == "-" and not dry and (as_json or sys.stdout.isatty()):
         raise UsageError("with -o -, stdout takes the records: redirect it, and do without --json")
@@ -99,7 +103,12 @@ def convert(
     for flag, is_given, needed, is_met in (
         ("--max-errors", max_errors is not None, "--on-error skip", on_error == "skip"),
         ("--rejects", rejects is not None, "--on-error skip", on_error == "skip"),
-        ("--label-offset", label_offset is not None, "--layout imagenet", layout == "imagenet"),
+        (
+            "--label-offset",
+            label_offset is not None,
+            "--layout imagenet or detection",
+            layout in ("imagenet", "detection"),
+        ),
         ("--segment", segment is not None, "--file-column", bool(flags.file_column)),
         ("--split-by", split_by is not None, "--split", split is not None),
         ("--split", split is not None, "an OUTPUT other than stdout", output != "-"),
@@ -108,10 +117,8 @@ def convert(
             raise UsageError(f"{flag} needs {needed}")
     edits = Edits.from_flags(types, rename, select, resize, quality, check_media, segment)
     fractions = None if split is None else parse_split(split)
-    source = open_input(sources, flags, of_classes=layout == "imagenet")
-    target = Target(
-        output, to, layout, 1 if label_offset is None else label_offset, flags.classes, source, edits
-    )
+    source = open_input(sources, flags, of_classes=layout == "imagenet", as_table=to in TABLE_FORMATS)
+    target = Target(output, to, layout, label_offset, flags.classes, source, edits)
     target.check()
 
     # Resharding keeps every payload, whatever it holds.
@@ -121,9 +128,15 @@ def convert(
         "-" in sources and (shuffle or split is not None or layout == "tfds" or target.is_table)
     )
     spellings = [*edits.spellings, *filter(None, [split_by])]
-    pipeline = source.pipeline(record_type, key_dot, spool, edits.column_types, spellings)
-    edits.check_segment(pipeline, source)
-    plans = {"": pipeline} if fractions is None else pipeline.split(fractions, by=split_by)
+    if fractions is not None and "=" not in (split or "") and source.subsets:
+        plans = {name: source.pipeline(subset=name) for name in fractions}
+    else:
+        if len(source.subsets) > 1:
+            advice = "to keep them apart, pass --split with their names, or --subset with one"
+            tell(f"the dataset's own splits, {listed(source.subsets)}, are read together; {advice}")
+        pipeline = source.pipeline(record_type, key_dot, spool, edits.column_types, spellings)
+        pipeline = edits.segmented(pipeline, source)
+        plans = {"": pipeline} if fractions is None else pipeline.split(fractions, by=split_by)
     plans = {name: plan.shuffle() if shuffle else plan for name, plan in plans.items()}
     plans = {name: plan if limit is None else plan.take(limit) for name, plan in plans.items()}
     plans = {name: edits.apply(plan, source, retypes=not target.is_table) for name, plan in plans.items()}

@@ -12,7 +12,8 @@ import numpy as np
 import typer
 
 from tfdata.cli.head import in_brief, in_full
-from tfdata.cli.sources import Input, SourceFlags, open_input
+from tfdata.cli.source_flags import SourceFlags
+from tfdata.cli.sources import Input, open_input
 from tfdata.cli.terminal import Json, show, show_json
 from tfdata.core import values
 from tfdata.core.errors import TFDataWarning
@@ -86,6 +87,8 @@ def diff(
 ) -> None:
     """Compare two datasets record by record, whatever their shards. Exits with 1 if they differ."""
     inputs = [open_input([each], SourceFlags()) for each in (first, second)]
+    if any(each.is_manifest for each in inputs) and {each.kind for each in inputs} & {"nemo", "lhotse"}:
+        inputs = [open_input([each], SourceFlags(), as_table=True) for each in (first, second)]
     a, b = (_Side(each, any(other.holds_examples for other in inputs)) for each in inputs)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*stored as float32", TFDataWarning)  # Nothing is being stored.

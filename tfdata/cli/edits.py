@@ -10,6 +10,7 @@ from tfdata.core.errors import UsageError, listed
 from tfdata.core.example import TFExample
 from tfdata.core.fields import Field, Found, as_fields
 from tfdata.core.identity import Setting, tagged
+from tfdata.datasets.speech.signs import NEMO_PATH
 from tfdata.pipeline import Pipeline
 from tfdata.pipeline.pipeline import plan_of
 from tfdata.plan.foresight import foreseen
@@ -81,22 +82,27 @@ class Edits:
     def spellings(self) -> list[str]:
         return [*self.selected, *self.segment, *(name for rename in self.renames for name in rename.src)]
 
-    def check_segment(self, pipeline: Pipeline, source: Input) -> None:
-        """Refuse columns that are not there, and point out those that seem to have been overlooked."""
+    def segmented(self, pipeline: Pipeline, source: Input) -> Pipeline:
+        """Each row with only its segment, where the flag or NeMo's columns say that it has one."""
         if not source.flags.file_column:
-            return
-        columns = plan_of(pipeline).source.schema or {}
+            return pipeline
+        manifest = plan_of(pipeline).source
+        columns, loaded = (
+            manifest.schema or {},
+            [text.rpartition("=")[2] for text in source.flags.file_column],
+        )
         if missing := [name for name in self.segment if name not in columns]:
             raise UsageError(f"--segment names {listed(missing)}, but the columns are {listed(columns)}")
-        if not self.segment and "offset" in columns and "duration" in columns:
+        if self.segment or ("offset" in columns and NEMO_PATH in loaded):
+            from tfdata.datasets.speech.nemo import segments_of
+
+            return Pipeline(segments_of(manifest, *self.segment))
+        if "offset" in columns and "duration" in columns:
             tell("each row stores its whole file; to store only its segment, pass --segment offset,duration")
+        return pipeline
 
     def apply(self, pipeline: Pipeline, source: Input, retypes: bool) -> Pipeline:
         """Without `retypes`, the output applies the types itself."""
-        if self.segment:
-            from tfdata.cli.segments import CutSegments
-
-            pipeline = pipeline.transform(CutSegments(*self.segment))
         pipeline = pipeline.transform(*self.renames)
         if self.selected:
             selections = ExampleSelections if source.holds_examples else SampleSelections
@@ -113,8 +119,8 @@ class Edits:
         from tfdata.image import Reencode
         from tfdata.layouts.reencoding import ReencodeRecord
 
-        if source.kind == "coco" and (self.renames or self.selected):
-            raise UsageError("COCO's boxes must follow their image; drop --rename and --select, or --resize")
+        if source.has_objects and (self.renames or self.selected):
+            raise UsageError("the boxes must follow their image; drop --rename and --select, or --resize")
         reencode = ReencodeRecord(Reencode(self.resize, self.quality))
         return (pipeline.to_samples() if source.holds_examples else pipeline).transform(reencode)
 

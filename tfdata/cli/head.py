@@ -8,7 +8,8 @@ import numpy as np
 import typer
 
 from tfdata.cli.entries import Entry, content_of, entries_of
-from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.source_flags import SourceFlags, takes_source_flags
+from tfdata.cli.sources import Sources, open_input
 from tfdata.cli.terminal import Json, show, show_json, show_table
 from tfdata.core.errors import shown
 from tfdata.core.values import readable_text

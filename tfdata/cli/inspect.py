@@ -8,7 +8,8 @@ import typer
 
 from tfdata.cli.entries import Entry, content_of, entries_of
 from tfdata.cli.recordings import HEADER, Recordings
-from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.source_flags import SourceFlags, takes_source_flags
+from tfdata.cli.sources import Sources, open_input
 from tfdata.cli.tallies import Spread, mixture, span
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, show_table
 from tfdata.sinks.report import Progress, readable_size

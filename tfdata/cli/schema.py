@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from itertools import count, repeat, takewhile
 
-from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.source_flags import SourceFlags, takes_source_flags
+from tfdata.cli.sources import Sources, open_input
 from tfdata.cli.terminal import Json, show, show_json
 from tfdata.core.fields import Field
 from tfdata.core.schema import declared, field_to_json, lengths_name

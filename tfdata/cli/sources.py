@@ -1,24 +1,34 @@
-"""The SOURCE arguments, and the flags that say how to read them."""
+"""The SOURCE arguments, and the pipeline that reads them."""
 
-import inspect
 import warnings
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import wraps
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, TypeVar, cast
 
 import typer
-from typer import Option
 
-from tfdata.cli.recognition import Kind, is_folder_of_shards, kind_of_files, kind_of_tree
+from tfdata.cli.recognition import (
+    Kind,
+    is_folder_of_shards,
+    kind_of_files,
+    kind_of_speech,
+    kind_of_tree,
+    named_folders,
+)
+from tfdata.cli.source_flags import MANIFESTS, SourceFlags
+from tfdata.cli.terminal import tell
 from tfdata.core.errors import LossWarning, UsageError
 from tfdata.core.fields import Field
-from tfdata.datasets.detection.coco import coco_source
+from tfdata.datasets.paired import Side, paired_source
 from tfdata.formats.folder import folder_source
+from tfdata.formats.folder_metadata import metadata_files
 from tfdata.formats.librispeech import librispeech_source
 from tfdata.formats.manifest.reader import manifest_source
-from tfdata.formats.manifest.recognition import ManifestFormat
+from tfdata.formats.root import as_path, root_of
 from tfdata.formats.shard_folders import data_files
+from tfdata.formats.side_files import are_classes, image_and_mask_folders
+from tfdata.formats.source import Source
 from tfdata.formats.tar.grouping import Split
 from tfdata.formats.tfds import TfdsFolder, version_folder
 from tfdata.formats.tfrecord.reader import TFRecordType
@@ -30,6 +40,8 @@ from tfdata.pipeline import Pipeline
 from tfdata.storage.inputs import InputFile
 from tfdata.storage.whole_sets import unfinished_sets
 
+_TREES = ("folder", "folders", "librispeech", "voc", "yolo", "zip")
+T = TypeVar("T")
 Sources = Annotated[
     list[str],
     typer.Argument(
@@ -37,79 +49,6 @@ Sources = Annotated[
         help="Files, folders, shards' prefixes, globs, brace ranges, URLs, or - for stdin.",
     ),
 ]
-_MANIFESTS = ("manifest", *get_args(ManifestFormat))
-
-
-def _for(*kinds: str, default: Any = None) -> Any:
-    return field(default=default, metadata={"kinds": kinds})
-
-
-@dataclass(frozen=True)
-class SourceFlags:
-    source_kind: Annotated[
-        Kind | None,
-        Option("--from", metavar="KIND", help=f"If not the one recognised: {', '.join(get_args(Kind))}."),
-    ] = None
-    classes: Annotated[
-        str | None, Option(metavar="FILE", help="Folders: the class names, in label order.")
-    ] = _for("folder")
-    labels: Annotated[str | None, Option(metavar="FILE", help="Flat folders: each sorted file's class.")] = (
-        _for("folder")
-    )
-    media: Annotated[Literal["image", "audio"] | None, Option(help="Folders that hold both.")] = _for(
-        "folder"
-    )
-    images: Annotated[str | None, Option(metavar="DIR", help="COCO: the images' folder or archive.")] = _for(
-        "coco"
-    )
-    masks: Annotated[bool, Option("--masks", help="COCO: add a PNG mask for each object.")] = _for(
-        "coco", default=False
-    )
-    file_column: Annotated[
-        list[str] | None,
-        Option(metavar="[ENTRY=]COLUMN", help="Manifests: load the files that a column names."),
-    ] = _for(*_MANIFESTS)
-    root: Annotated[
-        str | None, Option(metavar="DIR", help="Manifests: the folder or archive of those files.")
-    ] = _for(*_MANIFESTS)
-    key_column: Annotated[str | None, Option(metavar="COLUMN", help="Manifests: what names a record.")] = (
-        _for(*_MANIFESTS)
-    )
-    separator: Annotated[str | None, Option(metavar="CHARACTER", help="CSV: if not the one recognised.")] = (
-        _for(*_MANIFESTS)
-    )
-    decimal: Annotated[
-        Literal[".", ","] | None, Option(metavar="MARK", help="Manifests: a comma, for numbers such as 1,5.")
-    ] = _for(*_MANIFESTS)
-    header_row: Annotated[int | None, Option(min=1, help="CSV: the header's line.")] = _for(*_MANIFESTS)
-    column_names: Annotated[
-        str | None, Option(metavar="NAME[,NAME]", help="CSV: for a file without a header.")
-    ] = _for(*_MANIFESTS)
-    no_quotes: Annotated[bool, Option("--no-quotes", help="CSV: quotes are plain text.")] = _for(
-        *_MANIFESTS, default=False
-    )
-
-    def check(self, kind: Kind) -> None:
-        for flag in fields(self):
-            if getattr(self, flag.name) and kind not in flag.metadata.get("kinds", [kind]):
-                name, wanted = flag.name.replace("_", "-"), flag.metadata["kinds"][0]
-                raise UsageError(f"--{name} is for a {wanted} source, but this is read as {kind}; see --from")
-
-
-def takes_source_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command every one of the `SourceFlags` in place of its parameter `flags`."""
-    shared = inspect.signature(SourceFlags).parameters
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
-
-    @wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        flags = SourceFlags(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, flags=flags)
-
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in [*own, *shared.values()]]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_flags
 
 
 @dataclass(frozen=True)
@@ -121,6 +60,7 @@ class Input:
     flags: SourceFlags
     folder: str | None = None
     """The folder of shards that `files` are in, if that is the source."""
+    sources: Sequence[str] = ()
 
     @property
     def holds_examples(self) -> bool:
@@ -128,7 +68,16 @@ class Input:
 
     @property
     def is_manifest(self) -> bool:
-        return self.kind in _MANIFESTS
+        return self.kind in MANIFESTS
+
+    @property
+    def has_objects(self) -> bool:
+        return self.kind in ("coco", "voc", "yolo")
+
+    @property
+    def subsets(self) -> list[str]:
+        """The dataset's own splits, unless a flag has chosen among them."""
+        return self._layout.splits if self.kind in ("voc", "yolo") and self.flags.subset is None else []
 
     def sizes(self) -> list[int | None]:
         """The bytes of each file."""
@@ -142,30 +91,93 @@ class Input:
         spool: bool = False,
         types: Mapping[str, Field] | None = None,
         spellings: Collection[str] = (),
+        subset: str | None = None,
     ) -> Pipeline:
         """An Example is read as a sequence without feature lists, so that neither kind loses anything.
 
         `types` and `spellings` are about a manifest's columns.
         """
-        flags = self.flags
-        if self.kind == "tar":
-            return Pipeline.from_tar(self.files, split=split, spool=spool)
-        if self.holds_examples:
-            return Pipeline.from_tfrecord(self.files, record_type=record_type, spool=spool)
-        if self.kind == "zip":
-            return Pipeline(zip_source(self.trees, split=split))
-        if self.kind == "librispeech":
-            return Pipeline(librispeech_source(self.trees))
-        if self.kind == "folder":
-            if len(self.trees) > 1:
-                raise UsageError("give one folder of classes at a time; to share the labels, pass --classes")
-            return Pipeline(
-                folder_source(self.trees[0], classes=flags.classes, labels=flags.labels, media=flags.media)
+        flags, files = self.flags, cast(Any, self.files)
+        match self.kind:
+            case "tar":
+                return Pipeline.from_tar(files, split=split, spool=spool)
+            case "tfrecord" | "tfds":
+                return Pipeline.from_tfrecord(files, record_type=record_type, spool=spool)
+            case "zip":
+                return Pipeline(zip_source(self.trees, split=split))
+            case "librispeech":
+                return Pipeline(librispeech_source(self.trees))
+            case "folder":
+                return Pipeline(self._folder(types or {}))
+            case "folders":
+                return Pipeline(paired_source(self._sides()))
+            case "coco":
+                return Pipeline.from_coco(
+                    files, flags.images, masks=flags.masks, keypoints=flags.keypoints, captions=flags.captions
+                )
+            case "voc" | "yolo":
+                return Pipeline(self._detection(subset or flags.subset))
+            case "kaldi":
+                return Pipeline.from_kaldi(self._only(self.sources), root=flags.root)
+            case "nemo":
+                return Pipeline.from_nemo(files, root=flags.root)
+            case "lhotse":
+                return Pipeline.from_lhotse(files, flags.recordings, root=flags.root)
+        return Pipeline(self._manifest(types, spellings))
+
+    def _only(self, given: Sequence[T]) -> T:
+        if len(given) > 1:
+            advice = "; to share the labels, pass --classes" * (self.kind != "kaldi")
+            raise UsageError(
+                f"give one {'folder of classes' if self.kind == 'folder' else 'dataset'} at a time{advice}"
             )
-        if self.kind == "coco":
-            return Pipeline(coco_source(self.files, flags.images, masks=flags.masks))  # type: ignore[arg-type]
+        return given[0]
+
+    def _folder(self, types: Mapping[str, Field]) -> Source:
+        flags, tree = self.flags, self._only(self.trees)
+        has_columns = (
+            types and not (flags.no_metadata or flags.classes or flags.labels) and metadata_files(tree)
+        )
+        own = {"image", "audio", *["label"] * are_classes(tree)} if has_columns else types
+        return folder_source(
+            tree,
+            classes=flags.classes,
+            labels=flags.labels,
+            media=flags.media,
+            metadata=False if flags.no_metadata else None,
+            types={name: field for name, field in types.items() if name not in own},
+        )
+
+    def _sides(self) -> Mapping[str, str | Side]:
+        if named := named_folders(self.sources):
+            return named
+        if not self.trees or (found := image_and_mask_folders(self._only(self.trees))) is None:
+            raise UsageError("name a folder for each entry, as in: image=DIR mask=DIR")
+        return {name: Side(self.trees[0], folder) for name, folder in zip(("image", "mask"), found)}
+
+    @cached_property
+    def _layout(self) -> Any:
+        from tfdata.datasets.detection.voc import VocLayout
+        from tfdata.datasets.detection.yolo import YoloLayout
+
+        root = self._only(self.trees) if self.trees else self._only(self.sources)
+        return VocLayout(root) if self.kind == "voc" else YoloLayout(root)
+
+    def _detection(self, subset: str | None) -> Source:
+        from tfdata.datasets.detection.voc import voc_source
+        from tfdata.datasets.detection.yolo import yolo_source
+
+        flags = self.flags
+        if self.kind == "voc":
+            return voc_source(self._layout, subset, classes=flags.classes, difficult=flags.difficult)
+        return yolo_source(
+            self._layout, subset, classes=flags.classes, masks=flags.masks, keypoints=flags.keypoints
+        )
+
+    def _manifest(self, types: Mapping[str, Field] | None, spellings: Collection[str]) -> Source:
+        flags = self.flags
         loaded = [text.partition("=") for text in flags.file_column or ()]
-        source = manifest_source(
+        return manifest_source(
             self.folder or self.files,
             spellings,
             opens_binaries=True,
@@ -182,34 +194,69 @@ class Input:
             if flags.column_names is None
             else [name.strip() for name in flags.column_names.split(",")],
         )
-        return Pipeline(source)
 
 
-def open_input(sources: list[str], flags: SourceFlags, of_classes: bool = False) -> Input:
-    """With `of_classes`, an archive is taken for one of class folders, and any source may have --classes."""
-    kind, folders = flags.source_kind, list(filter(None, map(folder_at, sources)))
-    if folders and kind in (None, "tfds") and (kind or version_folder(folders[0])):
-        files = [file for source in sources for file in TfdsFolder.at(source).shards(None)]
-        flags.check("tfds")
-        return Input("tfds", files, [], flags)
-    trees = open_trees(sources) if folders and kind in (None, "folder", "librispeech", "zip") else []
-    folder = None
-    if trees and (kind or not is_folder_of_shards(trees[0])):
-        files, kind = [tree.file for tree in trees if tree.file], kind or kind_of_tree(trees[0])
+def open_input(
+    sources: list[str], flags: SourceFlags, of_classes: bool = False, as_table: bool = False
+) -> Input:
+    """With `of_classes`, an archive is taken for one of class folders, and any source may have --classes.
+
+    With `as_table`, a manifest of speech is read for its rows alone.
+    """
+    kind = flags.source_kind or ("folder" if flags.no_metadata else None)
+    if kind in (None, "folders") and named_folders(sources):
+        found = Input("folders", [], [], flags)
+    elif kind == "kaldi":
+        found = Input(kind, [], [], flags)
     else:
-        files, folder = data_files(sources)
-        # The shell turns a pattern into a list, which is read as it is.
-        for doubt in unfinished_sets(files):
-            warnings.warn(LossWarning(doubt), stacklevel=2)
-        kind = kind or kind_of_files(files)
-        if (
-            flags.source_kind is None
-            and kind in ("tar", "zip")
-            and (of_classes or flags.classes or flags.labels)
-        ):
-            kind = "folder"
-        trees = open_trees(files) if kind in ("zip", "folder", "librispeech") else []
-        if flags.source_kind is None and kind == "zip":
-            kind = kind_of_tree(trees[0])
-    (replace(flags, classes=None) if of_classes else flags).check(kind)
+        found = _in_folders(sources, kind, flags) or _in_files(sources, kind, flags, of_classes, as_table)
+    (replace(flags, classes=None) if of_classes else flags).check(found.kind)
+    return replace(found, sources=sources)
+
+
+def _in_folders(sources: list[str], kind: Kind | None, flags: SourceFlags) -> Input | None:
+    folders = list(filter(None, map(folder_at, sources)))
+    if folders and kind in (None, "tfds") and (kind or version_folder(folders[0])):
+        return Input(
+            "tfds", [file for source in sources for file in TfdsFolder.at(source).shards(None)], [], flags
+        )
+    trees = open_trees(sources) if folders and kind in (None, *_TREES) else []
+    if not trees or (kind is None and is_folder_of_shards(trees[0])):
+        return None
+    kind = kind or kind_of_tree(trees[0], is_labelled=bool(flags.classes or flags.labels))
+    return Input(kind, [tree.file for tree in trees if tree.file], trees, flags)
+
+
+def _in_files(
+    sources: list[str], given: Kind | None, flags: SourceFlags, of_classes: bool, as_table: bool
+) -> Input:
+    files, folder = data_files(sources)
+    # The shell turns a pattern into a list, which is read as it is.
+    for doubt in unfinished_sets(files):
+        warnings.warn(LossWarning(doubt), stacklevel=3)
+    kind = given or kind_of_files(files)
+    if given is None and kind in ("manifest", "coco"):
+        kind = _speech_or(kind, files[0], flags, as_table)
+    is_labelled = bool(of_classes or flags.classes or flags.labels)
+    if given is None and kind == "tar" and is_labelled:
+        kind = "folder"
+    trees = (
+        open_trees(files) if kind in _TREES and not files[0].name.lower().endswith((".yaml", ".yml")) else []
+    )
+    if given is None and kind == "zip":
+        kind = kind_of_tree(trees[0], is_labelled)
     return Input(kind, files, trees, flags, folder)
+
+
+def _speech_or(usual: Kind, file: InputFile, flags: SourceFlags, as_table: bool) -> Kind:
+    """A manifest of speech is a table too, and stays one where its audio is not wanted or not there."""
+    kind, first_path = kind_of_speech(file)
+    if kind is None or flags.misfits(kind):
+        return usual
+    if as_table:
+        tell(f"only the rows are read; for their audio too, pass --from {kind}")
+    elif first_path and not flags.root and not root_of(file, None).file(as_path(first_path)).size():
+        tell(f"only the rows are read, since {first_path!r} does not exist; for the audio, pass --root")
+    else:
+        return kind
+    return "manifest"

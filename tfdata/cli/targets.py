@@ -14,7 +14,7 @@ from tfdata.cli.sources import Input
 from tfdata.cli.suffixes import TABLE_FORMATS, WRITTEN, OutputFormat
 from tfdata.core.errors import StorageError, TFDataWarning, UsageError
 from tfdata.formats.companions import Companion, class_list_of, label_map_of
-from tfdata.formats.folder import SPLIT_NAMES
+from tfdata.formats.side_files import SPLIT_NAMES
 from tfdata.pipeline import Pipeline
 from tfdata.pipeline.pipeline import plan_of
 from tfdata.sinks.group import GroupOutput, OutputGroup
@@ -36,7 +36,7 @@ class Target:
     output: str
     to: OutputFormat
     layout: Layout | None
-    label_offset: int
+    label_offset: int | None
     classes: str | None
     source: Input
     edits: Edits
@@ -55,9 +55,9 @@ class Target:
                 raise UsageError(f"the {self.layout} layout is made from images, not from TFRecords")
             if self.edits.fields and not self.source.is_manifest:
                 raise UsageError(f"the {self.layout} layout has its own types; drop --type")
-        if self.layout == "detection" and self.source.kind != "coco":
+        if self.layout == "detection" and not self.source.has_objects:
             raise UsageError(
-                f"the detection layout needs a COCO source, but this is read as {self.source.kind}"
+                f"the detection layout needs a COCO source, or VOC or YOLO, but this is {self.source.kind}"
             )
 
     def path(self, split: str) -> str:
@@ -94,7 +94,7 @@ class Target:
         """The stage that makes the layout's features, or None. Making it may read the class list."""
         if self.layout is None:
             return None
-        from tfdata.layouts import Detection
+        from tfdata.layouts.detection import detection_for
         from tfdata.layouts.imagenet import imagenet_for
         from tfdata.layouts.tfds import features_of
 
@@ -102,8 +102,8 @@ class Target:
         if self.layout == "tfds":
             return features_of(self._samples(plans), self.edits.fields)
         if self.layout == "imagenet":
-            return imagenet_for(first, self.classes, self.label_offset)
-        return Detection(first.classes)
+            return imagenet_for(first, self.classes, 1 if self.label_offset is None else self.label_offset)
+        return detection_for(first, None, self.label_offset)
 
     def _samples(self, plans: Plans) -> Plans:
         needs_decoding = self.source.holds_examples and not self.edits.reencodes
@@ -162,7 +162,9 @@ class Target:
     def _companion(self, plan: Pipeline, layout: Any, output: Any, overwrite: bool) -> Companion:
         if self.layout == "imagenet":
             return class_list_of(output, layout.classes, overwrite)
-        if self.source.kind == "coco":
+        if self.layout == "detection":
+            return label_map_of(output, layout.label_map, overwrite)
+        if self.source.kind in ("coco", "voc"):
             return label_map_of(output, plan.classes, overwrite)
         # The names that a TFRecord has stored go on into the new manifest.
         return class_list_of(output, () if self.source.holds_examples else plan.classes.values(), overwrite)

@@ -7,7 +7,8 @@ from typing import Any
 
 import typer
 
-from tfdata.cli.sources import SourceFlags, Sources, open_input, takes_source_flags
+from tfdata.cli.source_flags import SourceFlags, takes_source_flags
+from tfdata.cli.sources import Sources, open_input
 from tfdata.cli.terminal import Json, progress_bar, show, show_json, tell
 from tfdata.core.errors import LossWarning, TFDataError
 from tfdata.core.policy import MAX_LISTED_ERRORS

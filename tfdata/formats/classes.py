@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tfdata.core.errors import TFDataError, UsageError, listed
+from tfdata.core.errors import UsageError, listed
+from tfdata.formats.lines import lines_in
 from tfdata.storage.inputs import input_file
 from tfdata.storage.locations import as_location
 from tfdata.storage.paths import PathLike
 
+LABEL = "label"
 Names: TypeAlias = PathLike | Sequence[str]
 """Names, or a text file with one on each line."""
 
@@ -24,11 +26,7 @@ def read_names(names: Names) -> list[str]:
     if not isinstance(names, str | os.PathLike):
         return [class_name(str(name)) for name in names]
     file = input_file(as_location(names))
-    try:
-        lines = [line.decode("utf-8-sig") for line in file.read_bytes().splitlines()]
-    except UnicodeDecodeError as error:
-        raise TFDataError("this is not UTF-8 text; save it as UTF-8", file=file.name) from error
-    return [class_name(name) for line in lines if (name := line.strip())]
+    return [class_name(name) for line in lines_in(file.read_bytes(), file.name) if (name := line.strip())]
 
 
 def read_classes(classes: Names) -> list[str]:

@@ -10,23 +10,24 @@ import numpy as np
 
 from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_choice, listed
-from tfdata.core.fields import FeatureType, Field
+from tfdata.core.fields import FeatureType, Field, Types
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
-from tfdata.formats.classes import Names, class_name, read_classes, read_names
+from tfdata.formats.classes import LABEL, Names, class_name, read_classes, read_names
+from tfdata.formats.folder_metadata import NO_ROW, Metadata, metadata_files
 from tfdata.formats.listed import Listed, digest, info_of, listed_source
 from tfdata.formats.media import Media, may_be_audio, media_of, without_extension
+from tfdata.formats.side_files import SIDE_FILE_ENDINGS, SPLIT_NAMES, are_classes, layout_of, side_file_of
 from tfdata.formats.source import Source, SourceReader
 from tfdata.formats.trees import open_tree
 from tfdata.formats.trees.tree import Tree, TreePart, sorting_key
 from tfdata.storage.paths import Path
 
-LABEL = "label"
 _FIELDS = {LABEL: Field(FeatureType.INT64)}
 _INFO = info_of(_FIELDS)
 _KINDS: tuple[Media | None, ...] = (None, "image", "audio")
 _AUDIO = _KINDS.index("audio")
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_LAYOUTS = {"voc": "Pascal VOC", "yolo": "a YOLO dataset", "folders": "images and their masks"}
 _NO_CLASS = -1
 _DIGITS = re.compile(r"\d{1,18}", re.A)
 
@@ -41,8 +42,15 @@ class FolderReader(SourceReader):
       to the validation set, so that their labels agree.
     - `labels`: for a flat folder, each file's class name in sorted file order, or a file of them.
     - `media`: "image" or "audio", for a folder that holds both.
+    - `metadata`: whether to add the columns of a Hugging Face folder's `metadata.csv` or `metadata.jsonl`,
+      typed by their values or by `types`. By default they are added if there is such a file. With `False`,
+      the folders are classes whatever lies beside them.
 
     `.aac` and `.webm` files count as audio only where there are no other files to read.
+
+    >>> from tfdata import FolderReader
+    >>> FolderReader("testdata/shapes").classes
+    {0: 'circle', 1: 'square', 2: 'triangle'}
     """
 
     def __init__(
@@ -52,9 +60,14 @@ class FolderReader(SourceReader):
         classes: Names | None = None,
         labels: Names | None = None,
         media: Media | None = None,
+        metadata: bool | None = None,
+        types: Types | None = None,
         on_error: Skip | None = None,
     ) -> None:
-        super().__init__(folder_source(path, classes=classes, labels=labels, media=media), on_error)
+        source = folder_source(
+            path, classes=classes, labels=labels, media=media, metadata=metadata, types=types
+        )
+        super().__init__(source, on_error)
 
 
 def folder_source(
@@ -64,19 +77,37 @@ def folder_source(
     labels: Names | None = None,
     media: Media | None = None,
     metadata: bool | None = None,
-    types: Any = None,
+    types: Types | None = None,
 ) -> Source:
     check_choice("media", media, _KINDS)
-    given = None if classes is None else read_classes(classes)
-    part = FolderPart(open_tree(path), media, given or ())
+    check_choice("metadata", metadata, (None, True, False))
+    given, tree = None if classes is None else read_classes(classes), open_tree(path)
+    is_labelled = given is not None or labels is not None
+    tables = metadata_files(tree) if metadata or (metadata is None and not is_labelled) else []
+    if not tables and (metadata or types):
+        raise UsageError(
+            'there is no metadata.csv or metadata.jsonl with a column "file_name"', file=tree.name
+        )
+    has_classes = is_labelled or metadata is False or are_classes(tree)
+    if not has_classes and not tables and (layout := layout_of(tree)):
+        advice = f"read it with from_{layout} (--from {layout}), or pass metadata=False (--no-metadata)"
+        raise UsageError(f"these folders are no classes, but {_LAYOUTS[layout]}; {advice}", file=tree.name)
+    rows = Metadata(tree, tables, types) if tables else None
+    part = FolderPart(tree, media or (rows.media if rows else None), given or ())
     names = part.label_by_folder(given) if labels is None else part.label_by_list(read_names(labels), given)
     part.leave_out_empty_files()
+    if rows is not None:
+        part.join(rows, has_classes and (is_labelled or rows.labels_are_folders))
+    elif not has_classes and (side_file := side_file_of(tree)):
+        warnings.warn(f"the records have no label, since {side_file}", TFDataWarning, stacklevel=3)
+        part.has_labels = False
+    part.note_other_files(tables)
     return listed_source(
         f"folder({part.media})",
         [part],
-        fields=_FIELDS,
+        fields=part.fields,
         slow_to_load=True,
-        classes=dict(enumerate(names)),
+        classes=dict(enumerate(names)) if part.has_labels else {},
     )
 
 
@@ -90,12 +121,9 @@ class FolderPart(TreePart):
         self._files: Ordinals = np.flatnonzero(kinds == _KINDS.index(self.media))
         if not len(self._files):
             raise UsageError(f"there are no {self.media} files here", file=self.name)
-        others = (tree.names[index] for index in np.flatnonzero(kinds == 0).tolist())
-        sounds = sum(map(may_be_audio, others)) if self.media == "audio" else 0
-        self.notes["AAC and WebM files beside other audio files left out"] += sounds
-        self.notes[f"files that are not {self.media} files left out"] += (
-            len(kinds) - len(self._files) - sounds
-        )
+        self._others: Ordinals = np.flatnonzero(kinds != _KINDS.index(self.media))
+        self.has_labels = True
+        self._metadata: Metadata | None = None
         self._labels = np.zeros(len(self._files), np.int32)
         self._prefix = self._wrapping_folders(classes) if tree.file is not None else ""
 
@@ -201,6 +229,37 @@ class FolderPart(TreePart):
         self.notes["empty files left out"] += int((~kept).sum())
         self._files, self._labels = self._files[kept], self._labels[kept]
 
+    def join(self, metadata: Metadata, has_labels: bool) -> None:
+        """Make a record of each row, in the order of the files. One that names no file comes last."""
+        self._metadata, self.has_labels = metadata, has_labels
+        unnamed = self._files[~np.isin(self._files, metadata.named)]
+        if not has_labels:
+            self.notes["files without a row in the metadata left out"] += len(unnamed)
+        files = np.append(metadata.files, unnamed) if has_labels else metadata.files
+        rows = np.append(np.arange(len(metadata.files)), np.full(len(files) - len(metadata.files), NO_ROW))
+        order = np.argsort(np.where(files == NO_ROW, len(self.tree.names), files), kind="stable")
+        labels = np.full(len(self.tree.names) + 1, _NO_CLASS, np.int32)
+        labels[self._files] = self._labels
+        self._files, self._rows, self._labels = files[order], rows[order], labels[files[order]]
+        self.notes += metadata.notes
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return (self._metadata.fields if self._metadata else {}) | (_FIELDS if self.has_labels else {})
+
+    def note_other_files(self, read: Sequence[int]) -> None:
+        others = np.setdiff1d(
+            self._others, np.append(self._metadata.named, read) if self._metadata else []
+        ).tolist()
+        names = list(map(self.tree.names.__getitem__, others))
+        sounds = sum(may_be_audio(name) and not media_of(name) for name in names) * (self.media == "audio")
+        self.notes["AAC and WebM files beside other audio files left out"] += sounds
+        self.notes[f"files that are not {self.media} files left out"] += len(others) - sounds
+        if tables := [name for name in names if name.lower().endswith(SIDE_FILE_ENDINGS)]:
+            self.notes[
+                f"of those may hold labels: {listed(tables[:3])}{' and more' * (len(tables) > 3)}"
+            ] += len(tables)
+
     def count(self) -> int:
         return len(self._files)
 
@@ -209,13 +268,28 @@ class FolderPart(TreePart):
 
     def fetch(self, ordinals: Ordinals) -> Sequence[Any]:
         self.check_unchanged()
-        return list(map(self._item, self._files[ordinals].tolist(), self._labels[ordinals].tolist()))
+        files, labels = self._files[ordinals].tolist(), self._labels[ordinals].tolist()
+        if self._metadata is None:
+            return list(map(self._item, files, labels))
+        rows = self._rows[ordinals]
+        described = iter(self._metadata.items(rows[rows != NO_ROW], self.media, self._prefix))
+        return [
+            self._item(file, label) if row == NO_ROW else self._labelled(next(described), label)
+            for file, label, row in zip(files, labels, rows.tolist())
+        ]
 
     def _item(self, index: int, label: int) -> Listed | TFDataError:
-        key = without_extension(self._path(index))
-        if label == _NO_CLASS:
-            return TFDataError("this file lies beside the class folders, so it has no class", key=key)
-        return Listed({KEY: key, self.media: self.tree.content(index), LABEL: label}, _INFO)
+        entries = {KEY: without_extension(self._path(index)), self.media: self.tree.content(index)}
+        return self._labelled(Listed(entries, {}), label)
+
+    def _labelled(self, item: Listed | TFDataError, label: int) -> Listed | TFDataError:
+        if not self.has_labels or isinstance(item, TFDataError):
+            return item
+        if label == _NO_CLASS and any(file.size() for file in item.deferred()):
+            reason = "this file lies beside the class folders, so it has no class"
+            return TFDataError(reason, key=item.entries[KEY])
+        item.entries[LABEL] = label
+        return Listed(item.entries, {**item.info, **_INFO} if item.info else _INFO)
 
     def identity(self, thorough: bool) -> object:
         return [super().identity(thorough), digest(self._labels)]

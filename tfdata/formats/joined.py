@@ -27,6 +27,7 @@ def joined_source(sources: Sequence[Source]) -> Source:
         },
         slow_to_load=any(source.slow_to_load for source in sources),
         classes=first.classes if all(source.classes == first.classes for source in sources) else {},
+        counts_from_zero=all(source.counts_from_zero for source in sources),
         numbers=np.concatenate(numbers),
         schema=None,
         unreadable={name: error for source in sources for name, error in source.unreadable.items()},

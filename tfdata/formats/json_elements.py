@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from tfdata.core.errors import TFDataError
@@ -15,7 +15,9 @@ _BYTE_ORDER_MARK = "\xef\xbb\xbf"
 _decode = json.JSONDecoder().raw_decode
 
 
-def list_elements(handle: Handle, lists: Collection[str] = ()) -> Iterator[tuple[str, Any, int, int]]:
+def list_elements(
+    handle: Handle, lists: Collection[str] = (), respell: Callable[[str], str] = str
+) -> Iterator[tuple[str, Any, int, int]]:
     """For each element of each list in the top object: the list's name, the element, its start and its stop.
 
     Bytes are taken as Latin-1, so that places are offsets. For true text, parse those bytes again.
@@ -24,7 +26,7 @@ def list_elements(handle: Handle, lists: Collection[str] = ()) -> Iterator[tuple
     text = _Text(handle, "COCO JSON")
     text.expect("{")
     for _ in text.items("}"):
-        name, _, _ = text.value()
+        name = respell(str(text.value()[0]))
         text.expect(":")
         if text.take("["):
             for _ in text.items("]"):

@@ -36,6 +36,9 @@ class LibriSpeechReader(SourceReader):
     """Reads LibriSpeech folders or archives as samples of `audio`, `text`, `speaker_id` and `chapter_id`.
 
     The key is the utterance's id. A file without its line, or a line without its file, is a bad record.
+
+    >>> [sample["speaker_id"] for sample in LibriSpeechReader("testdata/whistling")]
+    [1, 1, 2, 2]
     """
 
     def __init__(self, paths: Paths, *, on_error: Skip | None = None) -> None:
@@ -93,14 +96,7 @@ class LibriSpeechPart(TreePart):
             self._files.append(found[0] if found else _NO_FILE)
 
     def _lines(self, index: int) -> Iterator[tuple[str, str]]:
-        name = f"{self.name}/{self.tree.names[index]}"
-        try:
-            lines = [line.decode("utf-8-sig") for line in self.tree.content(index).load().splitlines()]
-        except UnicodeDecodeError as error:
-            raise TFDataError("this is not UTF-8 text; save it as UTF-8", file=name) from error
-        except TFDataError as error:
-            raise error.at(file=self.name)  # noqa: B904
-        for words in filter(None, (line.split(maxsplit=1) for line in lines)):
+        for words in filter(None, (line.split(maxsplit=1) for line in self.tree.lines(index))):
             yield words[0], "".join(words[1:]).rstrip()
 
     def count(self) -> int:

@@ -13,10 +13,12 @@ import numpy as np
 from tfdata.core.columns import Ordinals
 from tfdata.core.errors import TFDataError
 from tfdata.core.fields import Field
+from tfdata.core.notes import note
 from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY, EntryInfo, Sample, make_sample
 from tfdata.core.sizes import approximate_size, runs_within
 from tfdata.formats.source import READ_BYTES, Part, Source
+from tfdata.storage.inputs import InputFile
 
 
 class Deferred:
@@ -26,6 +28,10 @@ class Deferred:
 
     def load(self) -> Any:
         raise NotImplementedError
+
+    def as_file(self) -> InputFile | None:
+        """The file, if the value is its bytes, so that a part of it can be read alone."""
+        return None
 
     def size(self) -> int:
         """The stored bytes, or 0 if there are none."""
@@ -46,6 +52,8 @@ class Listed(NamedTuple):
     entries: dict[str, Any]
     info: Mapping[str, EntryInfo]
     row: int | None = None
+    notes: Mapping[str, int] = {}
+    """What is counted when the record is loaded."""
 
     @property
     def nbytes(self) -> int:
@@ -61,6 +69,8 @@ def load_listed(item: Listed | Sample, origin: Origin) -> Sample:
         item.origin = origin
         return item
     sample = make_sample(item.entries, origin, item.info)
+    for what, count in item.notes.items():
+        note(what, count)
     for name, value in item.entries.items():
         if isinstance(value, Deferred):
             try:

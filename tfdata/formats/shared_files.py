@@ -6,6 +6,7 @@ import weakref
 from dataclasses import dataclass, field
 
 from tfdata.formats.listed import Deferred
+from tfdata.storage.inputs import InputFile
 
 _KEPT_BYTES = 256 << 20
 
@@ -36,6 +37,9 @@ class SharedFile(Deferred):
                 _make_room(self._token, self.size())
                 contents.data = self._file.load()
             return contents.data
+
+    def as_file(self) -> InputFile | None:
+        return self._file.as_file()
 
     def size(self) -> int:
         return self._file.size()

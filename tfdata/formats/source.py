@@ -8,6 +8,7 @@ ordinal, so exactly one rank meets it; damage that ends a file is one last such 
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -18,6 +19,7 @@ import numpy as np
 from tfdata.core.columns import Column, FileList, Ordinals, Origins, joined, taken
 from tfdata.core.errors import TFDataError, UsageError, as_error
 from tfdata.core.fields import Field
+from tfdata.core.notes import collecting_notes
 from tfdata.core.origin import Origin
 from tfdata.core.policy import Skip
 from tfdata.core.readers import OutcomeReader, SampleReader
@@ -148,6 +150,8 @@ class Source:
     """Has these parts scanned on other machines, and puts the scanned ones in their places."""
     classes: Mapping[int, str] = field(default_factory=dict)
     """The name of each label, if the source knows them."""
+    counts_from_zero: bool = False
+    """Whether its format makes 0 an object's label, where the detection layout means the background."""
     numbers: Ordinals | None = None
     """Each part's `Origin.file`, if that is not its position, as in a `concat`."""
     load_only: Callable[[Callable[[str], bool], Any, Origin], Any] | None = None
@@ -236,13 +240,15 @@ class Source:
     def files(self) -> FileList:
         return FileList([part.name for part in self.parts], self.numbers)
 
-    def outcomes(self) -> Iterator[Any]:
-        """Every record in order, with errors in place."""
+    def outcomes(self, notes: Counter[str] | None = None) -> Iterator[Any]:
+        """Every record in order, with errors in place. `notes` gets what loading them counts."""
         load = self.loader()
         for file in range(len(self.parts)):
             for table in self.read(file):
                 for few in self.few_at_a_time(table):
-                    yield from load(few)
+                    with nullcontext() if notes is None else collecting_notes(notes):
+                        loaded = load(few)
+                    yield from loaded
 
     def few_at_a_time(self, table: Table) -> Iterator[Table]:
         """`table` in pieces that take little memory once they are loaded."""
@@ -288,12 +294,13 @@ class SourceReader(OutcomeReader[Sample], SampleReader):
 
     def __init__(self, source: Source, on_error: Skip | None) -> None:
         source.check_readable()
-        super().__init__(source.outcomes(), on_error)
-        self._source = source
+        notes = Counter[str]()
+        super().__init__(source.outcomes(notes), on_error)
+        self._source, self._notes = source, notes
 
     @property
     def notes(self) -> Counter[str]:
-        return self._source.notes()
+        return self._source.notes() + self._notes
 
     @property
     def classes(self) -> dict[int, str]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -218,8 +219,7 @@ class Boxes(_Coordinates):
         """Drop from the boxes and all their fields the rows that are not `kept`."""
         if kept.all():
             return
-        if not self.fields:
-            _warn_of_unlisted(sample, name)
+        _warn_of_unlisted(sample, name, self.fields)
         rows = np.flatnonzero(kept)
         sample[name] = sample[name][rows]
         for each in filter(sample.__contains__, self.fields):
@@ -243,7 +243,8 @@ class Keypoints(_Coordinates):
     - `per_object`: the points of one object. The shape is then (objects, per_object, 2 or 3), so that the
       entry can be one of the `fields` of `Boxes` declared after it. Otherwise a flat entry becomes (points, 2
       or 3).
-    - `flip_pairs`: pairs of points that trade places in a mirror, such as the two eyes.
+    - `flip_pairs`: pairs of points that trade places in a mirror, such as the two eyes. By default they are
+      those of the entry `<key>_flip_pairs`, which `from_coco` and `from_yolo` give.
     - `pixel_indices`: whether (0, 0) is the centre of the first pixel. By default it is its corner, as for
       boxes.
     """
@@ -281,10 +282,21 @@ class Keypoints(_Coordinates):
             if points.size % np.prod(row) or not fits:
                 raise TFDataError(f"expected rows of shape {row}, found the shape {points.shape}")
             points = points.reshape(-1, *row)
-        if self.flip_pairs and max(map(max, self.flip_pairs)) >= points.shape[-2]:
+        operator, given = self, sample.get(f"{self.key}_flip_pairs")
+        if given is not None and not self.flip_pairs:
+            if points.ndim < 3 and self.per_object is None and points.size:
+                raise TFDataError(
+                    "these points have flip pairs, so pass per_object, the points of one object"
+                )
+            operator = _with_flip_pairs(self, tuple(np.ravel(given).tolist()))
+        if (
+            operator.flip_pairs
+            and (self.flip_pairs or points.size)
+            and max(map(max, operator.flip_pairs)) >= points.shape[-2]
+        ):
             raise TFDataError(f"flip_pairs goes past the {points.shape[-2]} points that there are")
         self.check_range(points[..., :2])
-        self.declare(sample, points.astype(np.float32), None, 0)
+        operator.declare(sample, points.astype(np.float32), None, 0)
         _compare_if_decoded(sample, self.image)
 
     def positions(self, points: NDArray[Any], size: Pixels) -> Floats:
@@ -299,10 +311,19 @@ class Keypoints(_Coordinates):
         if self.format == "xyv":
             points[..., 2] *= ((moved > -_SLIVER) & (moved < np.add(move.new[::-1], _SLIVER))).all(axis=-1)
         assert move.matrix is not None
-        if self.flip_pairs and np.linalg.det(np.reshape((*move.matrix, 0, 0, 1)[:9], (3, 3))) < 0:
+        if (
+            self.flip_pairs
+            and points.size
+            and np.linalg.det(np.reshape((*move.matrix, 0, 0, 1)[:9], (3, 3))) < 0
+        ):
             for left, right in self.flip_pairs:
                 points[..., [left, right], :] = points[..., [right, left], :]
         sample[name] = points
+
+
+@lru_cache(maxsize=16)
+def _with_flip_pairs(points: Keypoints, indices: tuple[int, ...]) -> Keypoints:
+    return replace(points, flip_pairs=tuple(zip(indices[::2], indices[1::2])))
 
 
 @tagged("Masks")
@@ -412,10 +433,11 @@ def _numbers(value: Any, name: str) -> Floats:
     return numbers
 
 
-def _warn_of_unlisted(sample: Sample, boxes: str) -> None:
+def _warn_of_unlisted(sample: Sample, boxes: str, fields: Sequence[str]) -> None:
     for name, value in sample.items():
-        is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
-        if is_list and name != boxes and len(value) == len(sample[boxes]) > 1:
+        is_list = not fields and (isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1)
+        are_poses = f"{name}_flip_pairs" in sample and name not in fields
+        if (is_list or are_poses) and name != boxes and len(value) == len(sample[boxes]) > 1:
             advice = f"if it has a row for each box, declare Boxes(fields=[{name!r}])"
             message = f"a box was dropped, but {name!r} keeps all its rows; {advice}"
             warnings.warn(message, TFDataWarning, stacklevel=1)

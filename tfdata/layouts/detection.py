@@ -8,18 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdata.core.errors import TFDataError, UsageError
+from tfdata.core.errors import TFDataError, UsageError, check_count
 from tfdata.core.fields import FeatureType, Field
 from tfdata.core.identity import tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import Sample, make_sample
 from tfdata.core.values import as_bytes, as_float32_array, as_int64_array
+from tfdata.datasets.detection.objects import FLIP_PAIRS
 from tfdata.formats.companions import label_map_of
 from tfdata.formats.listed import info_of
 from tfdata.image.annotations import Boxes
 from tfdata.kernels.headers import ImageHeader
 from tfdata.layouts.pictures import as_rgb_jpeg, as_sample, encoded_image, file_name_of, is_plain_jpeg
-from tfdata.pipeline.pipeline import Pipeline
+from tfdata.pipeline.pipeline import Pipeline, plan_of
 from tfdata.sinks.report import Report
 
 _BYTES, _INT64 = Field(FeatureType.BYTES), Field(FeatureType.INT64)
@@ -40,7 +41,13 @@ _TYPES = {
     "image/object/class/text": _STRINGS,
     "image/object/is_crowd": _INT64S,
 }
-_INFO = info_of(_TYPES | {_MASK: _STRINGS})
+_POINT = "image/object/keypoint/"
+_INFO = info_of(
+    _TYPES
+    | dict.fromkeys((_MASK, "image/caption"), _STRINGS)
+    | dict.fromkeys((f"{_POINT}x", f"{_POINT}y"), _FLOATS)
+    | dict.fromkeys((f"{_POINT}visibility", f"{_POINT}num", "image/object/difficult"), _INT64S)
+)
 _AS_IN_COCO = Boxes(format="xywh")
 
 
@@ -50,11 +57,13 @@ class Detection:
     """Turns a sample as `CocoReader` gives it into the Object Detection features, whose types are `TYPES`.
 
     `classes` names each label. `boxes` are COCO's unless `image.Boxes` has declared them otherwise; they are
-    clipped to the image, and empty ones are dropped and counted. `image_id`, `areas`, `is_crowd` and `masks`
-    may be absent. An image that TensorFlow would not decode as it was annotated is re-encoded.
+    clipped to the image, and empty ones are dropped and counted. `image_id`, `areas`, `is_crowd`, `masks`,
+    `keypoints`, `difficult` and `captions` may be absent. `label_offset` is added to each label.
+    An image that TensorFlow would not decode as it was annotated is re-encoded.
     """
 
     classes: Mapping[int, str]
+    label_offset: int = 0
 
     TYPES: ClassVar[Mapping[str, Field]] = _TYPES
     BOXES: ClassVar[tuple[str, ...]] = _EDGES
@@ -62,7 +71,15 @@ class Detection:
 
     def __post_init__(self) -> None:
         if not isinstance(self.classes, Mapping) or not self.classes:
-            raise UsageError("the detection layout needs a COCO source, or classes={label: name, ...}")
+            raise UsageError(
+                "the detection layout needs a COCO, VOC or YOLO source, or classes={label: name, ...}"
+            )
+        check_count("label_offset", self.label_offset, 0)
+
+    @property
+    def label_map(self) -> dict[int, str]:
+        """The name of each label as it is written."""
+        return {label + self.label_offset: name for label, name in self.classes.items()}
 
     def transform_sample(self, sample: Mapping[str, Any]) -> Sample:
         sample = as_sample(sample)
@@ -86,6 +103,8 @@ class Detection:
             "image/height": size[0],
             "image/width": size[1],
         }
+        if "captions" in _extras(sample):
+            features["image/caption"] = list(map(as_bytes, sample["captions"]))
         return make_sample(features | self._objects(sample, corners, size), sample.origin, _INFO)
 
     def _objects(self, sample: Sample, corners: NDArray[Any], size: tuple[int, int]) -> dict[str, Any]:
@@ -100,7 +119,9 @@ class Detection:
             "areas": as_float32_array(sample["areas"] if has_areas else sides.prod(axis=1)),
             "is_crowd": as_int64_array(sample.get("is_crowd", [0] * len(corners))),
         }
-        for name, column in (columns | ({"masks": sample["masks"]} if "masks" in sample else {})).items():
+        extras = _extras(sample) - {"captions"}
+        columns |= {name: sample[name] for name in ("masks", *sorted(extras)) if name in sample}
+        for name, column in columns.items():
             if len(column) != len(corners):
                 raise TFDataError(f"there are {len(column)} rows for {len(corners)} boxes", field=name)
         kept = np.flatnonzero((sides > 0).all(axis=1))
@@ -114,15 +135,40 @@ class Detection:
         edges = (clipped[kept] / size[::-1]).reshape(-1, 4).T.astype(np.float32)
         objects: dict[str, Any] = dict(zip(_EDGES, edges)) | {
             "image/object/area": columns["areas"][kept],
-            "image/object/class/label": labels,
+            "image/object/class/label": labels + self.label_offset,
             "image/object/class/text": [as_bytes(self.classes[label]) for label in labels.tolist()],
             "image/object/is_crowd": columns["is_crowd"][kept],
         }
+        if "difficult" in extras:
+            objects["image/object/difficult"] = as_int64_array(sample["difficult"])[kept]
+        if "keypoints" in extras:
+            objects |= _keypoints(sample, kept, size)
         if "masks" in sample:
             objects[_MASK] = [sample["masks"][row] for row in kept]
             if not all(isinstance(mask, bytes) for mask in objects[_MASK]):
                 raise TFDataError('expected PNGs; put image.Encode("png", key="masks") first', field="masks")
         return objects
+
+
+def _extras(sample: Sample) -> set[str]:
+    """The entries that a source has given. A program's own of these names may mean anything."""
+    typed = {name for name in ("captions", "difficult") if name in sample and sample.info_of(name).field}
+    return typed | ({"keypoints"} if sample.keys() >= {"keypoints", FLIP_PAIRS} else set())
+
+
+def _keypoints(sample: Sample, kept: NDArray[Any], size: tuple[int, int]) -> dict[str, Any]:
+    points = as_float32_array(sample["keypoints"])
+    if points.ndim != 3 or points.shape[2] not in (2, 3):
+        raise TFDataError(f"expected (objects, points, 2 or 3), not {points.shape}", field="keypoints")
+    points, declaration = points[kept], sample.info_of("keypoints").annotation
+    places = (declaration.operator.positions(points, size) if declaration else points[..., :2]) / size[::-1]
+    visibility = points[..., 2] if points.shape[2] == 3 else np.full(points.shape[:2], 2)
+    return {
+        f"{_POINT}x": places[..., 0].ravel().astype(np.float32),
+        f"{_POINT}y": places[..., 1].ravel().astype(np.float32),
+        f"{_POINT}visibility": visibility.ravel().astype(np.int64),
+        f"{_POINT}num": np.count_nonzero(visibility, axis=1).astype(np.int64),
+    }
 
 
 def _boxes(sample: Sample) -> NDArray[np.float32]:
@@ -142,15 +188,35 @@ def _annotated_size(sample: Sample, header: ImageHeader) -> tuple[int, int]:
     return int(size[0]), int(size[1])
 
 
+def detection_for(
+    pipeline: Pipeline, classes: Mapping[int, str] | None, label_offset: int | None
+) -> Detection:
+    usual = int(classes is None and plan_of(pipeline).source.counts_from_zero)
+    return Detection(
+        pipeline.classes if classes is None else classes, usual if label_offset is None else label_offset
+    )
+
+
 def write_detection(
-    pipeline: Pipeline, output: Any, *, classes: Mapping[int, str] | None = None, **options: Any
+    pipeline: Pipeline,
+    output: Any,
+    *,
+    classes: Mapping[int, str] | None = None,
+    label_offset: int | None = None,
+    **options: Any,
 ) -> Report:
     """Write `Detection` records, and `label_map-<name>.pbtxt` beside them. Returns the `Report`.
 
-    `classes` is for a source other than COCO. `options` are `write_tfrecord`'s.
+    `classes` is for a source that knows none. `label_offset` is by default 1 for YOLO's own classes, since
+    the label 0 is the background, and otherwise 0. `options` are `write_tfrecord`'s.
+
+    >>> from tfdata import Pipeline, layouts
+    >>> train = Pipeline.from_yolo("testdata/scenes_yolo", "train")
+    >>> layouts.write_detection(train, "scenes.tfrecord").written
+    4
     """
-    layout = Detection(pipeline.classes if classes is None else classes)
-    companion = label_map_of(output, layout.classes, options.get("overwrite", False))
+    layout = detection_for(pipeline, classes, label_offset)
+    companion = label_map_of(output, layout.label_map, options.get("overwrite", False))
     report = pipeline.transform(layout).write_tfrecord(output, **options)
     companion.write()
     return report

@@ -11,9 +11,8 @@ from tfdata.core.fields import FeatureType, Field
 from tfdata.core.identity import tagged
 from tfdata.core.sample import Sample, make_sample
 from tfdata.core.values import as_numbers
-from tfdata.formats.classes import Names, class_name, read_classes
+from tfdata.formats.classes import LABEL, Names, class_name, read_classes
 from tfdata.formats.companions import class_list_of
-from tfdata.formats.folder import LABEL
 from tfdata.formats.listed import info_of
 from tfdata.layouts.pictures import as_rgb_jpeg, as_sample, encoded_image, file_name_of, is_plain_jpeg
 from tfdata.pipeline.pipeline import Pipeline

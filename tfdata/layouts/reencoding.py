@@ -12,6 +12,7 @@ from tfdata.core.errors import TFDataError
 from tfdata.core.identity import Setting, tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import KEY, Sample
+from tfdata.datasets.detection.objects import FLIP_PAIRS
 from tfdata.image import Reencode
 from tfdata.kernels.headers import ImageHeader, image_format, read_header
 
@@ -60,13 +61,13 @@ class ReencodeRecord:
 
 
 def _fit(sample: Sample, before: ImageHeader, after: ImageHeader) -> set[str]:
-    """Update the sizes, areas and COCO's boxes. Returns the names of the boxes that were scaled."""
+    """Update the sizes, areas and COCO's boxes and keypoints. Returns the names of those that now fit."""
     # Annotators' tools differ on whether they apply the EXIF orientation.
     sizes = {
         (before.height, before.width): (after.height, after.width),
         before.upright_size: after.upright_size,
     }
-    fitted = set()
+    fitted = {f"image/object/keypoint/{name}" for name in ("visibility", "num")}
     for names, areas in _SIZES.items():
         old: Any = tuple(_numbers(sample.get(name, ())).sum().item() for name in names)
         has_boxes = areas in _COCO and sample.keys() >= _COCO
@@ -84,6 +85,8 @@ def _fit(sample: Sample, before: ImageHeader, after: ImageHeader) -> set[str]:
             _scale(sample, areas, scales.prod(keepdims=True))
         if has_boxes and _scale(sample, "boxes", scales):
             fitted.add("boxes")
+        if has_boxes and FLIP_PAIRS in sample and _scale(sample, "keypoints", np.append(scales, 1)):
+            fitted |= {"keypoints", FLIP_PAIRS}
     return fitted
 
 

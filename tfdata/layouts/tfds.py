@@ -12,8 +12,8 @@ from tfdata.core.errors import StorageError, TFDataWarning, UsageError, listed
 from tfdata.core.fields import Field, Types, as_fields
 from tfdata.core.policy import Skip, SkipLimitError
 from tfdata.core.schema import declared
+from tfdata.formats.classes import LABEL
 from tfdata.formats.companions import class_list, label_map
-from tfdata.formats.folder import LABEL
 from tfdata.formats.split import SPLIT_NAME
 from tfdata.formats.tfds import FEATURES_NAME, INFO_NAME, TEMPLATE, VERSION, read_json
 from tfdata.formats.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES

@@ -14,7 +14,7 @@ from tfdata.core.identity import Setting, tagged
 from tfdata.core.notes import note
 from tfdata.core.sample import NO_INFO, EntryInfo, Sample, make_sample
 from tfdata.core.schema import declared
-from tfdata.formats.folder import LABEL
+from tfdata.formats.classes import LABEL
 from tfdata.formats.listed import info_of
 from tfdata.image.decoders import Decode, checked_header
 from tfdata.image.encoders import Encode

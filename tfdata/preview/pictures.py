@@ -10,7 +10,8 @@ from PIL import Image
 
 from tfdata.core.errors import TFDataError
 from tfdata.core.sample import Sample
-from tfdata.image import Boxes, Decode, Masks
+from tfdata.datasets.detection.objects import FLIP_PAIRS
+from tfdata.image import Boxes, Decode, Keypoints, Masks
 from tfdata.image.base import CHANNELS_LAST, guess_layout
 from tfdata.image.decoders import checked_header
 from tfdata.kernels.headers import image_format
@@ -33,18 +34,24 @@ _LAYOUTS = {
 }
 """The boxes of the Object Detection API, of TFDS and of `from_coco`, by an entry that gives each away."""
 _MASKS = (_OBJECT + "mask", "masks")
+_POINTS = [f"{_OBJECT}keypoint/{name}" for name in ("x", "y", "visibility")]
+
+
+def annotated_picture(sample: Sample, entry: str, boxes: Boxes | None) -> Sample:
+    """The sample with the image `entry` decoded, and all that describes it declared."""
+    try:
+        sample = _with_layout_annotations(sample, entry, boxes)
+    except TFDataError as error:
+        if boxes is not None or _encoded(sample[entry]) is not None:
+            raise
+        advice = "if operators changed the image, declare image.Boxes, Masks and Keypoints before them"
+        raise TFDataError(f"{error.reason}; {advice}", field=error.field) from error
+    return _with_pixels(sample, entry)
 
 
 def paint_picture(sample: Sample, entry: str, options: TileOptions) -> tuple[Image.Image, str]:
     """The tile, and a remark on how many boxes it has."""
-    try:
-        sample = _with_layout_annotations(sample, entry, options.boxes)
-    except TFDataError as error:
-        if options.boxes is not None or _encoded(sample[entry]) is not None:
-            raise
-        advice = "if operators changed the image, declare image.Boxes and image.Masks before them"
-        raise TFDataError(f"{error.reason}; {advice}", field=error.field) from error
-    sample = _with_pixels(sample, entry)
+    sample = annotated_picture(sample, entry, options.boxes)
     pixels = _rgb(sample, entry)
     whole = pixels.shape[0], pixels.shape[1]
     compare_annotations(sample, entry, whole)
@@ -81,13 +88,24 @@ def _encoded(value: Any) -> Any:
 def _with_layout_annotations(sample: Sample, entry: str, boxes: Boxes | None) -> Sample:
     """The sample, with `boxes` declared, or else what a known layout holds and no stage has declared."""
     if boxes is None:
-        boxes = next((each for sign, each in _LAYOUTS.items() if sign in sample), None)
-        if boxes is None or annotations_of(sample, entry) or not set(np.ravel(boxes.key)) <= set(sample):
+        if annotations_of(sample, entry):
             return sample
-        boxes = replace(boxes, fields=[name for name in boxes.fields if values_of(sample.get(name, []))])
+        if entry != "mask" and _is_mask_of(sample.get("mask"), sample[entry]):
+            sample = Masks(image=entry).transform_sample(
+                sample.with_entries(sample | {"mask": _encoded(sample["mask"])})
+            )
+        boxes = next((each for sign, each in _LAYOUTS.items() if sign in sample), None)
+        if boxes is None or not set(np.ravel(boxes.key)) <= set(sample):
+            return sample
+        fields = [name for name in boxes.fields if values_of(sample.get(name, []))]
         for name in _MASKS:
             if _encoded(sample.get(name)) is not None:
                 sample = Masks(key=name, image=entry).transform_sample(sample)
+                fields.append(name)
+        if fields and (points := _keypoints_in(sample, entry, len(values_of(sample[fields[0]])))):
+            sample = points
+            fields.append("keypoints")
+        boxes = replace(boxes, fields=fields)
     else:
         # In a tar, lists are JSON.
         files = [
@@ -95,6 +113,28 @@ def _with_layout_annotations(sample: Sample, entry: str, boxes: Boxes | None) ->
         ]
         sample = sample.with_entries(sample | {name: json.loads(sample[name]) for name in files})
     return replace(boxes, image=entry).transform_sample(sample)
+
+
+def _is_mask_of(mask: Any, picture: Any) -> bool:
+    """Only files are taken for a pair, since an operator may have changed one of two arrays."""
+    files = [_encoded(mask), _encoded(picture)]
+    return None not in files and len({checked_header(each).upright_size for each in files}) == 1
+
+
+def _keypoints_in(sample: Sample, entry: str, objects: int) -> Sample | None:
+    """The sample with those of `from_coco` or of the Object Detection API declared. A file has them flat."""
+    if is_normalized := all(name in sample for name in _POINTS):
+        points = np.stack([np.ravel(sample[name]) for name in _POINTS], axis=-1)
+    elif FLIP_PAIRS in sample:
+        points = np.asarray(sample["keypoints"])
+    else:
+        return None
+    if not points.size or points.size % (3 * objects):
+        return None
+    declared = Keypoints(format="xyv", normalized=is_normalized, size_keys=None, image=entry)
+    return declared.transform_sample(
+        sample.with_entries(sample | {"keypoints": points.reshape(objects, -1, 3)})
+    )
 
 
 def _with_pixels(sample: Sample, entry: str) -> Sample:

@@ -8,8 +8,9 @@ from tfdata.audio.pictures import draw_sound, is_sound
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.example import TFExample, TFSequenceExample, feature_values
 from tfdata.core.sample import KEY, Sample, make_sample
+from tfdata.image import Boxes
 from tfdata.preview.options import TileOptions
-from tfdata.preview.pictures import is_picture, paint_picture
+from tfdata.preview.pictures import annotated_picture, is_picture, paint_picture
 from tfdata.preview.text import values_of, written
 
 _USUAL_ENTRIES = ("image", "image/encoded", "jpg", "jpeg", "audio")
@@ -25,7 +26,7 @@ class Tile(NamedTuple):
 
 
 def tile_of(record: Any, options: TileOptions) -> Tile:
-    sample = _as_sample(record)
+    sample = as_sample(record)
     picture, remark = _first_picture(sample, options)
     labels = options.labels
     if labels is None:
@@ -34,10 +35,25 @@ def tile_of(record: Any, options: TileOptions) -> Tile:
     return Tile(picture, f"{_name(sample)}  {remark}".rstrip(), label)
 
 
-def _first_picture(sample: Sample, options: TileOptions) -> tuple[Image.Image, str]:
+def _candidates(sample: Sample, key: str | None) -> list[str]:
     usual = [entry for entry in _USUAL_ENTRIES if entry in sample]
     others = [entry for entry in sample if entry not in usual and sample.info_of(entry).annotation is None]
-    candidates = usual + others if options.key is None else [options.key]
+    return usual + others if key is None else [key]
+
+
+def with_picture(key: str | None, boxes: Boxes | None, record: Any) -> Sample:
+    """The record with its picture decoded as `image`, ready for operators that its annotations follow."""
+    sample = as_sample(record)
+    candidates = _candidates(sample, key)
+    entry = next((each for each in candidates if is_picture(sample, each)), None)
+    if entry is None:
+        raise TFDataError(f"found no image in {listed(candidates) or 'the record'}")
+    sample = sample.with_entries(sample | {"image": sample[entry]})
+    return annotated_picture(sample, "image", boxes)
+
+
+def _first_picture(sample: Sample, options: TileOptions) -> tuple[Image.Image, str]:
+    candidates = _candidates(sample, options.key)
     for entry in candidates:
         try:
             if painted := _paint(sample, entry, options):
@@ -57,7 +73,7 @@ def _paint(sample: Sample, entry: str, options: TileOptions) -> tuple[Image.Imag
     return paint_picture(sample, entry, options) if is_picture(sample, entry) else None
 
 
-def _as_sample(record: Any) -> Sample:
+def as_sample(record: Any) -> Sample:
     if isinstance(record, Sample):
         return record
     if not isinstance(record, TFExample):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfdata.core.errors import TFDataError, UsageError, shown
+from tfdata.core.notes import note
 from tfdata.formats.listed import Deferred
 
 MAX_MASK_PIXELS = 2**28
@@ -19,6 +20,21 @@ _FARTHEST_POINT = 4
 def check_mask_support() -> None:
     if find_spec("pycocotools") is None:
         raise UsageError("masks need pycocotools; install tfdata's 'coco' extra")
+
+
+def outlines_of(polygons: list[Any]) -> list[Any]:
+    """Each polygon as (points, 2). Tools write them flat or as pairs, with or without a list around them."""
+    if not any(isinstance(each, list) for each in polygons) or all(map(_is_point, polygons)):
+        return [np.asarray(polygons, np.float64).reshape(-1, 2)]
+    if not all(isinstance(each, list) for each in polygons):
+        raise ValueError("numbers and lists are mixed")
+    return [outline for each in polygons for outline in outlines_of(each)]
+
+
+def _is_point(value: Any) -> bool:
+    """OpenCV's contours have each point in a list of its own."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list)
 
 
 @dataclass
@@ -37,21 +53,27 @@ class Masks(Deferred):
         from PIL import Image
 
         try:
-            pixels = (
-                self._polygons(segmentation) if isinstance(segmentation, list) else self._runs(segmentation)
-            )
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            pixels = self._pixels(segmentation)
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise TFDataError(
                 f"{shown(segmentation)} is neither polygons nor run lengths: {error}"
             ) from error
+        note("masks are empty, since their segmentation covers no pixel", not pixels.any())
         file = io.BytesIO()
         Image.fromarray(pixels).save(file, "PNG", compress_level=3)
         return file.getvalue()
 
+    def _pixels(self, segmentation: Any) -> Any:
+        if not isinstance(segmentation, list):
+            return self._runs(segmentation) if segmentation != {} else self._polygons([])
+        if segmentation and all(isinstance(each, dict) for each in segmentation):
+            return np.maximum.reduce(list(map(self._runs, segmentation)))
+        return self._polygons(segmentation)
+
     def _polygons(self, polygons: list[Any]) -> Any:
         from pycocotools import mask
 
-        outlines = [np.asarray(polygon, np.float64).reshape(-1, 2) for polygon in polygons]
+        outlines = outlines_of(polygons)
         if not all(
             (abs(points) <= _FARTHEST_POINT * max(self.height, self.width)).all() for points in outlines
         ):

@@ -171,6 +171,9 @@ class StoredFile(Deferred):
                 raise
             raise TFDataError(f"{display_name(self.location)!r}: {error.reason}") from error.__cause__
 
+    def as_file(self) -> InputFile | None:
+        return self._opened()[0] if self.size() else None
+
     def size(self) -> int:
         if self.known_size is not None:
             return self.known_size

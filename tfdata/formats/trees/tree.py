@@ -4,7 +4,7 @@ import posixpath
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -14,12 +14,15 @@ import numpy as np
 from tfdata.core.columns import Ordinals
 from tfdata.core.errors import StorageError, TFDataError
 from tfdata.core.sizes import MAX_RECORD_BYTES, too_large
+from tfdata.formats.lines import lines_in
 from tfdata.formats.listed import Deferred, ListedPart, Texts, digest
+from tfdata.formats.media import without_extension
 from tfdata.formats.seekable import is_temporary
 from tfdata.formats.tar.index import MAX_LINK_DEPTH
 from tfdata.storage.inputs import InputFile
 
 HIDDEN = "hidden files left out"
+_KINDS_NAMED = 16
 
 
 def sorting_key(name: str) -> bytes:
@@ -66,6 +69,44 @@ class Tree:
     def find(self, name: str) -> int | None:
         index = bisect_left(self.names, sorting_key(name), key=sorting_key)
         return index if index < len(self.names) and self.names[index] == name else None
+
+    def under(self, prefix: str) -> range:
+        """The files whose paths start so."""
+        key = sorting_key(prefix)
+        start = bisect_left(self.names, key, key=sorting_key)
+        return range(start, bisect_left(self.names, key + b"\xff\xff", start, key=sorting_key))
+
+    def with_stem(self, stem: str) -> list[int]:
+        return [index for index in self.under(f"{stem}.") if without_extension(self.names[index]) == stem]
+
+    def called(self, *bases: str) -> list[int]:
+        """The files of these names, in any folder."""
+        if not any(sorting_key(base) in self.names.data for base in bases):
+            return []
+        return [index for index, name in enumerate(self.names) if name.rpartition("/")[2] in bases]
+
+    def path_of(self, index: int) -> str:
+        return f"{self.name.rstrip('/')}/{self.names[index]}"
+
+    def lines(self, index: int) -> list[str]:
+        try:
+            return lines_in(self.content(index).load(), self.path_of(index))
+        except TFDataError as error:
+            raise error.at(file=self.name)  # noqa: B904
+
+    def notes_of(self, unread: Iterable[int]) -> Counter[str]:
+        """Names what is left out: a lone file by itself, and others by their folder and extension."""
+        counts, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], str]()
+        for name in map(self.names.__getitem__, unread):
+            kind = posixpath.dirname(name), name[len(without_extension(name)) :]
+            kind = kind if kind in counts or len(counts) < _KINDS_NAMED else ("**", "")
+            counts[kind] += 1
+            firsts.setdefault(kind, name)
+        named = {
+            kind: posixpath.join(kind[0], f"*{kind[1]}") if counts[kind] > 1 else firsts[kind]
+            for kind in counts
+        }
+        return Counter({f"files left out: {named[kind]!r}": count for kind, count in counts.items()})
 
 
 @dataclass

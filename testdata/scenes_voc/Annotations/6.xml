@@ -1,0 +1,3 @@
+<annotation>
+  <size><width>160</width><height>120</height></size>
+</annotation>
