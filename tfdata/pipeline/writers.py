@@ -55,9 +55,9 @@ class Writers:
     ) -> Report:
         """Write TFRecord files. Samples are converted as by `to_examples()`.
 
-        - `shards`, `shard_size`: how many files to make, or the most bytes in each, such as "200MB". The
-          files are then `output-00000-of-00016` and so on, each a contiguous range of the input. With
-          neither, `output` is the one file.
+        - `shards`, `shard_size`: how many files to make, or about how many bytes of input go into each,
+          such as "200MB". The files are then `output-00000-of-00016` and so on, each a contiguous range of
+          the input. With neither, `output` is the one file.
         - `name_template`: other names for the shards, as in "{name}-{index:03d}-of-{count}.tfrecord".
         - `index`: whether to write an index beside each file, for reading by position.
         - `overwrite`: whether an earlier output is replaced. Otherwise it is an error.
