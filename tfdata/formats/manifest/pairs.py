@@ -4,7 +4,7 @@ import re
 from itertools import islice
 
 from tfdata.core.fields import FeatureType, Found
-from tfdata.formats.folder import LABEL
+from tfdata.formats.classes import LABEL
 from tfdata.formats.manifest.table import LINE, Cells, TextTable, text_rows
 from tfdata.formats.media import MEDIA_BY_EXTENSION, media_of
 from tfdata.storage.inputs import InputFile
