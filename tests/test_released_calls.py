@@ -10,13 +10,12 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from scripts.public_api import INTEGRATIONS, MODULES, NEVER_CALLED, OWN_MODULES, members_of, names_of
+from scripts.public_api import MODULES, NEVER_CALLED, OWN_MODULES, members_of, names_of
 from tests.oracles import in_new_process
 from tfdata import Pipeline
 from tfdata.cli import app
 
 RELEASED = Path(__file__).with_name("released_calls.json")
-GROUPS = {"own": OWN_MODULES} | {name.rpartition(".")[2]: [name] for name in INTEGRATIONS}
 
 
 def parameters(call):
@@ -52,7 +51,8 @@ def todays_calls(modules):
 
 
 def group_of(name):
-    return name.split(".")[2] if name.startswith("tfdata.integrations.") else "own"
+    """What must be imported to look at a name. Keras brings JAX along."""
+    return name.split(".")[2].replace("jax", "keras") if name.startswith("tfdata.integrations.") else "tfdata"
 
 
 def still_fits(old, new):
@@ -87,17 +87,18 @@ def test_every_released_name_takes_the_arguments_that_it_took(group):
     released = {
         name: old for name, old in json.loads(RELEASED.read_text()).items() if group_of(name) == group
     }
-    if group in ("jax", "keras"):  # These are kept out of the tests' own process.
+    modules = [module for module in MODULES if group_of(module) == group]
+    if group == "keras":  # It is kept out of the tests' own process.
         code = f"""
             import os
             os.environ["KERAS_BACKEND"] = "jax"
             from tests.test_released_calls import todays_calls
-            result = todays_calls({GROUPS[group]})
+            result = todays_calls({modules})
         """
         today = in_new_process(code, needs=["jax", group])
     else:
-        pytest.importorskip("tfdata" if group == "own" else group)
-        today = todays_calls(GROUPS[group])
+        pytest.importorskip(group)
+        today = todays_calls(modules)
     assert [
         name for name, old in released.items() if name not in today or not still_fits(old, today[name])
     ] == []
