@@ -14,8 +14,9 @@ from PIL import Image, PngImagePlugin
 from tests.image.files import assert_within, decoded, encoded
 from tests.operators.case import picture
 from tests.operators.shared import run
-from tfdata import TFDataError, image
+from tfdata import Sample, TFDataError, image
 from tfdata.core.notes import collecting_notes
+from tfdata.layouts.pictures import encoded_image, is_plain_jpeg
 
 PHOTO = picture(40, 56)
 LARGE = picture(240, 321)
@@ -29,7 +30,6 @@ JPEGS = {
     "progressive restarts": encoded(PHOTO, quality=90, progressive=True, restart_marker_rows=2),
 }
 PADDINGS = {"fill": b"\xff" * 3, "zeros": bytes(20), "junk": b"what a camera left here"}
-END = b"\xff\xd9"
 
 
 def markers(jpeg):
@@ -96,6 +96,14 @@ def test_padding_hides_no_later_loss(name):
     for start, end in holes:
         with pytest.raises(TFDataError, match="damaged or cut short"):
             image.Decode()(data[:start] + data[end:])
+
+
+@pytest.mark.parametrize("name", ["baseline", "progressive"])
+def test_the_layouts_add_the_end_marker_that_tensorflow_needs_only_to_a_whole_file(name):
+    jpeg = JPEGS[name]
+    assert encoded_image(Sample(image=jpeg[:-2]))[0] == jpeg
+    for data in jpeg, jpeg + b"appended", jpeg[:-100]:
+        assert encoded_image(Sample(image=data))[0] == data
 
 
 def test_what_cameras_put_in_and_after_a_jpeg():
@@ -213,6 +221,7 @@ def test_a_png_whose_rows_are_missing_or_changed_is_damaged():
 def test_a_lossless_jpeg(channels):
     pixels = np.ascontiguousarray(PHOTO[..., :channels])
     data = pytest.importorskip("imagecodecs").jpeg8_encode(pixels.squeeze(), lossless=True)
+    assert not is_plain_jpeg(encoded_image(Sample(image=data))[1])
     assert_within(image.Decode("BGR")(data), np.broadcast_to(pixels, PHOTO.shape)[..., ::-1], 0)
     assert_within(image.Decode("GRAY")(data), decoded(encoded(pixels, "PNG"), "L"), 0)
     assert_within(image.Decode(max_size=28)(data), image.Decode(max_size=28)(encoded(pixels, "PNG")), 1)

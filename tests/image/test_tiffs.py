@@ -20,7 +20,7 @@ from tfdata import Pipeline, TFDataError, image
 from tfdata.core.notes import collecting_notes
 from tfdata.transform import SampleF
 
-pytest.importorskip("imagecodecs")
+pytest.importorskip("imagecodecs", "2026.3.6", reason="needs an imagecodecs that packs samples")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 
 PHOTO = picture(32, 48)

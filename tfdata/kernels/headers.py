@@ -22,6 +22,8 @@ START_OF_SCAN, END_OF_IMAGE, _RESTART_INTERVAL, _APP1 = 0xDA, 0xD9, 0xDD, 0xE1
 _WITHOUT_A_LENGTH = frozenset([0x00, 0xFF, 0x01, *range(0xD0, 0xD8)])
 """What may follow 0xFF and start no segment: data, padding, and the markers that stand alone."""
 _AFTER_A_SCAN = re.compile(rb"\xff[^\x00\xff\x01\xd0-\xd7]")
+LOSSLESS = 0xC3
+"""The frame marker of such a JPEG."""
 ORIENTATION_TAG = 0x0112
 END_OF_JPEG = b"\xff\xd9"
 _unpack_frame = struct.Struct(">BHHB").unpack_from

@@ -8,7 +8,7 @@ from tfdata.core.notes import note
 from tfdata.core.sample import KEY, Sample
 from tfdata.image.decoders import Decode, checked_header
 from tfdata.image.encoders import Encode
-from tfdata.kernels.headers import ImageHeader
+from tfdata.kernels.headers import END_OF_JPEG, LOSSLESS, ImageHeader, jpeg_segments
 
 IMAGE = "image"
 _DECODE = Decode()
@@ -26,13 +26,32 @@ def encoded_image(sample: Sample) -> tuple[bytes, ImageHeader]:
             raise TFDataError(
                 f"expected an encoded image, found {type(data).__name__}; put image.Encode() first"
             )
-        return data, checked_header(data)
+        header = checked_header(data)
+        return _with_end_marker(data, header), header
     except TFDataError as error:
         raise error.at(field=IMAGE)  # noqa: B904
 
 
+def _with_end_marker(data: bytes, header: ImageHeader) -> bytes:
+    """TensorFlow refuses a JPEG that lacks only that. On one that is cut short, it would hide the loss."""
+    if header.jpeg is None or header.jpeg.ends_properly:
+        return data
+    *_, (_, _, scan) = jpeg_segments(data)
+    if END_OF_JPEG in data[scan:]:
+        return data
+    try:
+        _DECODE(data)
+    except TFDataError:
+        return data
+    note("JPEGs were given the end marker that they lacked")
+    return data + END_OF_JPEG
+
+
 def is_plain_jpeg(header: ImageHeader) -> bool:
-    return header.jpeg is not None and header.jpeg.components in (1, 3)
+    frame = header.jpeg
+    return (
+        frame is not None and frame.components in (1, 3) and frame.precision == 8 and frame.marker != LOSSLESS
+    )
 
 
 def as_rgb_jpeg(data: bytes) -> bytes:

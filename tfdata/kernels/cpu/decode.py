@@ -21,7 +21,7 @@ from tfdata.kernels.cpu.flaws import (
 from tfdata.kernels.cpu.pillow import loaded
 from tfdata.kernels.cpu.tiff import check_pillow_keeps, decode_tiff
 from tfdata.kernels.decode import SEVERAL_FRAMES, DecodeImage
-from tfdata.kernels.headers import Encoded, JpegFrame, has_deep_colour, png_chunks, top_level
+from tfdata.kernels.headers import LOSSLESS, Encoded, JpegFrame, has_deep_colour, png_chunks, top_level
 from tfdata.kernels.program import UINT8, UINT16
 from tfdata.kernels.resample import Axis, Resample
 
@@ -34,7 +34,6 @@ _CONTEXT_ROWS = 4
 _WORTH_ITS_TABLES = 8000
 """The bytes from which the decoder of windows makes up for the time that it takes to set up."""
 _BLANKS = (0, (0, 0), (0, 0, 0), (0, 0, 0, 0))
-_LOSSLESS = 0xC3
 _HIERARCHICAL = (0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF)
 
 
@@ -73,7 +72,7 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
             DECODER.wait()
         if (window := decode_window(primitive, data)) is not None:
             return window
-    if frame.marker != _LOSSLESS:
+    if frame.marker != LOSSLESS:
         with suppress(ValueError):
             return _decode_strictly(primitive, frame, data, stop_early=frame.ends_properly)
     try:
@@ -85,7 +84,7 @@ def _decode_jpeg(primitive: DecodeImage, frame: JpegFrame, data: Encoded) -> Arr
 
 def _decode_tidied(primitive: DecodeImage, frame: JpegFrame, data: bytes) -> Array:
     try:
-        if frame.marker != _LOSSLESS:
+        if frame.marker != LOSSLESS:
             return _decode_strictly(primitive, frame, data, stop_early=False)
     except ValueError as error:
         if _PADDING in str(error):
