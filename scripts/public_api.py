@@ -44,6 +44,7 @@ NEVER_CALLED = [
 
 _FOR_THE_LIBRARY = {
     "Axis": "picked",
+    "Detection": "label_map",
     "Distribution": "draw draw_integer extremes",
     "FeatureType": "kind",
     "Field": "fixed_size is_wide step",

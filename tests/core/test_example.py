@@ -1,8 +1,10 @@
+import io
 import math
 import pickle
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -92,3 +94,12 @@ def test_sequence_examples_match_protobuf_and_survive_pickling():
         [],
         [3],
     ]
+
+
+def test_get_image_refuses_a_tiff_that_pillow_would_scramble():
+    planes = np.arange(3 * 4 * 5, dtype=np.uint16).reshape(3, 4, 5) * 1000
+    tifffile.imwrite(file := io.BytesIO(), planes, photometric="rgb", planarconfig="separate")
+    example = TFExample()
+    example.add_bytes("image", file.getvalue())
+    with pytest.raises(TFDataError, match=r"use image\.Decode"):
+        example.get_image("image")

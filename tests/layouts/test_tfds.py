@@ -89,3 +89,10 @@ def test_reading_imports_nothing_that_the_folder_names(here, monkeypatch):
 def test_the_names_of_cocos_categories_are_kept(here):
     layouts.write_tfds(Pipeline.from_coco(write_coco("d", [{"bbox": [2, 4, 6, 8]}])), "set")
     assert 'id: 3\n  name: "cat"' in (here / "set/1.0.0/label_map.pbtxt").read_text()
+
+
+@pytest.mark.parametrize(("format", "end"), [("JPEG", 2), ("PNG", 12)])
+def test_an_image_gets_back_the_end_marker_without_which_tensorflow_refuses_it(format, end, here):
+    whole = picture(format=format)
+    layouts.write_tfds(Pipeline.from_samples([{"image": whole[:-end]}]), "set")
+    assert [sample["image"] for sample in Pipeline.from_tfds("set")] == [whole]

@@ -12,7 +12,6 @@ from tests.datasets import picture
 from tests.helpers import example_bytes, framed
 from tests.oracles import with_tensorflow
 from tfdata import Pipeline, TFDataError, UsageError, image, layouts
-from tfdata.formats.tfds import TfdsFolder
 
 WRITING = """
 import json, os
@@ -124,12 +123,6 @@ result = rows, forms, names
 PICTURES = ("photo", "mask", "video")
 
 
-def from_tfds(folder):
-    stored = TfdsFolder.at(folder)
-    fields, transformations = stored.reading()
-    return Pipeline.from_tfds(folder, types=fields).transform(*transformations)
-
-
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tfds") / "all/1.0.0"
@@ -161,11 +154,11 @@ def test_every_feature_has_the_value_that_tfds_gives(written, form, tmp_path):
     wanted = [{name: row[name] for name in names.get(form, row)} for row in rows]
     if "maybe" in wanted[-1]:
         wanted[-1]["maybe"] = None  # TFDS gives the dtype's least value.
-    assert as_plain(from_tfds(folder)) == wanted
+    assert as_plain(Pipeline.from_tfds(folder)) == wanted
 
 
 def test_values_have_their_dtypes_and_can_be_batched_and_stored(written, here):
-    samples = from_tfds(written[0])
+    samples = Pipeline.from_tfds(written[0])
     first = samples[0]
     for name in ("bool_rows", "int8_list", "uint64_scalar", "uint64_list", "float64_zlib", "complex64_bytes"):
         assert first[name].dtype == name.partition("_")[0]
@@ -205,12 +198,12 @@ LISTS = {"sequence": {"feature": {"sequence": {"feature": {"classLabel": {}}}}}}
 )
 def test_a_damaged_value_is_a_bad_record(here, feature, record, message):
     with pytest.raises(TFDataError, match=f"record 0, field 'x'.*{message}"):
-        list(from_tfds(folder_of(here, feature, record)))
+        list(Pipeline.from_tfds(folder_of(here, feature, record)))
 
 
 def test_audio_that_tfds_decodes_when_reading_stays_a_file(here):
     lazy = {"audio": {"dtype": "int16", "encoding": "NONE", "lazyDecode": True}}
-    assert list(from_tfds(folder_of(here, lazy, {"x": [b"fLaC"]}))) == [{"x": b"fLaC"}]
+    assert list(Pipeline.from_tfds(folder_of(here, lazy, {"x": [b"fLaC"]}))) == [{"x": b"fLaC"}]
 
 
 @pytest.mark.parametrize(
@@ -228,7 +221,7 @@ def test_what_cannot_be_read_is_named_and_types_read_it(here, feature, message):
     if feature is None:
         (here / "features.json").unlink()
     with pytest.raises(UsageError, match=f"{message}.*pass types="):
-        from_tfds(here)
+        Pipeline.from_tfds(here)
     assert list(Pipeline.from_tfds(here, types={"x": "int64"})) == [{"x": 7}]
 
 

@@ -1,4 +1,4 @@
-"""What is particular to each stage of docs/streams.md. `test_chains.py` tries them together."""
+"""What is particular to `concat`, `repeat`, the maps, `unbatch` and `select`; `test_chains.py` mixes them."""
 
 import itertools
 import json

@@ -118,11 +118,11 @@ def test_a_url_that_is_no_file_name_is_not_fetched(here):
 def test_keypoints_of_several_skeletons(here):
     categories = [
         {"id": 3, "name": "cat", "keypoints": ["nose", "left_ear", "right_ear"]},
-        {"id": 18, "name": "dog", "keypoints": ["tail", "nose"]},
+        {"id": 18, "name": "dog", "keypoints": ["tail", "Nose "]},
     ]
     objects = [
         BOX | {"keypoints": [1, 1, 2, 2, 2, 1, 0, 0, 0]},
-        BOX | {"category_id": 18, "keypoints": [4, 4, 2, 6, 8, 2]},
+        BOX | {"category_id": 18, "keypoints": ["4", 4, 2, 6, 8, 2]},
     ]
     path = rewritten(write_coco(".", [*objects, BOX]), categories=categories)
     sample = CocoReader(path, keypoints=True).read()

@@ -18,6 +18,7 @@ from tfdata.core.sample import KEY
 from tfdata.core.schema import OPAQUE, Contents
 
 _NO_ORIGIN = Origin()
+_BITS_TAG, _PLANAR_TAG = 258, 284
 _KINDS: dict[bytes, Kind] = {
     wire.FIELD_1: "bytes_list",
     wire.FIELD_2: "float_list",
@@ -207,6 +208,9 @@ class TFExample:
         data = self.get_bytes(name)
         try:
             with Image.open(io.BytesIO(data)) as image:
+                tags = getattr(image, "tag_v2", {})
+                if tags.get(_PLANAR_TAG) == 2 and len(bits := tags.get(_BITS_TAG, ())) > 1 and max(bits) > 8:
+                    raise OSError("Pillow scrambles a deep TIFF that is stored by planes; use image.Decode")
                 return np.array(image.convert("RGB") if image.mode in ("P", "CMYK") else image)
         except (OSError, Image.DecompressionBombError) as error:
             raise self._located(TFDataError(f"not a readable image: {error}", field=name)) from error

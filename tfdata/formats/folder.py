@@ -48,7 +48,6 @@ class FolderReader(SourceReader):
 
     `.aac` and `.webm` files count as audio only where there are no other files to read.
 
-    >>> from tfdata import FolderReader
     >>> FolderReader("testdata/shapes").classes
     {0: 'circle', 1: 'square', 2: 'triangle'}
     """

@@ -10,7 +10,7 @@ from typing import Any
 from tfdata.core.errors import TFDataError, UsageError, listed
 from tfdata.core.fields import Field
 from tfdata.formats.classes import read_names
-from tfdata.formats.tfds_schema import leaves, unsupported
+from tfdata.formats.tfds_schema import leaves
 from tfdata.formats.tfds_values import TfdsValues, plain_field, stored_fields
 from tfdata.storage.files import listing
 from tfdata.storage.inputs import InputFile, input_file
@@ -81,13 +81,6 @@ class TfdsFolder:
         for file, count in zip(files, counts.values()):
             file.listed_records = count, INFO_NAME
         return files
-
-    def fields(self) -> dict[str, Field]:
-        fields, transformations = self.reading()
-        for leaf in (leaf for each in transformations for leaf in each.leaves):
-            what = f"{leaf.dtype} in a form that no type reads"
-            raise unsupported(leaf.name, what).at(file=display_name(self.location))
-        return fields
 
     def reading(self) -> tuple[dict[str, Field], list[TfdsValues]]:
         """The types to read the Examples with, and what then gives TFDS's values, if those do not."""

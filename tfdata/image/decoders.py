@@ -50,6 +50,8 @@ class _ImageDecoder(Decoder):
 class Decode(_ImageDecoder):
     """Decodes JPEG, PNG, WebP, BMP, TIFF, GIF or PPM, told apart by content. Alpha is dropped.
 
+    The result is an array of (height, width, channels), or with its channels first.
+
     - `mode`: "RGB" or "BGR" give 3 channels. "GRAY" gives the luma, and "INDEX" a mask's palette indices or
       stored values, in 1 channel.
     - `layout`: "HWC" or "CHW". `dtype`: "uint8", or "uint16" to keep a 16-bit file's depth.

@@ -25,6 +25,7 @@ _AFTER_A_SCAN = re.compile(rb"\xff[^\x00\xff\x01\xd0-\xd7]")
 LOSSLESS = 0xC3
 """The frame marker of such a JPEG."""
 ORIENTATION_TAG = 0x0112
+END_OF_PNG = b"\0\0\0\0IEND\xaeB`\x82"
 END_OF_JPEG = b"\xff\xd9"
 _unpack_frame = struct.Struct(">BHHB").unpack_from
 _unpack_chunk = struct.Struct(">I4s").unpack_from

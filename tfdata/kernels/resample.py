@@ -57,8 +57,9 @@ class Resample(NamedTuple):
     """(H, W, C) or (frames, H, W, C) to another height and width, one axis at a time.
 
     The first four filters pick the pixel floor(c + 0.5), ceil(c - 0.5), floor(c) or ceil(c), clamped to the
-    axis. They copy any dtype. The others take the dtypes of `LEVELS`, with any number of channels. With
-    R = RADII[filter] * stretch, they weigh ceil(2 * R) taps j from ceil(c - R). For u = |j - c| / stretch:
+    axis. They copy any dtype. The others take the dtypes of `LEVELS`, with any number of channels. With R as
+    the stretch times 2 for "cubic", 3 for "lanczos" and otherwise 1, they weigh ceil(2 * R) taps j from
+    ceil(c - R). For u = |j - c| / stretch:
 
     - "tent": max(0, 1 - u)
     - "cubic": (a + 2)u³ - (a + 3)u² + 1 up to 1, then a(u³ - 5u² + 8u - 4) up to 2, then 0
@@ -70,7 +71,7 @@ class Resample(NamedTuple):
     goes through `store`, so that merging changes no value.
 
     `first_pass` asks for Pillow's arithmetic instead, where uint8 is weighed; it changes nothing elsewhere.
-    That axis is done first, and rounded to uint8. Weights are rounded to `WEIGHT_BITS` binary places, their
+    That axis is done first, and rounded to uint8. Weights are rounded to 22 binary places, their
     sums are exact, and halves round up.
     """
 

@@ -66,6 +66,7 @@ class Detection:
     label_offset: int = 0
 
     TYPES: ClassVar[Mapping[str, Field]] = _TYPES
+    """The type of each feature, for `to_samples`."""
     BOXES: ClassVar[tuple[str, ...]] = _EDGES
     """The four lists of edges, in the order that `image.Boxes` takes as "ltrb"."""
 
@@ -210,7 +211,6 @@ def write_detection(
     `classes` is for a source that knows none. `label_offset` is by default 1 for YOLO's own classes, since
     the label 0 is the background, and otherwise 0. `options` are `write_tfrecord`'s.
 
-    >>> from tfdata import Pipeline, layouts
     >>> train = Pipeline.from_yolo("testdata/scenes_yolo", "train")
     >>> layouts.write_detection(train, "scenes.tfrecord").written
     4

@@ -47,6 +47,7 @@ class ImageNet:
     label_offset: int = 1
 
     TYPES: ClassVar[Mapping[str, Field]] = _TYPES
+    """The type of each feature, for `to_samples`."""
 
     def __post_init__(self) -> None:
         check_count("label_offset", self.label_offset, minimum=0)

@@ -8,7 +8,7 @@ from tfdata.core.notes import note
 from tfdata.core.sample import KEY, Sample
 from tfdata.image.decoders import Decode, checked_header
 from tfdata.image.encoders import Encode
-from tfdata.kernels.headers import END_OF_JPEG, LOSSLESS, ImageHeader, jpeg_segments
+from tfdata.kernels.headers import END_OF_JPEG, END_OF_PNG, LOSSLESS, ImageHeader, jpeg_segments, png_chunks
 
 IMAGE = "image"
 _DECODE = Decode()
@@ -27,24 +27,28 @@ def encoded_image(sample: Sample) -> tuple[bytes, ImageHeader]:
                 f"expected an encoded image, found {type(data).__name__}; put image.Encode() first"
             )
         header = checked_header(data)
-        return _with_end_marker(data, header), header
+        return with_proper_end(data, header), header
     except TFDataError as error:
         raise error.at(field=IMAGE)  # noqa: B904
 
 
-def _with_end_marker(data: bytes, header: ImageHeader) -> bytes:
-    """TensorFlow refuses a JPEG that lacks only that. On one that is cut short, it would hide the loss."""
-    if header.jpeg is None or header.jpeg.ends_properly:
-        return data
-    *_, (_, _, scan) = jpeg_segments(data)
-    if END_OF_JPEG in data[scan:]:
+def with_proper_end(data: bytes, header: ImageHeader) -> bytes:
+    """TensorFlow refuses a JPEG or PNG that lacks only that. On one cut short, it would hide the loss."""
+    if header.format == "PNG" and data.rfind(END_OF_PNG) < 0:
+        whole = data[: max(end for _, _, end in png_chunks(data))] + END_OF_PNG
+    elif header.jpeg is not None and not header.jpeg.ends_properly:
+        *_, (_, _, scan) = jpeg_segments(data)
+        if END_OF_JPEG in data[scan:]:
+            return data
+        whole = data + END_OF_JPEG
+    else:
         return data
     try:
         _DECODE(data)
     except TFDataError:
         return data
-    note("JPEGs were given the end marker that they lacked")
-    return data + END_OF_JPEG
+    note(f"{header.format}s were given the end marker that they lacked")
+    return whole
 
 
 def is_plain_jpeg(header: ImageHeader) -> bool:

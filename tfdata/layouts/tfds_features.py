@@ -19,7 +19,7 @@ from tfdata.formats.listed import info_of
 from tfdata.image.decoders import Decode, checked_header
 from tfdata.image.encoders import Encode
 from tfdata.kernels.headers import image_format
-from tfdata.layouts.pictures import is_plain_jpeg
+from tfdata.layouts.pictures import is_plain_jpeg, with_proper_end
 from tfdata.transform.encoding import inferred_field
 
 _PACKAGE = "tensorflow_datasets.core.features"
@@ -106,7 +106,7 @@ def _decodable(data: Any) -> bytes:
         raise TFDataError(f"expected an encoded image, found {type(data).__name__}")
     header = checked_header(data)
     if header.format == "PNG" or is_plain_jpeg(header):
-        return data
+        return with_proper_end(data, header)
     note("images re-encoded as PNG")
     return bytes(Encode("png")(Decode()(data), layout="HWC"))
 

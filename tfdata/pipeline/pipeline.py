@@ -91,7 +91,7 @@ class Pipeline(Constructors, Writers):
     def from_tfds(cls, path: PathLike, split: str = "train", *, types: Types | None = None) -> "Pipeline":
         """Samples from a TensorFlow Datasets folder, typed by its `features.json` or by `types`.
 
-        Images stay encoded, and nested features have names such as "objects/label".
+        Images stay encoded, unless they are float32, and nested features have names such as "objects/label".
 
         >>> reports = layouts.write_tfds(Pipeline.from_samples([{"n": 1}, {"n": 2}]), "out/numbers")
         >>> [sample["n"] for sample in Pipeline.from_tfds("out/numbers")]
@@ -99,7 +99,8 @@ class Pipeline(Constructors, Writers):
         """
         folder = TfdsFolder.at(path)
         source = replace(tfrecord_source(folder.shards(split)), classes=folder.classes())
-        return cls(source).to_samples(folder.fields() if types is None else types)
+        fields, transformations = folder.reading() if types is None else (types, [])
+        return cls(source).to_samples(fields).transform(*transformations)
 
     @classmethod
     def concat(cls, pipelines: Iterable["Pipeline"]) -> "Pipeline":

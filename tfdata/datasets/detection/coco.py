@@ -53,7 +53,6 @@ class CocoReader(SourceReader):
       `keypoints_flip_pairs`, which `image.Keypoints` uses.
     - `captions`: whether to add `captions`, a list of text. A file of captions alone gives no objects.
 
-    >>> from tfdata import CocoReader
     >>> CocoReader("testdata/scenes/instances.json").read()["boxes"].shape
     (2, 4)
     """
@@ -159,6 +158,8 @@ class CocoPart(ListedPart):
         for kind, filled in index.filled.items():
             if others := [name for name in filled if name not in {*_ALWAYS_READ[kind], *_OPTIONS.values()}]:
                 notes[f"{kind}' {listed(others)} left out"] = max(map(filled.__getitem__, others))
+        if "keypoints" in options and not len(self._skeleton.flip_pairs):
+            notes["points have no flip pairs, since no names tell left from right"] = self._skeleton.size
         for name, count in index.other_lists.items():
             notes[f"elements of {name!r} left out"] = count
         return Counter(dict(sorted(notes.items())))

@@ -12,6 +12,7 @@ from tfdata.core.errors import TFDataError, shown
 from tfdata.core.values import as_float32_array, as_int64, as_int64_array
 from tfdata.datasets.detection.masks import outlines_of
 from tfdata.datasets.detection.objects import MAX_KEYPOINTS, ROTATED, around, mirrored_pairs, upright
+from tfdata.formats.classes import class_name
 from tfdata.formats.root import as_path
 
 Element = dict[str, Any]
@@ -124,16 +125,19 @@ class Skeleton:
 
     def __init__(self, names: Mapping[int, Iterable[Any]], longest: int) -> None:
         places: dict[tuple[str, int], int] = {}
+        spellings: dict[int, str] = {}
         self._places: dict[int, list[int]] = {}
         for label, own in names.items():
             seen = Counter[str]()
-            for name in map(str, own):
-                seen[name] += 1
-                self._places.setdefault(label, []).append(places.setdefault((name, seen[name]), len(places)))
+            for spelling in (class_name(str(each).strip()) for each in own):
+                seen[name := spelling.casefold()] += 1
+                place = places.setdefault((name, seen[name]), len(places))
+                spellings.setdefault(place, spelling)
+                self._places.setdefault(label, []).append(place)
         self.size = len(places) or longest
         if self.size > MAX_KEYPOINTS:
             raise TFDataError(f"the skeletons have {self.size:,} points, over the limit of {MAX_KEYPOINTS:,}")
-        self.flip_pairs = np.array(mirrored_pairs([name for name, _ in places]), np.int64).reshape(-1, 2)
+        self.flip_pairs = np.array(mirrored_pairs(list(spellings.values())), np.int64).reshape(-1, 2)
 
     def points(self, objects: list[Element], labels: Iterable[int]) -> Any:
         """(objects, points, 3). A point that an object lacks is (0, 0, 0), as in COCO itself."""
@@ -141,6 +145,7 @@ class Skeleton:
         for row, each, label in zip(rows, objects, labels):
             if not (given := each.get("keypoints")):
                 continue
+            given = list(map(_unquoted, given)) if isinstance(given, list) else given
             numbers = _column("keypoints", as_float32_array, given).ravel()
             places = self._places.get(label, []) if self._places else list(range(len(numbers) // 3))
             if len(numbers) != 3 * len(places) or len(places) > self.size:

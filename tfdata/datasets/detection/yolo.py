@@ -59,6 +59,8 @@ def yolo_source(
     if not labelled and not any(layout.label_of(image) is not None for image in layout.all_images):
         where = "neither under labels/, beside images/, nor in its own folder"
         raise UsageError(f"this is not a YOLO dataset: no image has a .txt file, {where}", file=tree.name)
+    if keypoints and config.pose and not config.flip_pairs:
+        part.notes["points have no flip pairs, since `flip_idx` gives none"] = config.pose[0]
     if config.unread:
         part.notes[f"settings of the YAML file left out: {listed(config.unread)}"] = len(config.unread)
     settings = repr([names, config.pose, config.flip_pairs])

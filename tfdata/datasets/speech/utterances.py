@@ -25,7 +25,7 @@ FIELDS = TIMES | dict.fromkeys(
     ("recording_id", "text", "speaker", "gender", "language"), Field(FeatureType.TEXT)
 )
 INFO = info_of(FIELDS)
-NEVER_RUN = "tfdata never runs a command from a data file; save what it prints as a file, and name that"
+NEVER_RUN = "tfdata never runs a command from a data file; name an audio file instead, in any usual format"
 _PATHS_TRIED = 8
 
 Handles = Mapping[str, Handle]

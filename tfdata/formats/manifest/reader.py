@@ -60,6 +60,9 @@ class ManifestReader(SourceReader):
     - `format`, `separator`: where they are not to be recognised. `quotes=False` takes quotes as plain text.
     - `decimal`: "," for numbers such as `1,5` and `1.000,5`.
     - `header_row`: the header's line, from 1. `columns`: the names, for a file without a header.
+
+    >>> ManifestReader("testdata/shapes.csv", types={"corners": "int64"}).read()["corners"]
+    0
     """
 
     def __init__(

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,9 @@ class Tree:
         return range(start, bisect_left(self.names, key + b"\xff\xff", start, key=sorting_key))
 
     def with_stem(self, stem: str) -> list[int]:
-        return [index for index in self.under(f"{stem}.") if without_extension(self.names[index]) == stem]
+        later = range(bisect_left(self.names, sorting_key(f"{stem}."), key=sorting_key), len(self.names))
+        alike = takewhile(lambda index: self.names[index].startswith(f"{stem}."), later)
+        return [index for index in alike if without_extension(self.names[index]) == stem]
 
     def called(self, *bases: str) -> list[int]:
         """The files of these names, in any folder."""

@@ -16,6 +16,7 @@ from tfdata.kernels.decode import SEVERAL_FRAMES
 from tfdata.kernels.headers import (
     END_OF_IMAGE,
     END_OF_JPEG,
+    END_OF_PNG,
     START_OF_SCAN,
     Encoded,
     ImageHeader,
@@ -35,7 +36,6 @@ _BLANK_END = bytes(16)
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 """By colour type."""
-_END_OF_PNG = b"\0\0\0\0IEND\xaeB`\x82"
 
 
 def bare_png(data: Encoded) -> bytes:
@@ -45,7 +45,7 @@ def bare_png(data: Encoded) -> bytes:
     kept = [whole[start:end] for name, start, end in chunks if name in _PIXEL_CHUNKS]
     is_cut = len(kept[-1]) < 12 + int.from_bytes(kept[-1][:4], "big")
     # After a cut chunk, the end would be taken for the rest of it.
-    return b"".join([whole[:8], *kept, b"" if is_cut else _END_OF_PNG])
+    return b"".join([whole[:8], *kept, b"" if is_cut else END_OF_PNG])
 
 
 def check_png_rows(data: Encoded, ends_blank: bool) -> None:
