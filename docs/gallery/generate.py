@@ -1,4 +1,4 @@
-"""Draws a scene, and the pictures of docs/operators.md from it: python docs/gallery/generate.py"""
+"""Draws a scene, and the manual's pictures: python docs/gallery/generate.py"""
 
 import sys
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tfdata import Sample, image
+from tfdata.cli import run
 from tfdata.preview.options import TileOptions
 from tfdata.preview.sheet import arrange
 from tfdata.preview.tiles import Tile, tile_of
@@ -136,6 +137,9 @@ def main(folder: Path) -> None:
     }
     for name, sheet in sheets.items():
         sheet.save(folder / f"{name}.jpg", quality=88, subsampling=0, optimize=True)
+    scenes = Path(__file__).parents[2] / "testdata/scenes/instances.json"
+    flags = "--keypoints --crop --flip -n 5 --columns 5 --tile-size 160 --overwrite"
+    assert run(["preview", str(scenes), *flags.split(), "-o", str(folder / "preview.png")]) == 0
 
 
 if __name__ == "__main__":

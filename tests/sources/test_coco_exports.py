@@ -182,3 +182,12 @@ def test_what_is_left_out_is_named(here):
         "images' 'neg_category_ids' left out": 1,
         "elements of 'videos' left out": 2,
     }
+
+
+def test_the_name_of_the_file_tells_the_split_of_its_images(here):
+    path = write_coco("annotations", [BOX], files={"x": b""}).rename("annotations/instances_val.json")
+    write_files("images", {"train/a.jpg": b"train"})
+    with pytest.raises(TFDataError, match="does not exist"):
+        CocoReader(path).read()
+    write_files("images", {"valid/a.jpg": b"valid"})
+    assert CocoReader(path).read()["image"] == b"valid"

@@ -150,3 +150,18 @@ def test_patterns_for_masks_with_a_suffix(cli):
     assert [row["mask"] for row in Pipeline.from_tfrecord("out").to_samples("auto")] == [B]
     with pytest.raises(UsageError, match="read it with from_folders"):
         Pipeline.from_folder(".")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "file_name,label\na.jpg,5",
+        "file_name\ncat/a.jpg\ncat/a.jpg",
+        "file_name_then,x\n1,2",
+        "file_name,image\ncat/a.jpg,1",
+    ],
+)
+def test_class_folders_are_whole_without_a_table_that_does_not_fit_them(table, here):
+    reader = FolderReader(write_files("set", {"cat/a.jpg": A, "dog/b.jpg": B, "metadata.csv": table}))
+    assert [list(sample.values()) for sample in reader] == [["cat/a", A, 0], ["dog/b", B, 1]]
+    assert "of those may hold labels: 'metadata.csv'" in reader.notes

@@ -139,12 +139,13 @@ def test_names_stay_text_and_nothing_in_the_yaml_runs(here):
 
 def test_backgrounds_strays_and_unnamed_classes(here):
     files = {"images/a.jpg": PICTURE, "labels/a.txt": ROW, "images/b.jpg": PICTURE, "labels/c.txt": ROW}
-    pipeline = Pipeline.from_yolo(write_files("yolo", files))
+    pipeline = Pipeline.from_yolo(write_files("yolo", files | {"runs/plot.png": PICTURE}))
     run = pipeline.run()
     assert [sample["boxes"].shape for sample in run] == [(1, 4), (0, 4)]
     assert run.notes == {
         "images without a label file taken to have no objects": 1,
         "files left out: 'labels/c.txt'": 1,
+        "files left out: 'runs/plot.png'": 1,
     }
     assert pipeline.classes == {0: "0", 1: "1"}
     for offset, label in ((None, 2), (5, 6)):

@@ -16,7 +16,7 @@ from tfdata.core.errors import StorageError, TFDataError, shown
 from tfdata.formats.listed import Deferred, Texts
 from tfdata.formats.media import media_of
 from tfdata.formats.root import ArchiveRoot, FolderRoot, Root
-from tfdata.formats.side_files import is_split_name
+from tfdata.formats.side_files import split_of
 from tfdata.formats.trees.folder import folder_at, list_folder
 from tfdata.formats.trees.tree import Tree, Unreadable
 from tfdata.storage.locations import is_url
@@ -55,8 +55,8 @@ def _shared(one: list[str], other: list[str]) -> int:
 
 def _are_other_splits(one: list[str], other: list[str], shared: int) -> bool:
     """`train2017/1.jpg` is never `val2017/1.jpg`."""
-    folders = [name for path in (one, other) for name in path[shared:][:1]]
-    return len(folders) == 2 and all(map(is_split_name, folders))
+    splits = {split_of(name) for path in (one, other) for name in path[shared:][:1]}
+    return len(splits - {None}) == 2
 
 
 class Located(NamedTuple):
@@ -71,15 +71,22 @@ class Finder:
 
     `paths` gives all the listing's paths, since an ending that fits several of them decides nothing.
     `searched` is a folder to search instead of the root. `option` is how the user names another root.
+    `listing` is the listing's name, which may tell the split, as in `instances_val2017.json`.
     """
 
     def __init__(
-        self, root: Root, paths: Callable[[], Iterable[str]], option: str, searched: str | None = None
+        self,
+        root: Root,
+        paths: Callable[[], Iterable[str]],
+        option: str,
+        searched: str | None = None,
+        listing: str = "",
     ) -> None:
         self.root = root
         self._paths = paths
         self._option = option
         self._searched = searched
+        self._split = next(filter(split_of, re.split(r"[\W_]", posixpath.basename(listing))), None)
 
     def file(self, path: str) -> Deferred:
         return self.located(path).file
@@ -133,7 +140,8 @@ class Finder:
         if (tree := self._tree) is None:
             return None
         files, listed, paths = self._endings
-        found = files.closest(wanted := _stored_name(path))
+        wanted = _stored_name(path)
+        found = files.closest(f"{self._split}/{wanted}" if self._split and "/" not in wanted else wanted)
         if len(found) > 1:
             one, other = (tree.names[index] for index in found)
             advice = f"pass the right folder as {self._option}"

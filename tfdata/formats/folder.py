@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfdata.core.columns import Ordinals
-from tfdata.core.errors import TFDataError, TFDataWarning, UsageError, check_choice, listed
+from tfdata.core.errors import StorageError, TFDataError, TFDataWarning, UsageError, check_choice, listed
 from tfdata.core.fields import FeatureType, Field, Types
 from tfdata.core.policy import Skip
 from tfdata.core.sample import KEY
@@ -91,7 +91,7 @@ def folder_source(
     if not has_classes and not tables and (layout := layout_of(tree)):
         advice = f"read it with from_{layout} (--from {layout}), or pass metadata=False (--no-metadata)"
         raise UsageError(f"these folders are no classes, but {_LAYOUTS[layout]}; {advice}", file=tree.name)
-    rows = Metadata(tree, tables, types) if tables else None
+    rows = _metadata(tree, tables, types, is_optional=has_classes and not metadata and not types)
     part = FolderPart(tree, media or (rows.media if rows else None), given or ())
     names = part.label_by_folder(given) if labels is None else part.label_by_list(read_names(labels), given)
     part.leave_out_empty_files()
@@ -108,6 +108,17 @@ def folder_source(
         slow_to_load=True,
         classes=dict(enumerate(names)) if part.has_labels else {},
     )
+
+
+def _metadata(tree: Tree, tables: list[int], types: Types | None, is_optional: bool) -> Metadata | None:
+    """Class folders are whole without a table that does not fit them. The notes then name it."""
+    try:
+        rows = Metadata(tree, tables, types) if tables else None
+    except TFDataError as error:
+        if not is_optional or isinstance(error, StorageError):
+            raise
+        return None
+    return None if is_optional and rows and not rows.fits_classes else rows
 
 
 class FolderPart(TreePart):

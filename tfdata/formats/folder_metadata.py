@@ -73,13 +73,25 @@ class Metadata:
         source.check_readable()
         self.file_columns = list(filter(_FILE_COLUMN.fullmatch, source.fields))
         if not self.file_columns:
-            raise UsageError('there is no column "file_name"; pass metadata=False', file=opened[0].name)
+            raise UsageError(
+                'there is no column "file_name"; pass metadata=False (--no-metadata)', file=opened[0].name
+            )
         self.file_columns.sort(key=lambda column: column != "file_name")
         self._use(source)
         are_text = all(file.name.endswith(".csv") for file in opened)
         untyped = source.fields.keys() - declared.keys() - {KEY, *self.file_columns} if are_text else ()
         if numbers := self._scan(untyped):
             self._use(manifest_source(opened, types=numbers | declared))
+        entries = (_entry_of(column, self.media or "image") for column in self.file_columns)
+        for entry in filter(self.fields.__contains__, entries):
+            advice = "rename it, or pass metadata=False (--no-metadata)"
+            raise UsageError(f"a file would replace this column; {advice}", file=opened[0].name, field=entry)
+
+    @property
+    def fits_classes(self) -> bool:
+        """Whether it can describe class folders: it labels their files anew, or names none twice."""
+        found = self.files[self.files != NO_ROW]
+        return bool(len(found)) and (not self.labels_are_folders or len(np.unique(found)) == len(self.files))
 
     def _use(self, source: Source) -> None:
         self._parts = source.parts
@@ -139,20 +151,21 @@ class Metadata:
         entries: dict[str, Any] = {KEY: without_extension(first.removeprefix(prefix))}
         info = dict(row.info)
         for column in filter(row.__contains__, self.file_columns):
-            entry, plural = _FILE_COLUMN.fullmatch(column).groups()  # type: ignore[union-attr]
-            entry, cell = entry or media + plural, row.pop(column)
+            entry, cell = _entry_of(column, media), row.pop(column)
             files = [self._file(_path(folder, str(each)), name) for each in np.ravel(cell).tolist()]
             entries[entry] = _Files(files) if isinstance(cell, list) else files[0]
             info |= info_of({entry: Field(FeatureType.BYTES_LIST)} if isinstance(cell, list) else {})
-            if entry in row:
-                advice = "rename it, or pass metadata=False (--no-metadata)"
-                return UsageError(f"a file would replace this column; {advice}", file=name, field=entry)
         return Listed(entries | row, info)
 
     def _file(self, path: str, table: str) -> Deferred:
         if (index := self.tree.find(path)) is None:
             return Unreadable(f"{path!r}, which {table!r} names, does not exist")
         return self.tree.content(index)
+
+
+def _entry_of(column: str, media: Media) -> str:
+    entry, plural = _FILE_COLUMN.fullmatch(column).groups()  # type: ignore[union-attr]
+    return entry or media + plural
 
 
 def _path(folder: str, cell: str) -> str:

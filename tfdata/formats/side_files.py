@@ -14,6 +14,7 @@ from tfdata.formats.media import media_of, without_extension
 from tfdata.formats.trees.tree import Tree
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 _MASK_FOLDERS = {"masks", "mask", "annotations", "labels", "gt", "ground_truth", "segmentations", "trimaps"}
 _NO_CLASSES = {
@@ -31,22 +32,29 @@ _LOOKED_AT = 32
 Layout = Literal["voc", "yolo", "folders"]
 
 
-def is_split_name(folder: str) -> bool:
-    """True of `train` and of `val2017`."""
-    return folder.lower().rstrip("0123456789_") in SPLIT_NAMES
+def split_of(folder: str) -> str | None:
+    """The split that a name stands for, in one spelling: "val" for `valid` and for `val2017`."""
+    name = folder.lower().rstrip("0123456789_")
+    return _SPLIT_SPELLINGS.get(name, name) if name in SPLIT_NAMES else None
 
 
 def are_classes(tree: Tree) -> bool:
     """Whether several folders of media lie side by side, under names that no layout prescribes."""
-    tops = {name.partition("/")[0] for name in _unwrapped(tree) if "/" in name and media_of(name)}
+    tops = list(_folders_of_media(tree))
     names = {top.lower().rstrip("0123456789_") for top in tops}
     has_sign = not names.isdisjoint(("images", "jpegimages")) or tree.find("data.yaml") is not None
     return len(tops) > 1 and not names <= _NO_CLASSES and not has_sign
 
 
-def _unwrapped(tree: Tree) -> Iterator[str]:
-    start = len(wrapper_of(tree))
-    return (name[start:] for name in tree.names)
+def _folders_of_media(tree: Tree) -> Iterator[str]:
+    """Those at the top. Each is passed over once it has shown a file, since it may hold millions."""
+    wrapper, index = wrapper_of(tree), 0
+    while index < len(tree.names):
+        top, slash, _ = tree.names[index][len(wrapper) :].partition("/")
+        inside = tree.under(f"{wrapper}{top}/") if slash else range(0)
+        if any(media_of(tree.names[each]) for each in inside):
+            yield top
+        index = max(index + 1, inside.stop)
 
 
 def wrapper_of(tree: Tree) -> str:
@@ -77,7 +85,7 @@ def layout_of(tree: Tree) -> Layout | None:
 
 
 def image_and_mask_folders(tree: Tree) -> tuple[str, str] | None:
-    tops = {name.partition("/")[0] for name in _unwrapped(tree) if "/" in name and media_of(name) == "image"}
+    tops = list(_folders_of_media(tree))
     images, masks = (
         [top for top in tops if top.lower() in names] for names in (_IMAGE_FOLDERS, _MASK_FOLDERS)
     )

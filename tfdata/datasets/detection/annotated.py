@@ -16,13 +16,12 @@ from tfdata.core.origin import Origin
 from tfdata.core.sample import KEY, Sample
 from tfdata.formats.listed import Listed, digest, info_of, load_listed
 from tfdata.formats.media import without_extension
-from tfdata.formats.side_files import is_split_name
+from tfdata.formats.side_files import split_of
 from tfdata.formats.source import Source
 from tfdata.formats.trees.tree import Tree, TreePart
 
 NO_FILE = -1
 _ANNOTATION = "annotation"
-_SYNONYMS = ({"train", "training"}, {"val", "valid", "validation"}, {"test", "testing"})
 
 Describe = Callable[[bytes | None, Sample], dict[str, Any]]
 """From the bytes of an annotation file, if there is one, and the sample with its image to more entries."""
@@ -30,8 +29,10 @@ Describe = Callable[[bytes | None, Sample], dict[str, Any]]
 
 def named_split(split: str, splits: Collection[str], tree: Tree) -> str:
     """The dataset's own name for a split: Roboflow's "valid" is everyone else's "val"."""
-    names = next((names for names in _SYNONYMS if split.lower() in names), {split.lower()})
-    found = split if split in splits else next((each for each in splits if each.lower() in names), None)
+    alike = [
+        each for each in splits if (split_of(each) or each.lower()) == (split_of(split) or split.lower())
+    ]
+    found = split if split in splits else alike[0] if len(alike) == 1 and not split[-1].isdigit() else None
     if found is None:
         others = f"the splits are {listed(splits)}" if splits else "the dataset has no splits"
         raise UsageError(f"there is no split {split!r}; {others}", file=tree.name)
@@ -41,7 +42,7 @@ def named_split(split: str, splits: Collection[str], tree: Tree) -> str:
 def split_folder(name: str) -> str | None:
     """The last folder of a path that is named like a split, as `train` and `val2017` are."""
     folders = reversed(name.split("/")[:-1])
-    return next((each for each in folders if is_split_name(each)), None)
+    return next((each for each in folders if split_of(each)), None)
 
 
 class AnnotatedPart(TreePart):

@@ -125,7 +125,7 @@ class CocoPart(ListedPart):
                 root = FolderRoot(inner)
             elif posixpath.basename(root.location).lower() == "annotations":
                 searched = posixpath.dirname(root.location)
-        self._finder = Finder(root, self._paths, "images= (--images)", searched)
+        self._finder = Finder(root, self._paths, "images= (--images)", searched, self.name)
 
     def _fields(self, options: list[str]) -> dict[str, Field]:
         index = self._index

@@ -88,11 +88,15 @@ class YoloLayout:
             self.config = self._own_config()
         names = self.tree.names
         self.all_images = [index for index, name in enumerate(names) if media_of(name) == "image"]
+        if not self.config.splits:  # Beside images/ may lie masks, or the plots of a training run.
+            inner = [index for index in self.all_images if "/images/" in f"/{names[index]}"]
+            self.all_images = inner or self.all_images
         self._lists = {
             stem: index
             for index, name in enumerate(names)
             if name.endswith(".txt")
             and name.count("/") < 3
+            and "ImageSets/" not in name
             and (stem := posixpath.basename(name)[:-4]).lower() in SPLIT_NAMES
             and not any(media_of(names[each]) for each in self.tree.with_stem(name[:-4]))
         }
