@@ -217,6 +217,19 @@ def test_a_png_whose_rows_are_missing_or_changed_is_damaged():
         image.Decode()(start + pixels[:500] + bytes([pixels[500] ^ 128]) + pixels[501:] + checksum)
 
 
+@pytest.mark.parametrize("size", [(1, 9), (9, 1), (8, 8), (41, 3), (5, 30)])
+def test_an_interlaced_png_needs_every_row_of_every_pass(size):
+    pixels = picture(*size) | 1
+    passes = [pixels[::8, ::8], pixels[::8, 4::8], pixels[4::8, ::4], pixels[::4, 2::4]]
+    passes += [pixels[2::4, ::2], pixels[::2, 1::2], pixels[1::2]]
+    rows = [b"\0" + row.tobytes() for each in passes for row in each if row.size]
+    start = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBB2xB", *size[::-1], 8, 2, 1))
+    assert_within(image.Decode()(start + chunk(b"IDAT", zlib.compress(b"".join(rows)))), pixels, 0)
+    for count in range(len(rows)):
+        with pytest.raises(TFDataError, match="damaged or cut short"):
+            image.Decode()(start + chunk(b"IDAT", zlib.compress(b"".join(rows[:count]))))
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_lossless_jpeg(channels):
     pixels = np.ascontiguousarray(PHOTO[..., :channels])

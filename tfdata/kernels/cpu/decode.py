@@ -33,7 +33,6 @@ _CONTEXT_ROWS = 4
 """Chroma is interpolated from the rows below, so a few more than the window's must be decoded."""
 _WORTH_ITS_TABLES = 8000
 """The bytes from which the decoder of windows makes up for the time that it takes to set up."""
-_BLANKS = (0, (0, 0), (0, 0, 0), (0, 0, 0, 0))
 _HIERARCHICAL = (0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF)
 
 
@@ -179,7 +178,7 @@ def _decode_other(primitive: DecodeImage, data: Encoded) -> Array:
     else:
         with loaded(data, kind) as image:
             if kind == "PNG":
-                check_png_rows(data, ends_blank=image.getpixel((-1, -1)) in _BLANKS)
+                check_png_rows(data, image)
             pixels = np.atleast_3d(_pillow_pixels(image, data, kind, mode))
             note(SEVERAL_FRAMES, getattr(image, "is_animated", 0))
     if pixels.dtype not in (UINT8, UINT16):

@@ -2,7 +2,6 @@
 
 import re
 import struct
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -36,31 +35,39 @@ _BLANK_END = bytes(16)
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 """By colour type."""
+_ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+"""The first row and column of each pass of an interlaced PNG, and its steps down and across."""
 
 
-def bare_png(data: Encoded) -> bytes:
+def bare_png(data: Encoded) -> Encoded:
     """The first picture with a proper end, and no metadata whose size or checksum a library objects to."""
     whole, chunks = memoryview(data), list(png_chunks(data))
     note(SEVERAL_FRAMES, any(name == b"fdAT" for name, _, _ in chunks))
     kept = [whole[start:end] for name, start, end in chunks if name in _PIXEL_CHUNKS]
+    if whole[8 + sum(map(len, kept)) :] == END_OF_PNG:
+        return data
     is_cut = len(kept[-1]) < 12 + int.from_bytes(kept[-1][:4], "big")
     # After a cut chunk, the end would be taken for the rest of it.
     return b"".join([whole[:8], *kept, b"" if is_cut else END_OF_PNG])
 
 
-def check_png_rows(data: Encoded, ends_blank: bool) -> None:
+def check_png_rows(data: Encoded, image: Any) -> None:
     """Pillow heeds no checksum after the last row, and leaves blank the rows that the data does not reach."""
     whole = memoryview(data)
     chunks = [whole[start:end] for name, start, end in png_chunks(data) if name == b"IDAT"]
-    if not ends_blank and all(isal_zlib.crc32(each[4:-4]).to_bytes(4, "big") == each[-4:] for each in chunks):
+    width, height, bits, colour, interlaced = struct.unpack_from(">IIBB2xB", data, 16)
+    ends_filled = not interlaced and any(image.crop((0, height - 1, width, height)).tobytes())
+    if ends_filled and all(isal_zlib.crc32(each[4:-4]).to_bytes(4, "big") == each[-4:] for each in chunks):
         return
-    width, height, bits, colour = struct.unpack_from(">IIBB", data, 16)
-    size = height * (1 + -(-width * bits * _PNG_CHANNELS[colour] // 8))
+    size = 0
+    for top, left, down, across in _ADAM7 if interlaced else [(0, 0, 1, 1)]:
+        if columns := len(range(left, width, across)):
+            size += len(range(top, height, down)) * (1 + -(-columns * bits * _PNG_CHANNELS[colour] // 8))
     stream = b"".join(each[8 : 8 + int.from_bytes(each[:4], "big")] for each in chunks)
     try:
-        # Interlacing adds less than four bytes for each row.
-        found = len(zlib.decompressobj().decompress(stream, size + 4 * height + 64))
-    except zlib.error as error:
+        # With room to spare, the inflater goes on to the checksum.
+        found = len(isal_zlib.decompressobj().decompress(stream, size + 64))
+    except isal_zlib.error as error:
         raise TFDataError(f"the PNG is damaged: {error}") from error
     if found < size:
         raise TFDataError("the PNG is damaged or cut short: its data ends before its pixels do")
