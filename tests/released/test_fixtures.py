@@ -193,7 +193,7 @@ def test_the_missing_fields_of_a_state_get_their_defaults(stored):
     plan, saved = programs.PLANS["folder"](), stored["plans"]["folder"]
     bare = {name: value for name, value in saved["state"].items() if value not in (0, "0")}
     assert len(bare) < len(saved["state"])
-    older = {name: value for name, value in bare.items() if name != "check"}
+    older = {name: value for name, value in bare.items() if name not in ("check", "about")}
     for each in (bare, older | {"check": fingerprint.fingerprint(older)}):
         assert_goes_on(plan, saved | {"state": each})
     with pytest.raises(UsageError, match="damaged"):
