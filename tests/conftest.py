@@ -1,6 +1,9 @@
 import gc
 import os
+import random
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -59,6 +62,13 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     places = {Path(__file__).parent / name: place for place, name in enumerate(LONG_FILES)}
     items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
+@pytest.fixture(autouse=True)
+def repeatable_calls():
+    """An operator that is called with no seed draws from the system, so a test could fail by chance."""
+    with patch("tfdata.operators.base.os", SimpleNamespace(urandom=random.Random(0).randbytes)):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -132,6 +132,19 @@ def chunk(name, body, checksum=None):
     )
 
 
+@pytest.mark.parametrize("name", ["grey restarts", "progressive"])
+def test_any_length_of_a_segment_gives_pixels_or_an_error_of_ours(name):
+    jpeg, refused = JPEGS[name], 0
+    for marker in re.finditer(rb"\xff[\xc0-\xcf\xda-\xfe]", jpeg):
+        for length in [*range(18), 2**16 - 1]:
+            data = jpeg[: marker.end()] + length.to_bytes(2) + jpeg[marker.end() + 2 :]
+            try:
+                assert image.Decode()(data).shape == PHOTO.shape
+            except TFDataError:
+                refused += 1
+    assert refused > 50
+
+
 BULK = zlib.compress(bytes(2 * PngImagePlugin.MAX_TEXT_CHUNK))
 METADATA = {
     "large profile": chunk(b"iCCP", b"printer\0\0" + BULK),

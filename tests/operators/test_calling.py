@@ -13,6 +13,11 @@ PIXELS = picture()
 CROP = image.RandomResizedCrop(8)
 
 
+@pytest.fixture
+def repeatable_calls():
+    """Here the calls draw from the system, as a user's do."""
+
+
 def test_each_call_draws_afresh_unless_it_has_a_seed():
     flip = image.Flip(0.5)
     for call in (flip, image.Compose(flip), lambda pixels: flip.transform_sample({"image": pixels})["image"]):

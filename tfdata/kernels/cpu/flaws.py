@@ -67,7 +67,7 @@ def check_png_rows(data: Encoded, image: Any) -> None:
     try:
         # With room to spare, the inflater goes on to the checksum.
         found = len(isal_zlib.decompressobj().decompress(stream, size + 64))
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise TFDataError(f"the PNG is damaged: {error}") from error
     if found < size:
         raise TFDataError("the PNG is damaged or cut short: its data ends before its pixels do")
@@ -77,7 +77,9 @@ def tidied_jpeg(data: Encoded, frame: JpegFrame) -> bytes:
     """The JPEG without stray bytes in its header, bad metadata, or a missing end marker."""
     pieces = [b"\xff\xd8"]
     for marker, start, end in jpeg_segments(data):
-        segment = bytes(data[start:end])
+        if end < start + (10 if marker == START_OF_SCAN else 4) and not _JFIF <= marker <= _COMMENT:
+            raise ValueError(f"the segment at byte {start} is too short")
+        segment = bytes(data[start : max(end, start + 4)])
         if marker == _JFIF and segment[4:9] == b"JFIF\0":
             pieces.append(segment[:9] + b"\x01\x01" + segment[11:])
         elif marker == _ADOBE or not _JFIF <= marker <= _COMMENT:
